@@ -1,0 +1,1 @@
+"""attestream: a flight recorder for AI agents."""

@@ -1,0 +1,71 @@
+"""Where everything on disk lies. Writers and readers alike resolve the home here."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from platformdirs import user_data_path
+
+log = logging.getLogger("attestream")
+
+
+def resolve_root(value: str | Path | None, default: Path, setting: str) -> Path:
+    """Turn a setting into an absolute folder, without ever consulting the working directory.
+
+    Two processes that start in different folders must agree, so a relative path gives the default.
+    """
+    text = str(value or "").strip()
+    if not text:
+        return default
+    try:
+        path = Path(text).expanduser()
+    except RuntimeError:  # `~name` of a user who does not exist
+        path = Path(text)
+    if path.is_absolute():
+        return path
+    log.warning("%s=%r is not an absolute path, so %s is used instead", setting, text, default)
+    return default
+
+
+def resolve_home(value: str | Path | None) -> Path:
+    return resolve_root(value, user_data_path("attestream", appauthor=False), "ATTESTREAM_HOME")
+
+
+class Addresses(msgspec.Struct, frozen=True):
+    """What a running `attestream up` leaves in the home for clients to find."""
+
+    nats_url: str
+    http_url: str
+    pids: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @property
+    def addresses_file(self) -> Path:
+        return self.root / "up.json"
+
+    @property
+    def broker(self) -> Path:
+        return self.root / "broker"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def projections(self) -> Path:
+        return self.root / "projections"
+
+    @property
+    def traces(self) -> Path:
+        return self.root / "traces"
+
+    def addresses(self) -> Addresses | None:
+        try:
+            return msgspec.json.decode(self.addresses_file.read_bytes(), type=Addresses)
+        except (OSError, msgspec.DecodeError):
+            return None

@@ -1,0 +1,36 @@
+"""Settings, read from `ATTESTREAM_*` variables and never written back to the environment."""
+
+from pathlib import Path
+
+from pydantic import Field, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from attestream._home import Home, resolve_home
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ATTESTREAM_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(default=Path(), validate_default=True)
+    namespace: str = "default"
+    nats_url: str | None = None
+    nats_server: Path | None = None
+    """The nats-server program that `up` starts."""
+    nats_port: int = Field(default=4222, ge=0, le=65535)
+    http_port: int = Field(default=8420, ge=0, le=65535)
+
+    @field_validator("home", mode="before")
+    @classmethod
+    def _resolve_home(cls, value: str | Path | None) -> Path:
+        return resolve_home(None if value == Path() else value)
+
+    @property
+    def paths(self) -> Home:
+        return Home(self.home)
+
+    def broker_url(self) -> str | None:
+        """The configured broker, else the one that `up` runs on this home, else None."""
+        if self.nats_url:
+            return self.nats_url
+        addresses = self.paths.addresses()
+        return addresses.nats_url if addresses else None

@@ -1,0 +1,1 @@
+"""Folds of the log into tables and files, and the queries over them. Internal."""

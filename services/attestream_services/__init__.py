@@ -1,0 +1,1 @@
+"""The services, the importers and the command line. Internal."""
