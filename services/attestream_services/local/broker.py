@@ -1,0 +1,27 @@
+"""How the local broker is started, and how to tell that it is there."""
+
+import socket
+from pathlib import Path
+
+from attestream_services.local.ports import LOOPBACK
+
+CONFIG_FILE = Path(__file__).with_name("broker.conf")
+GREETING_TIMEOUT_S = 1
+
+
+def broker_command(program: Path, store: Path, port: int) -> list[str]:
+    return [str(program), "--config", str(CONFIG_FILE), "--store_dir", str(store), "--port", str(port)]
+
+
+def broker_listens(port: int) -> bool:
+    """The server greets clients only once JetStream has recovered its store."""
+    try:
+        with socket.create_connection((LOOPBACK, port), GREETING_TIMEOUT_S) as connection:
+            return connection.recv(4) == b"INFO"
+    except OSError:
+        return False
+
+
+def is_broker_trouble(log_line: str) -> bool:
+    """The server writes its whole log to stderr, routine notices included."""
+    return "[INF]" not in log_line
