@@ -1,0 +1,119 @@
+"""`attestream up`: a local broker and every service, on loopback, until a signal says stop."""
+
+import asyncio
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from attestream._home import resolve_home
+from attestream._settings import Settings
+from attestream_services.local import CannotStart
+from attestream_services.local.broker import broker_command, broker_listens, is_broker_trouble
+from attestream_services.local.child import Child
+from attestream_services.local.claim import Directory, claimed
+from attestream_services.local.nats_server import find_nats_server
+from attestream_services.local.ports import LOOPBACK, reserved
+from attestream_services.local.supervisor import Stage, Supervisor
+from attestream_services.local.terminal import say
+from attestream_services.registry import SERVICES
+
+READYZ_TIMEOUT_S = 5
+
+WELCOME = """\
+attestream is ready.
+
+  HTTP      {http_url}
+  API docs  {http_url}/docs
+  NATS      {nats_url}
+  Home      {home}
+
+In another terminal, try:
+
+{next_steps}
+
+Ctrl-C stops everything."""
+
+
+def up(settings: Settings) -> None:
+    """Block until asked to stop. Raises `CannotStart` for whatever keeps the system from getting ready."""
+    # Until the event loop takes the signals over, each of them unwinds a download as Ctrl-C does.
+    for number in _stop_signals():
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), claimed(settings.paths):
+        with (
+            reserved(settings.nats_port, "--nats-port") as nats_port,
+            reserved(settings.http_port, "--http-port") as http_port,
+        ):
+            nats_server = find_nats_server(settings.nats_server)
+        try:
+            asyncio.run(_supervise(settings, nats_server, nats_port, http_port))
+        except OSError as error:
+            raise CannotStart(
+                f"cannot run on {settings.home} ({error}); check its disk and rights"
+            ) from error
+
+
+async def _supervise(settings: Settings, nats_server: Path, nats_port: int, http_port: int) -> None:
+    home = settings.paths
+    nats_url, http_url = f"nats://{LOOPBACK}:{nats_port}", f"http://{LOOPBACK}:{http_port}"
+    directory = Directory(home, nats_url, http_url)
+    broker = Child(
+        "broker", broker_command(nats_server, home.broker, nats_port), os.environ, is_broker_trouble
+    )
+    welcome = WELCOME.format(
+        http_url=http_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(home.root)
+    )
+    stages = [
+        Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
+        Stage(
+            "the services",
+            _services(home.root, nats_url, http_port),
+            partial(_gateway_is_ready, http_port),
+            partial(say, welcome),
+        ),
+    ]
+    stop = asyncio.Event()
+    for number in _stop_signals():
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await Supervisor(home.logs, directory.note).run(stages, stop)
+
+
+def _services(home: Path, nats_url: str, http_port: int) -> list[Child]:
+    env = os.environ | {
+        "ATTESTREAM_HOME": str(home),
+        "ATTESTREAM_NATS_URL": nats_url,
+        "ATTESTREAM_HTTP_PORT": str(http_port),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONSAFEPATH": "1",  # A `nats.py` in the user's working directory is not the library.
+    }
+    return [
+        Child(name, [sys.executable, "-m", "attestream_services", "serve", name], env) for name in SERVICES
+    ]
+
+
+def _stop_signals() -> Sequence[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
+def _gateway_is_ready(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(LOOPBACK, port, timeout=READYZ_TIMEOUT_S)) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+def _next_steps(home: Path) -> str:
+    command = shlex.quote(os.environ.get("ATTESTREAM_COMMAND") or "attestream")  # `./run` names itself.
+    steps = [f"{command} import PATH", f"{command} runs", f"{command} lineage RUN"]
+    if home != resolve_home(None):
+        steps.insert(0, f"export ATTESTREAM_HOME={shlex.quote(str(home))}")
+    return "\n".join(f"  {step}" for step in steps)
