@@ -1,0 +1,128 @@
+"""A chain of any kind: its fold, and the decision that turns a submission into its next entry."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import asdict, replace
+from rpds import HashTrieMap
+
+from attestream_contracts.entry import FORMAT, Entry, Head, Record, entry_hash
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.events import (
+    AxisChanged,
+    Extension,
+    NamespaceConfigured,
+    NamespaceSettings,
+    RunStopped,
+)
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES
+from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, Notes
+from attestream_contracts.profile import check_axis_change
+from attestream_contracts.run import Run, evolve_run
+from attestream_contracts.run_decisions import Facts, decide_run
+from attestream_contracts.subjects import ChainName, settings_chain
+from attestream_contracts.submission import Submission
+
+
+class Place(NamedTuple):
+    """Where an entry is: in the chain's first commit after stream position `after`."""
+
+    seq: int
+    after: int
+
+
+class Chain(msgspec.Struct, frozen=True):
+    """Immutable, so a decision that loses the race to the broker leaves nothing to undo."""
+
+    name: ChainName
+    head: Head = Head()
+    position: int = 0
+    """The stream sequence of its last commit, which guards the next one."""
+    places: "HashTrieMap[tuple[str, str], Place]" = msgspec.field(default_factory=HashTrieMap)
+    """Every entry, by `source` and `id`."""
+    run: Run | None = None
+    settings: NamespaceSettings = NamespaceSettings()
+
+
+class Stamp(NamedTuple):
+    """What the service knows of a submission's arrival."""
+
+    authid: str
+    time: str
+
+
+def evolve(chain: Chain, record: Record) -> Chain:
+    entry = record.entry
+    return Chain(
+        chain.name,
+        record.head,
+        chain.position,
+        chain.places.insert((entry.source, entry.id), Place(entry.seq, chain.position)),
+        evolve_run(chain.run, chain.name.id, record),
+        evolve_settings(chain.settings, record),
+    )
+
+
+def evolve_settings(settings: NamespaceSettings, record: Record) -> NamespaceSettings:
+    if not isinstance(record.event, NamespaceConfigured):
+        return settings
+    changes = asdict(record.event.changes)
+    return replace(settings, **{name: value for name, value in changes.items() if value is not None})
+
+
+def earlier_place(chain: Chain, sent: Submission) -> Place | None:
+    """The entry that `sent` may be a repeat of: the one with its id, or for a stop the run's stop."""
+    place = chain.places.get((sent.source, sent.id))
+    if place is None and isinstance(sent.event, RunStopped) and chain.run and chain.run.stop:
+        return chain.places[chain.run.stop.key]
+    return place
+
+
+def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], facts: Facts) -> Notes:
+    match sent.event:
+        case Extension():
+            pass
+        case AxisChanged() as change:
+            check_axis_change(change)
+        case NamespaceConfigured():
+            if chain.name != settings_chain(chain.name.namespace):
+                raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
+        case _:
+            return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
+    return NO_NOTES
+
+
+def admit(
+    chain: Chain, sent: Submission, attachments: dict[str, Attachment], facts: Facts, stamp: Stamp
+) -> tuple[bytes, Record]:
+    """The next entry of the chain, as its line and as read. Raises `Refused`."""
+    notes = decide(chain, sent, attachments, facts)
+    if attachments:
+        notes = replace(notes, attachments=attachments | notes.attachments)
+    if sent.time and sent.time.zone_assumed:
+        notes = replace(notes, flags=(*notes.flags, Flag.TIME_ZONE_ASSUMED))
+    entry = Entry(
+        specversion="1.0",
+        format=FORMAT,
+        namespace=chain.name.namespace,
+        subject=chain.name.subject,
+        seq=chain.head.seq + 1,
+        prev=chain.head.hash,
+        id=sent.id,
+        source=sent.source,
+        authid=stamp.authid,
+        type=sent.type,
+        time=sent.time.text if sent.time else stamp.time,
+        recordedtime=stamp.time,
+        data=Raw(encode({**sent.inline, NOTES_KEY: notes})),
+    )
+    line = encode(entry)
+    if len(line) >= MAX_MESSAGE_BYTES:
+        raise Refused(
+            Code.TOO_LARGE,
+            f"with what the ledger adds, the entry passes {MAX_MESSAGE_BYTES // KIB} KiB; "
+            "send fewer fields, or name the long ones in private",
+        )
+    return line, Record(entry, entry_hash(line), sent.event, notes)

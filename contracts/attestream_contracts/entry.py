@@ -1,0 +1,137 @@
+"""The stored entry, its hash, and the rule that links entries into a chain."""
+
+from hashlib import sha256
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Raw
+
+from attestream_contracts.errors import quoted
+from attestream_contracts.events import Data, event_type
+from attestream_contracts.jsontext import decode_fields
+from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Notes
+from attestream_contracts.subjects import ChainName
+
+FORMAT = 1
+GENESIS = "0" * 64
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """One accepted event as it is stored: a line of UTF-8 JSON that is also a CloudEvent."""
+
+    specversion: Literal["1.0"]
+    format: int
+    namespace: str
+    subject: str
+    seq: Annotated[int, Meta(ge=1, le=2**53)]
+    prev: str
+    id: str
+    source: str
+    authid: str
+    type: str
+    time: str
+    recordedtime: str
+    data: Raw
+
+
+def entry_hash(line: bytes) -> str:
+    # `line` is the stored bytes without the newline, never a re-encoding: an encoder that wrote
+    # one byte differently would make every older entry look tampered with. The zero byte makes
+    # this the entry's RFC 6962 leaf hash as well.
+    return sha256(b"\0" + line).hexdigest()
+
+
+class Head(NamedTuple):
+    """The end of a chain."""
+
+    seq: int = 0
+    hash: str = GENESIS
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """An entry, read."""
+
+    entry: Entry
+    hash: str
+    event: Data | None
+    """None for a type that this version does not know."""
+    notes: Notes
+
+    @property
+    def head(self) -> Head:
+        return Head(self.entry.seq, self.hash)
+
+    def fields(self) -> dict[str, Raw]:
+        """The inline fields of `data`, as they were sent."""
+        fields = decode_fields(self.entry.data)
+        fields.pop(NOTES_KEY, None)
+        return fields
+
+
+class Damage(Exception):
+    """A stored line cannot be part of its chain."""
+
+
+class NotAnEntry(Damage):
+    pass
+
+
+class _Noted(msgspec.Struct):
+    notes: Notes = msgspec.field(name=NOTES_KEY, default=NO_NOTES)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+_ENTRY = msgspec.json.Decoder(Entry)
+_NOTED = msgspec.json.Decoder(_Noted)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def split_lines(stored: bytes) -> list[bytes]:
+    """Only a line feed ends a line: text inside an entry may hold any other separator."""
+    return stored.removesuffix(b"\n").split(b"\n")
+
+
+def read_entry(line: bytes) -> Entry:
+    try:
+        entry = _ENTRY.decode(line)
+    except _UNREADABLE as error:
+        _refuse_other_format(_format_of(line))
+        raise NotAnEntry(f"the line is not an entry ({error})") from None
+    _refuse_other_format(entry.format)
+    return entry
+
+
+def _format_of(line: bytes) -> int:
+    try:
+        return msgspec.json.decode(line, type=_Versioned).format
+    except _UNREADABLE:
+        return FORMAT
+
+
+def _refuse_other_format(number: int) -> None:
+    if number != FORMAT:
+        raise Damage(f"the entry has format {number}, and this version reads {FORMAT}; upgrade attestream")
+
+
+def read_record(line: bytes) -> Record:
+    entry = read_entry(line)
+    known = event_type(entry.type)
+    try:
+        line.decode()
+        event = msgspec.json.decode(entry.data, type=known.data) if known else None
+        return Record(entry, entry_hash(line), event, _NOTED.decode(entry.data).notes)
+    except _UNREADABLE as error:
+        raise Damage(f"entry {entry.seq} does not hold the data of {quoted(entry.type)} ({error})") from None
+
+
+def check_link(name: ChainName, head: Head, entry: Entry) -> None:
+    """Raise unless `entry` is the next one of the chain `name`, which ends at `head`."""
+    if entry.namespace != name.namespace or entry.subject != name.subject:
+        raise Damage(f"entry {entry.seq} belongs to {quoted(entry.subject)} in {quoted(entry.namespace)}")
+    if entry.seq != head.seq + 1:
+        raise Damage(f"entry {entry.seq} stands where entry {head.seq + 1} should")
+    if entry.prev != head.hash:
+        raise Damage(f"the prev of entry {entry.seq} is not the hash of the entry before it")

@@ -1,0 +1,79 @@
+"""Refusals: a code for programs, and a message that tells a person what to do."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Code(StrEnum):
+    MALFORMED_JSON = "malformed_json"
+    INVALID_EVENT = "invalid_event"
+    INVALID_NAMESPACE = "invalid_namespace"
+    INVALID_SUBJECT = "invalid_subject"
+    INVALID_TIME = "invalid_time"
+    INVALID_DATA = "invalid_data"
+    INVALID_REQUEST = "invalid_request"
+    UNKNOWN_TYPE = "unknown_type"
+    WRONG_CHAIN = "wrong_chain"
+    RESERVED_FIELD = "reserved_field"
+    NOT_ATTACHABLE = "not_attachable"
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+    ID_CONFLICT = "id_conflict"
+
+    RUN_NOT_STARTED = "run_not_started"
+    RUN_ALREADY_STARTED = "run_already_started"
+    RUN_ALREADY_STOPPED = "run_already_stopped"
+    RUN_NOT_LOST = "run_not_lost"
+    PARENT_NOT_STOPPED = "parent_not_stopped"
+    PARENT_CYCLE = "parent_cycle"
+
+    UNKNOWN_AXIS = "unknown_axis"
+    BLANK_VALUE = "blank_value"
+    LAZY_REASON = "lazy_reason"
+    REASON_TOO_SHORT = "reason_too_short"
+
+    NOT_FOUND = "not_found"
+    EARLIER_EVENT_FAILED = "earlier_event_failed"
+    CHAIN_DAMAGED = "chain_damaged"
+    UNAVAILABLE = "unavailable"
+    OVERLOADED = "overloaded"
+    STORAGE_FULL = "storage_full"
+    BEHIND = "behind"
+    INTERNAL = "internal"
+
+
+OUTAGES = frozenset({Code.UNAVAILABLE, Code.OVERLOADED, Code.STORAGE_FULL, Code.BEHIND, Code.INTERNAL})
+"""The fault lies with the service, not with the request."""
+
+RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
+
+
+class Error(msgspec.Struct, frozen=True):
+    """Why an event or a request was not accepted."""
+
+    code: str
+    message: str
+    retryable: bool
+
+
+class Refused(Exception):
+    """The ledger did not do what was asked. If `retryable`, the same request may succeed later."""
+
+    def __init__(self, code: str, message: str, retryable: bool | None = None) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.retryable = code in RETRYABLE if retryable is None else retryable
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def error(self) -> Error:
+        return Error(str(self.code), self.message, self.retryable)
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    """A user's text as it goes into a message: escaped, and short whatever was sent."""
+    return repr(text) if len(text) <= limit else f"{text[:limit]!r}…"

@@ -1,0 +1,78 @@
+"""Which other chains a decision depends on. The caller does the reading, so this stays free of I/O."""
+
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+from attestream_contracts.chain import Chain
+from attestream_contracts.contract import is_import
+from attestream_contracts.events import Parent, RunStarted, RunStep, RunStopped
+from attestream_contracts.notes import Pin
+from attestream_contracts.run import Run
+from attestream_contracts.run_decisions import Facts
+from attestream_contracts.subjects import ChainName, settings_chain
+from attestream_contracts.submission import Submission
+
+NO_FACTS = Facts()
+
+
+class Need(NamedTuple):
+    name: ChainName
+    settled: Callable[[Chain], bool] | None = None
+    """True of a chain whose later entries cannot matter, so that a cached copy will do."""
+
+
+def _has_started(chain: Chain) -> bool:
+    return chain.run is not None
+
+
+def _has_stopped(chain: Chain) -> bool:
+    return chain.run is not None and chain.run.stop is not None
+
+
+def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts]:
+    """Yields each chain that it needs, and is sent that chain."""
+    namespace = chain.name.namespace
+    match sent.event:
+        case RunStarted() as start if chain.run is None:
+            return (yield from _facts_of_start(chain.name, sent, start))
+        case RunStep() as step if step.model or step.kind == "model" or step.step_id:
+            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
+        case RunStopped() if chain.run:
+            return Facts(profile=(yield from _pin_profile(namespace, chain.run.contract.terms.profile)))
+    return NO_FACTS
+
+
+def _facts_of_start(name: ChainName, sent: Submission, start: RunStarted) -> Generator[Need, Chain, Facts]:
+    parent, unseen, profile = None, None, start.profile
+    if start.parent:
+        parent, unseen = yield from _look_up(name, start.parent)
+        imported = is_import(sent.inline, sent.detached)
+        if parent and profile is None and start.parent.relation != "spawned" and not imported:
+            profile = parent.contract.terms.profile
+    pin = yield from _pin_profile(name.namespace, profile)
+    return Facts((yield Need(settings_chain(name.namespace))).settings, parent, unseen, pin)
+
+
+def _look_up(child: ChainName, link: Parent) -> Generator[Need, Chain, tuple[Run | None, str | None]]:
+    """The parent, and the first ancestor that has not started.
+
+    Each run remembers the latter as it was at its own start, so the walk leaps over all that was
+    known then: a line of 10,000 continuations costs one lookup for each.
+    """
+    settled = _has_started if link.relation == "spawned" else _has_stopped
+    parent = ancestor = (yield Need(child._replace(id=link.run), settled)).run
+    above, visited = link.run, {link.run}
+    while ancestor is not None:
+        if ancestor.unseen_ancestor is None or ancestor.unseen_ancestor in visited:
+            return parent, None  # a root, or a cycle that a race stored further up
+        above = ancestor.unseen_ancestor
+        visited.add(above)
+        ancestor = (yield Need(child._replace(id=above), _has_started)).run
+    return parent, above
+
+
+def _pin_profile(namespace: str, profile: str | None) -> Generator[Need, Chain, Pin | None]:
+    if profile is None:
+        return None
+    chain = yield Need(ChainName(namespace, "profile", profile))
+    return Pin(chain.name.subject, *chain.head)

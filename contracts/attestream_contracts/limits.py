@@ -1,0 +1,29 @@
+"""Every size that the ledger enforces. `docs/api.md` states them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_NAME_BYTES = 256
+"""A chain's id, and an event's `id`, `source` and `type`."""
+
+MAX_INLINE_FIELD_BYTES = 64 * KIB
+"""A larger field becomes an attachment, if it may be one."""
+
+MAX_INLINE_DATA_BYTES = 256 * KIB
+"""What stays in `data`. The rest of a message is room for what the ledger adds."""
+
+MAX_MESSAGE_BYTES = 512 * KIB
+"""A commit, or a part of a request or answer. The broker closes a connection that passes 1 MiB."""
+
+MAX_ATTACHMENT_BYTES = 64 * MIB
+MAX_REQUEST_BYTES = 160 * MIB
+MAX_REQUEST_EVENTS = 50_000
+MAX_NESTING_LEVELS = 128
+
+DEFAULT_PAGE_ITEMS = 100
+MAX_PAGE_ITEMS = 10_000
+MAX_PAGE_BYTES = 8 * MIB
+"""A page ends early, with a cursor, once it holds this much."""
+
+MAX_WAIT_S = 10.0
+"""How long a read waits for its projector to reach `after`."""

@@ -1,0 +1,162 @@
+"""Reads. Each is a request on `attest.query.<namespace>.<name>`, whose body is one of these."""
+
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.limits import DEFAULT_PAGE_ITEMS, MAX_PAGE_ITEMS
+from attestream_contracts.outcome import StopReason
+from attestream_contracts.views import (
+    Axes,
+    Lineage,
+    ProfilePage,
+    RunPage,
+    RunState,
+    RunView,
+    StepPage,
+    TraceText,
+    Trajectory,
+)
+
+AnswerT = TypeVar("AnswerT", covariant=True)
+PageSize = Annotated[int, Meta(ge=1, le=MAX_PAGE_ITEMS)]
+LATEST = "latest"
+
+
+class Query(
+    msgspec.Struct,
+    Generic[AnswerT],
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+):
+    name: ClassVar[str]
+    service: ClassVar[str]
+    answer: ClassVar[type]
+
+    after: str | None = None
+    """A position, or `latest`: the answer waits until it reflects that much of the log."""
+
+
+class Paged(Query[AnswerT], frozen=True, kw_only=True):
+    cursor: str | None = None
+    limit: PageSize = DEFAULT_PAGE_ITEMS
+
+
+class ListRuns(Paged[RunPage], frozen=True, kw_only=True):
+    """Runs that match every filter given. `since` and `until` bound the start, `until` exclusively."""
+
+    name, service, answer = "runs", "lineage", RunPage
+
+    state: RunState | None = None
+    stop_reason: StopReason | None = None
+    role: str | None = None
+    model: str | None = None
+    profile: str | None = None
+    label: tuple[str, ...] = ()
+    """`key=value`, a key alone, or a lineage label such as `01-02`."""
+    parent: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+class GetRun(Query[RunView], frozen=True, kw_only=True):
+    """One run."""
+
+    name, service, answer = "run", "lineage", RunView
+
+    run: str
+
+
+class ListSteps(Paged[StepPage], frozen=True, kw_only=True):
+    """A run's steps."""
+
+    name, service, answer = "steps", "lineage", StepPage
+
+    run: str
+
+
+class GetLineage(Query[Lineage], frozen=True, kw_only=True):
+    """The whole tree that a run belongs to."""
+
+    name, service, answer = "lineage", "lineage", Lineage
+
+    run: str
+
+
+class GetTrace(Query[TraceText], frozen=True, kw_only=True):
+    """A run's `.trace.md`, whether or not it is exported."""
+
+    name, service, answer = "trace", "traces", TraceText
+
+    run: str
+
+
+class ListProfiles(Paged[ProfilePage], frozen=True, kw_only=True):
+    """The profiles that have history."""
+
+    name, service, answer = "profiles", "axes", ProfilePage
+
+
+class ListAxes(Query[Axes], frozen=True, kw_only=True):
+    """The axes of a profile that have history."""
+
+    name, service, answer = "axes", "axes", Axes
+
+    profile: str
+
+
+class GetTrajectory(Paged[Trajectory], frozen=True, kw_only=True):
+    """The changes of one axis of a profile, or of all its axes."""
+
+    name, service, answer = "trajectory", "axes", Trajectory
+
+    profile: str
+    axis: str | None = None
+
+
+class GetSettings(Query[NamespaceSettings], frozen=True, kw_only=True):
+    """The namespace's settings."""
+
+    name, service, answer = "settings", "ledger", NamespaceSettings
+
+
+class ReadLines(Query[bytes], frozen=True, kw_only=True):
+    """Stored lines of one chain, or of the namespace, in stream order, a page at a time."""
+
+    name, service, answer = "lines", "ledger", bytes
+
+    subject: str | None = None
+    cursor: str | None = None
+    """Begin after this position."""
+    until: str | None = None
+    """End at this position, and not at the present end."""
+    last: PageSize | None = None
+    """Begin this many lines before the end."""
+
+
+class ReadAttachment(Query[bytes], frozen=True, kw_only=True):
+    """An attachment's 32-byte salt and then its JSON, a page at a time."""
+
+    name, service, answer = "attachment", "ledger", bytes
+
+    digest: str
+    cursor: str | None = None
+
+
+QUERIES: tuple[type[Query[object]], ...] = (
+    ListRuns,
+    GetRun,
+    ListSteps,
+    GetLineage,
+    GetTrace,
+    ListProfiles,
+    ListAxes,
+    GetTrajectory,
+    GetSettings,
+    ReadLines,
+    ReadAttachment,
+)

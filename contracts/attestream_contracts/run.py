@@ -1,0 +1,139 @@
+"""A run, as the fold of its entries: all that the ledger must remember in order to decide."""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+from rpds import HashTrieMap
+
+from attestream_contracts.contract import Contract, stored_contract
+from attestream_contracts.entry import Head, Record
+from attestream_contracts.events import (
+    Missing,
+    RunCancelRequested,
+    RunGap,
+    RunStarted,
+    RunStep,
+    RunStopped,
+    StepKind,
+    StepStatus,
+)
+from attestream_contracts.jsontext import is_null, text_of
+from attestream_contracts.notes import CancelRequest, Carried, Notes, Outcome
+from attestream_contracts.text import smart_truncate
+
+MAX_CARRIED_RUNS = 8
+MAX_CARRIED_TASK_CHARS = 320
+MAX_CARRIED_SUMMARY_CHARS = 700
+
+NOT_RUN: tuple[StepStatus, ...] = ("planned", "skipped")
+
+
+class Step(NamedTuple):
+    number: int
+    kind: StepKind
+    status: StepStatus
+    ran: bool
+    """It has had a status other than planned or skipped, so it counts against the budget."""
+
+
+class Stop(NamedTuple):
+    head: Head
+    outcome: Outcome
+    key: tuple[str, str]
+    """Its `source` and `id`."""
+
+
+class Run(msgspec.Struct, frozen=True):
+    contract: Contract
+    unseen_ancestor: str | None
+    depth_left: int | None
+    carried: tuple[Carried, ...]
+    """What a continuation of this run is told. The stop adds this run's own outcome."""
+    awaited: tuple[Missing, ...]
+    step_count: int = 0
+    steps_run: int = 0
+    tool_calls_run: int = 0
+    steps_by_id: "HashTrieMap[str, Step]" = msgspec.field(default_factory=HashTrieMap)
+    tally: dict[tuple[StepKind, StepStatus], int] = {}
+    model_that_ran: str | None = None
+    events_dropped: bool = False
+    cancel: CancelRequest | None = None
+    stop: Stop | None = None
+
+
+def evolve_run(run: Run | None, run_id: str, record: Record) -> Run | None:
+    if run is None:
+        return _started(record) if isinstance(record.event, RunStarted) else None
+    match record.event:
+        case RunStep() as event:
+            return _stepped(run, event, record.notes)
+        case RunCancelRequested() as event if run.cancel is None:
+            return replace(run, cancel=cancel_request(record, event))
+        case RunGap():
+            return replace(run, events_dropped=True)
+        case RunStopped() as event if record.notes.outcome and run.stop is None:
+            stop = Stop(record.head, record.notes.outcome, (record.entry.source, record.entry.id))
+            told = _as_carried(run_id, run.contract, stop.outcome, summary_of(event, record.notes))
+            return replace(run, stop=stop, carried=(*run.carried, told)[-MAX_CARRIED_RUNS:])
+    return run
+
+
+def kind_and_status(event: RunStep, notes: Notes) -> tuple[StepKind, StepStatus]:
+    return event.kind or notes.kind or "note", event.status or notes.status or "completed"
+
+
+def summary_of(event: RunStopped, notes: Notes) -> str | None:
+    if notes.summary is not None:
+        return notes.summary
+    return None if event.summary is UNSET or is_null(event.summary) else text_of(event.summary).strip()
+
+
+def cancel_request(record: Record, event: RunCancelRequested) -> CancelRequest:
+    return CancelRequest(record.entry.seq, record.entry.time, event.by, event.via, event.reason)
+
+
+def _started(record: Record) -> Run:
+    contract, notes = stored_contract(record), record.notes
+    awaited: list[Missing] = []
+    if expects := contract.terms.expects:
+        awaited += (Missing(name, "step", "expected, and never recorded") for name in expects.steps or ())
+        awaited += (Missing(name, "tool", "expected, and never called") for name in expects.tools or ())
+    return Run(contract, notes.unseen_ancestor, notes.depth_left, notes.carried, tuple(awaited))
+
+
+def _stepped(run: Run, event: RunStep, notes: Notes) -> Run:
+    kind, status = kind_and_status(event, notes)
+    before = run.steps_by_id.get(event.step_id) if event.step_id else None
+    ran_before = before is not None and before.ran
+    runs_now = status not in NOT_RUN and not ran_before
+    step = Step(notes.step or run.step_count + 1, kind, status, ran_before or runs_now)
+    tally = {**run.tally, (kind, status): run.tally.get((kind, status), 0) + 1}
+    if before:
+        tally[before.kind, before.status] -= 1
+    return replace(
+        run,
+        step_count=max(run.step_count, step.number),
+        steps_run=run.steps_run + runs_now,
+        tool_calls_run=run.tool_calls_run + (runs_now and kind == "tool"),
+        steps_by_id=run.steps_by_id.insert(event.step_id, step) if event.step_id else run.steps_by_id,
+        tally=tally,
+        awaited=_without(run.awaited, event.name, kind) if run.awaited and step.ran else run.awaited,
+        model_that_ran=event.model if event.model and step.ran and not run.stop else run.model_that_ran,
+    )
+
+
+def _without(awaited: tuple[Missing, ...], name: str, kind: StepKind) -> tuple[Missing, ...]:
+    return tuple(item for item in awaited if item.label != name or item.kind not in ("step", kind))
+
+
+def _as_carried(run_id: str, contract: Contract, outcome: Outcome, summary: str | None) -> Carried:
+    task = contract.fields.get("task")
+    return Carried(
+        run_id,
+        outcome.stop_reason,
+        outcome.completion_claim,
+        None if task is None else smart_truncate(text_of(task), MAX_CARRIED_TASK_CHARS),
+        summary and smart_truncate(summary, MAX_CARRIED_SUMMARY_CHARS),
+    )

@@ -1,0 +1,148 @@
+"""An event as a producer sends it, checked for everything that needs no history."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Literal
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from attestream_contracts.attachments import fields_to_attach
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.events import EVENT_TYPES, Data, EventType, Json, RunStarted, event_type
+from attestream_contracts.jsontext import (
+    compact,
+    decode_fields,
+    encode,
+    is_null,
+    split_values,
+    text_of,
+    value_of,
+)
+from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_REQUEST_EVENTS
+from attestream_contracts.notes import NOTES_KEY
+from attestream_contracts.subjects import NAME_RULE, ChainName, chain_name, is_name
+from attestream_contracts.times import Time, parse_time
+
+DEFAULT_SOURCE = "unspecified"
+_MAX_CAUSE_CHARS = 300
+
+
+class Event(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What a producer sends. With an `id`, sending it again is safe."""
+
+    type: str
+    subject: str
+    data: Json = UNSET
+    id: str | None = None
+    source: str | None = None
+    time: Json = UNSET
+    private: list[str] | None = None
+    specversion: Literal["1.0"] | None = None
+    datacontenttype: Literal["application/json"] | None = None
+
+
+class Submission(msgspec.Struct, frozen=True, gc=False):
+    chain: ChainName
+    type: str
+    id: str
+    source: str
+    time: Time | None
+    event: Data
+    inline: dict[str, Raw]
+    detached: dict[str, Raw]
+    """The fields that become attachments. No rule sees their content."""
+
+
+_EVENT = msgspec.json.Decoder(Event)
+
+
+def split_request(body: bytes) -> list[bytes]:
+    events = split_values(body)
+    if len(events) > MAX_REQUEST_EVENTS:
+        raise Refused(
+            Code.TOO_LARGE,
+            f"the request has {len(events):,} events, and the limit is {MAX_REQUEST_EVENTS:,}; split it",
+        )
+    return events
+
+
+def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission:
+    sent = _read_envelope(text)
+    chain = chain_name(namespace, sent.subject)
+    known = _known_type(sent.type, chain)
+    inline = _read_fields(sent.data)
+    detached = {}
+    if sent.private or len(text) > MAX_INLINE_FIELD_BYTES:
+        leaving = fields_to_attach(inline, sent.private or (), known)
+        detached = {name: inline.pop(name) for name in sorted(leaving)}
+    try:
+        event = msgspec.json.decode(encode(inline), type=known.data)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("`$.", "`data.")[:_MAX_CAUSE_CHARS]
+        raise Refused(Code.INVALID_DATA, f"{sent.type}: {cause}; correct it and send it again") from None
+    if isinstance(event, RunStarted):
+        _check_references(event)
+    time = None if sent.time is UNSET or is_null(sent.time) else parse_time(text_of(sent.time))
+    source = sent.source or DEFAULT_SOURCE
+    return Submission(chain, sent.type, sent.id or fallback_id, source, time, event, inline, detached)
+
+
+def _read_envelope(text: bytes) -> Event:
+    try:
+        sent = _EVENT.decode(compact(text))
+    except msgspec.ValidationError as error:
+        raise Refused(
+            Code.INVALID_EVENT,
+            f"{str(error)[:_MAX_CAUSE_CHARS]}; an event is an object with type, subject and data, "
+            "and may have id, source, time and private",
+        ) from None
+    for field, value in (("type", sent.type), ("id", sent.id), ("source", sent.source)):
+        if value is not None and not is_name(value):
+            raise Refused(Code.INVALID_EVENT, f"the event's {field} must be {NAME_RULE}")
+    return sent
+
+
+def _known_type(name: str, chain: ChainName) -> EventType:
+    known = event_type(name)
+    if known is None:
+        guess = "".join(f"did you mean {match!r}? " for match in get_close_matches(name, EVENT_TYPES, 1))
+        raise Refused(
+            Code.UNKNOWN_TYPE, f"unknown type {quoted(name)}; {guess}a type of your own begins with 'x.'"
+        )
+    if known.kind not in (None, chain.kind):
+        raise Refused(
+            Code.WRONG_CHAIN, f"{name} belongs on a subject {known.kind}/<id>, not on {quoted(chain.subject)}"
+        )
+    return known
+
+
+def _check_references(start: RunStarted) -> None:
+    for field, name in (("parent.run", start.parent and start.parent.run), ("profile", start.profile)):
+        if isinstance(name, str) and not is_name(name):
+            raise Refused(Code.INVALID_DATA, f"run.started: data.{field} must be an id: {NAME_RULE}")
+
+
+def _read_fields(data: Json) -> dict[str, Raw]:
+    if data is UNSET or is_null(data):
+        return {}
+    try:
+        fields = decode_fields(data)
+    except msgspec.ValidationError:
+        raise Refused(Code.INVALID_DATA, 'data must be an object; wrap the value as {"value": …}') from None
+    if NOTES_KEY in fields:
+        raise Refused(Code.RESERVED_FIELD, f"only the ledger writes data.{NOTES_KEY}; leave it out")
+    return fields
+
+
+def repeats(submission: Submission, stored_type: str, stored: Mapping[str, bytes | Raw | None]) -> bool:
+    """Whether a submission has a stored event's content. None stands for an erased field."""
+    sent = submission.inline | submission.detached
+    return (
+        submission.type == stored_type
+        and sent.keys() == stored.keys()
+        and all(
+            value is None or bytes(value) == bytes(sent[name]) or value_of(value) == value_of(sent[name])
+            for name, value in stored.items()
+        )
+    )

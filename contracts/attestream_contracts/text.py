@@ -1,0 +1,33 @@
+"""Shortening text for people."""
+
+import unicodedata
+
+_JOINER = "\u200d"
+
+
+def smart_truncate(text: str, limit: int) -> str:
+    """Cut to `limit` code points: at a sentence end, else at a space, if one lies in the last 40%."""
+    if len(text) <= limit:
+        return text
+    window, earliest = text[:limit], limit * 6 // 10
+    if (sentence_end := max(map(window.rfind, ".!?"))) >= earliest:
+        return window[: sentence_end + 1]
+    if (space := window.rfind(" ")) >= earliest:
+        return window[:space]
+    while limit and _splits_character(text, limit):
+        limit -= 1
+    return text[:limit]
+
+
+def _splits_character(text: str, cut: int) -> bool:
+    before, after = text[cut - 1], text[cut]
+    if _JOINER in (before, after) or unicodedata.category(after).startswith("M"):
+        return True
+    if "\U0001f3fb" <= after <= "\U0001f3ff" or "\U000e0020" <= after <= "\U000e007f":
+        return True  # a skin tone, or a tag of a regional flag
+    if "\u1160" <= after <= "\u11ff":
+        return True  # the vowel or last consonant of a decomposed Hangul syllable
+    flag_letters = 0
+    while cut - flag_letters >= 0 and "\U0001f1e6" <= text[cut - flag_letters] <= "\U0001f1ff":
+        flag_letters += 1
+    return flag_letters > 0 and flag_letters % 2 == 0
