@@ -1,0 +1,140 @@
+"""The lineage projection: runs, their steps, and the trees that they form."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+
+import msgspec
+from msgspec.structs import replace
+
+from attestream_contracts.entry import Record
+from attestream_contracts.jsontext import encode
+from attestream_contracts.queries import GetLineage, GetRun, ListRuns, ListSteps
+from attestream_contracts.subjects import ChainName
+from attestream_contracts.times import parse_time
+from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
+from attestream_projections.paging import Serial, read_cursor, take_page
+from attestream_projections.projection import Projection
+from attestream_projections.runs import tables
+
+_FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
+_NODE = msgspec.json.Decoder(Node)
+
+
+def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
+    return tables.require_run(db, namespace, query.run).view
+
+
+def list_steps(db: Connection, namespace: str, query: ListSteps) -> StepPage:
+    run = tables.require_run(db, namespace, query.run)
+    (last,) = read_cursor(query.cursor, tuple[Serial]) if query.cursor else (0,)
+    rows = db.execute(
+        "SELECT view, number FROM steps WHERE run = ? AND number > ? ORDER BY number", (run.key, last)
+    )
+    steps, cursor = take_page(rows, query.limit, StepView)
+    return StepPage(steps, run.view.step_count, cursor)
+
+
+def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
+    conditions, values = zip(*_filters(namespace, query), strict=True)
+    matching = f"FROM facets WHERE {' AND '.join(conditions)}"
+    (total,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
+    if query.cursor:
+        matching += " AND (started, run) < (?, ?)"
+        values += read_cursor(query.cursor, tuple[str, Serial])
+    rows = db.execute(
+        f"SELECT view, page.started, run FROM (SELECT started, run {matching}"
+        " ORDER BY started DESC, run DESC LIMIT ?) AS page CROSS JOIN runs ON key = run",
+        (*values, query.limit + 1),
+    )
+    runs, cursor = take_page(rows, query.limit, RunView)
+    return RunPage(runs, total, cursor)
+
+
+def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, str]]:
+    yield "namespace = ?", namespace
+    for facet in _FACETS:
+        if (value := getattr(query, facet)) is not None:
+            yield f"{facet} = ?", value
+    for label in query.label:
+        yield "run IN (SELECT run FROM tags WHERE tag = ?)", label
+    if query.since is not None:
+        yield "started >= ?", parse_time(query.since).key
+    if query.until is not None:
+        yield "started < ?", parse_time(query.until).key
+
+
+def _tags(run: RunView) -> set[str]:
+    """Every text that the `label` filter finds this run by."""
+    pairs = {f"{key}{mark}{value}" for key, value in run.labels.items() for mark in "=:"}
+    return pairs | run.labels.keys() | ({run.label} if run.label else set())
+
+
+def get_lineage(db: Connection, namespace: str, query: GetLineage) -> Lineage:
+    root = tables.ancestors(db, namespace, query.run)[-1]
+    rows = db.execute(
+        "WITH RECURSIVE tree(id) AS (SELECT :root UNION ALL SELECT runs.id FROM tree"
+        " CROSS JOIN runs ON runs.namespace = :namespace AND runs.parent = tree.id)"
+        " SELECT node FROM tree CROSS JOIN runs ON runs.namespace = :namespace AND runs.id = tree.id"
+        " CROSS JOIN facets ON run = key ORDER BY runs.started, key",
+        {"namespace": namespace, "root": root},
+    )
+    children: defaultdict[str | None, list[Node]] = defaultdict(list)
+    for (document,) in rows:
+        node = _NODE.decode(document)
+        children[node.parent].append(node)
+    if not children:
+        raise tables.no_such_run(namespace, query.run)
+    nodes = list(_depth_first(children[None] or [Node(id=root, depth=1, placeholder=True)], children))
+    return Lineage(root, max(node.depth for node in nodes), nodes)
+
+
+def _depth_first(roots: list[Node], children: dict[str | None, list[Node]]) -> Iterator[Node]:
+    waiting = [(root, 1) for root in roots]
+    while waiting:
+        node, depth = waiting.pop()
+        yield replace(node, depth=depth)
+        waiting += ((child, depth + 1) for child in reversed(children.get(node.id, ())))
+
+
+def _node(run: RunView) -> Node:
+    shared = (name for name in Node.__struct_fields__ if name in RunView.__struct_fields__)
+    return Node(depth=0, **{name: getattr(run, name) for name in shared})
+
+
+class LineageProjection(Projection):
+    name = "lineage"
+    layout = 1
+    kinds = frozenset({"run"})
+    schema = f"""
+        {tables.SCHEMA}
+        CREATE TABLE facets (
+            run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
+            {", ".join(f"{facet} TEXT" for facet in _FACETS)}
+        );
+        CREATE INDEX newest ON facets (namespace, started);
+        CREATE INDEX by_state ON facets (namespace, state, started);
+        CREATE INDEX by_parent ON facets (namespace, parent, started) WHERE parent IS NOT NULL;
+        CREATE TABLE tags (tag TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (tag, run)) WITHOUT ROWID;
+    """
+
+    def __init__(self) -> None:
+        self.answerers = {
+            ListRuns: list_runs,
+            GetRun: get_run,
+            ListSteps: list_steps,
+            GetLineage: get_lineage,
+        }
+
+    def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
+        before = tables.find_run(db, chain.namespace, chain.id)
+        run = tables.fold_run(db, chain, before, records)
+        if run is None:
+            return
+        if before is None:
+            db.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, run.key) for tag in _tags(run.view)])
+        node = _node(run.view)
+        if before is None or (node, run.view.model) != (_node(before.view), before.view.model):
+            facets = (getattr(run.view, facet) for facet in _FACETS)
+            row = (run.key, chain.namespace, parse_time(run.view.started_at).key, encode(node), *facets)
+            db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)

@@ -1,0 +1,136 @@
+"""A run and its steps as readers see them, entry by entry."""
+
+import msgspec
+from msgspec import UNSET, Raw
+from msgspec.structs import astuple, replace
+
+from attestream_contracts.contract import stored_contract
+from attestream_contracts.entry import Record
+from attestream_contracts.events import (
+    Missing,
+    RunAlive,
+    RunCancelRequested,
+    RunGap,
+    RunLost,
+    RunStep,
+    RunStopped,
+    Usage,
+)
+from attestream_contracts.jsontext import raw, without_nulls
+from attestream_contracts.notes import Attachment, Outcome
+from attestream_contracts.run import cancel_request, kind_and_status, summary_of
+from attestream_contracts.views import NULL, Reported, RunState, RunView, StepView, UsageTotals
+
+_COST_DECIMALS = 10
+
+
+def started(run_id: str, record: Record) -> RunView:
+    contract, notes = stored_contract(record), record.notes
+    terms = contract.terms
+    inherited = notes.inherited.keys() | {name for name, item in notes.attachments.items() if item.inherited}
+    return RunView(
+        id=run_id,
+        state="open" if contract.imported else "running",
+        started_at=record.entry.time,
+        updated_at=record.entry.time,
+        role=terms.role,
+        model=terms.model,
+        profile=terms.profile,
+        labels=terms.labels or {},
+        parent=terms.parent.run if terms.parent else None,
+        relation=(terms.parent.relation or "continues") if terms.parent else None,
+        contract=contract.fields,
+        inherited=tuple(sorted(inherited)),
+        overridden=tuple(sorted(notes.overridden)),
+        carried=notes.carried,
+        depth_left=notes.depth_left,
+        profile_at_start=notes.profile,
+        attachments=contract.attachments,
+        flags=notes.flags,
+    )
+
+
+def evolve(run: RunView, record: Record) -> RunView:
+    """Everything but usage, which needs the step's earlier state: see `with_usage`."""
+    match record.event:
+        case RunStep() as step:
+            count = max(run.step_count, record.notes.step or 0)
+            run = replace(run, state=_alive(run), step_count=count, model=run.model or step.model)
+        case RunAlive():
+            run = replace(run, state=_alive(run))
+        case RunGap(count):
+            run = replace(run, state=_alive(run), events_dropped=run.events_dropped + count)
+        case RunCancelRequested() as request:
+            state = "cancelling" if run.state == "running" else run.state
+            run = replace(run, state=state, cancel=run.cancel or cancel_request(record, request))
+        case RunLost() if run.state != "stopped":
+            return replace(run, state="lost")
+        case RunStopped() as stop if record.notes.outcome and run.state != "stopped":
+            run = _stopped(run, record, stop, record.notes.outcome)
+        case _:
+            return run
+    return replace(run, updated_at=record.entry.time, flags=_union(run.flags, record.notes.flags))
+
+
+def _alive(run: RunView) -> RunState:
+    if run.state != "lost":
+        return run.state
+    return "cancelling" if run.cancel else "running"
+
+
+def _union(flags: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(flags + more)) if more else flags
+
+
+def _stopped(run: RunView, record: Record, event: RunStopped, outcome: Outcome) -> RunView:
+    reported = (Missing(item) if isinstance(item, str) else item for item in event.missing or ())
+    missing = (replace(item, kind="tool") if item.kind == "toolCall" else item for item in reported)
+    attached = {
+        name: item for name, item in record.notes.attachments.items() if name in ("summary", "result")
+    }
+    return replace(
+        run,
+        state="stopped",
+        stopped_at=record.entry.time,
+        stop_reason=outcome.stop_reason,
+        completion_claim=outcome.completion_claim,
+        trace_status=outcome.trace_status,
+        reported=Reported(event.reason, event.claim),
+        summary=summary_of(event, record.notes),
+        result=NULL if event.result is UNSET else event.result,
+        missing=(*missing, *record.notes.missing),
+        profile_at_stop=record.notes.profile,
+        attachments=run.attachments | attached,
+    )
+
+
+def evolve_step(before: StepView | None, record: Record, event: RunStep) -> StepView:
+    """An update replaces the fields that it gives, and keeps the step's place and first time."""
+    notes, given = record.notes, without_nulls(record.fields())
+    kind, status = kind_and_status(event, notes)
+    time, flags, attachments = raw(record.entry.time), notes.flags, notes.attachments
+    if before:
+        earlier = msgspec.json.decode(before["attachments"], type=dict[str, Attachment])
+        attachments = {name: item for name, item in earlier.items() if name not in given} | attachments
+        flags = _union(msgspec.json.decode(before["flags"], type=tuple[str, ...]), flags)
+        given = {name: value for name, value in before.items() if name not in attachments} | given
+    return given | {
+        "number": raw(notes.step),
+        "kind": raw(kind),
+        "status": raw(status),
+        "seq": raw(record.entry.seq),
+        "time": before["time"] if before else time,
+        "updated_at": time,
+        "flags": raw(flags),
+        "attachments": raw(attachments),
+    }
+
+
+def with_usage(run: RunView, usage: Usage, replaces: Raw | None) -> RunView:
+    """A step counts once: its new usage takes the place of what it reported before."""
+    old = Usage() if replaces is None else msgspec.json.decode(replaces, type=Usage)
+    *tokens, cost = (
+        total + (added or 0) - (removed or 0)
+        for total, added, removed in zip(astuple(run.usage), astuple(usage), astuple(old), strict=True)
+    )
+    return replace(run, usage=replace(UsageTotals(*tokens), cost_usd=max(0.0, round(cost, _COST_DECIMALS))))

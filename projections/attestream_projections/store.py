@@ -1,0 +1,150 @@
+"""A projection's SQLite file. Rows and cursor move in one transaction, so no crash can part them."""
+
+import logging
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attestream_contracts.entry import Damage, Head, Record, check_link, read_record, split_lines
+from attestream_contracts.errors import Refused, quoted
+from attestream_contracts.queries import Query
+from attestream_contracts.subjects import ChainName, chain_of_log_subject
+from attestream_contracts.wire import Commit, Notice
+from attestream_projections.projection import Projection
+
+log = logging.getLogger(__name__)
+
+_SCHEMA = """
+CREATE TABLE cursor (position INTEGER NOT NULL, fingerprint TEXT NOT NULL, left_out INTEGER NOT NULL);
+INSERT INTO cursor VALUES (0, '', 0);
+CREATE TABLE heads (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE notices (namespace TEXT PRIMARY KEY, position TEXT NOT NULL) WITHOUT ROWID;
+"""
+
+
+class Cursor(NamedTuple):
+    position: int
+    fingerprint: str
+    """Of the commit at `position`. A damaged or replaced stream reuses positions, and this shows it."""
+    left_out: int
+
+
+def fingerprint(commit: Commit) -> str:
+    return sha256(commit.payload).hexdigest()
+
+
+class Store:
+    def __init__(self, projection: Projection, path: Path) -> None:
+        self.projection = projection
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(self._path)
+        try:
+            usable = self._db.execute("PRAGMA user_version").fetchone()[0] == projection.layout
+            if usable:
+                self._open()
+        except sqlite3.DatabaseError as error:
+            log.error("%s cannot be read (%s); it is rebuilt from the stream", path, error)
+            usable = False
+        if not usable:
+            self.reset()
+
+    def _open(self) -> None:
+        self._db.execute("PRAGMA journal_mode = WAL")
+        # A power cut may lose the last transactions, whole. The stream still has their commits.
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        self.cursor = Cursor(*self._db.execute("SELECT * FROM cursor").fetchone())
+
+    def reset(self) -> None:
+        """Go back to before the first commit."""
+        with suppress(sqlite3.DatabaseError):  # a new or damaged store knows of nothing to discard
+            self.projection.discard(self._db)
+        self._db.close()
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        self._db = sqlite3.connect(self._path)
+        version = f"PRAGMA user_version = {self.projection.layout}"
+        self._db.executescript(f"BEGIN; {_SCHEMA} {self.projection.schema}; {version}; COMMIT;")
+        self._open()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def fold(self, commits: Sequence[Commit]) -> dict[str, Notice]:
+        """Fold in the stream's next commits, and return a notice for each namespace that changed."""
+        changed: dict[str, dict[str, None]] = {}
+        left_out = self.cursor.left_out
+        with self._db:
+            for commit in commits:
+                chain = chain_of_log_subject(commit.subject)
+                if chain and chain.kind not in self.projection.kinds:
+                    continue
+                lines = split_lines(commit.payload)
+                taken = self._fold_commit(chain, commit, lines)
+                left_out += len(lines) - taken
+                if chain and taken:
+                    changed.setdefault(chain.namespace, {})[chain.subject] = None
+            cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out)
+            self._db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
+            notices = {name: self._notice(name, list(subjects), cursor) for name, subjects in changed.items()}
+        self.cursor = cursor
+        return notices
+
+    def settle(self) -> None:
+        with self._db:
+            self.projection.settle(self._db)
+
+    def answer(self, namespace: str, query: Query[Any]) -> object:
+        return self.projection.answerers[type(query)](self._db, namespace, query)
+
+    def _fold_commit(self, chain: ChainName | None, commit: Commit, lines: list[bytes]) -> int:
+        if chain is None:
+            self._report(commit, "its subject names no chain")
+            return 0
+        row = self._db.execute("SELECT seq, hash FROM heads WHERE chain = ?", (commit.subject,)).fetchone()
+        head = Head(*row) if row else Head()
+        records: list[Record] = []
+        for line in lines:
+            try:
+                record = read_record(line)
+                check_link(chain, head, record.entry)
+            except Damage as damage:
+                self._report(commit, str(damage))
+            else:
+                records.append(record)
+                head = record.head
+        if not records:
+            return 0
+        self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (commit.subject, *head))
+        return len(records) if self._apply(chain, commit, records) else 0
+
+    def _apply(self, chain: ChainName, commit: Commit, records: list[Record]) -> bool:
+        self._db.execute("SAVEPOINT one_commit")
+        try:
+            self.projection.apply(self._db, chain, records)
+        except (Refused, ValueError, OverflowError, RecursionError) as error:
+            # Entries that link up, and hold what the ledger would never have written.
+            self._db.execute("ROLLBACK TO one_commit")
+            self._report(commit, f"its content cannot be folded ({error})")
+            return False
+        finally:
+            if self._db.in_transaction:  # a full disk ends the whole transaction
+                self._db.execute("RELEASE one_commit")
+        return True
+
+    def _report(self, commit: Commit, cause: str) -> None:
+        log.error(
+            "%s left out a line of the commit at position %d on %s: %s. Run `attestream chain verify`.",
+            self.projection.name,
+            commit.position,
+            quoted(commit.subject, 200),
+            cause,
+        )
+
+    def _notice(self, namespace: str, subjects: list[str], cursor: Cursor) -> Notice:
+        row = self._db.execute("SELECT position FROM notices WHERE namespace = ?", (namespace,)).fetchone()
+        self._db.execute("REPLACE INTO notices VALUES (?, ?)", (namespace, str(cursor.position)))
+        return Notice(subjects, str(cursor.position), row[0] if row else None)
