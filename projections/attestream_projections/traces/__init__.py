@@ -1,0 +1,5 @@
+"""The traces projection: each run as a Tiinex `.trace.md`. `docs/trace-files.md` describes the file."""
+
+from attestream_projections.traces.projection import TracesProjection
+
+__all__ = ["TracesProjection"]

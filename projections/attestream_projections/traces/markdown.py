@@ -1,0 +1,140 @@
+"""A trace as Markdown: a pure function. All of a run's text passes through `escaping`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import quote
+
+from attestream_contracts.times import elapsed_ms
+from attestream_contracts.views import RunView
+from attestream_projections.traces.checksums import seal
+from attestream_projections.traces.escaping import block, fenced_json, inline
+from attestream_projections.traces.state import agent_name, instant, preview, request_summary, state_of
+from attestream_projections.traces.trace import Step, Trace, decode_step, summary_text
+
+# Tiinex's validator refuses a bare schema name, and a link to a repository that the user has not cloned.
+_SCHEMA = "[tiinex.runtime.trace.v1]()"
+
+# The validator expects all nine headings. A copy of the state block under them would double the file.
+_TECHNICAL_DETAILS = {
+    "Request Contract Preview": "See attestream.run.contract in the state block.",
+    "Runtime Tool Ledger Preview": "See attestream.steps in the state block.",
+    "Usage Summary": "See attestream.run.usage in the state block.",
+    "Evidence Basis": "Not recorded.",
+    "Runtime Decision Summary": "Not recorded.",
+    "Runtime Fingerprint": "Not recorded.",
+    "Iteration Metrics Preview": "Not recorded.",
+    "Child Trace Preview": "See attestream.steps in the state block.",
+    "Raw Child Output": "Not recorded.",
+}
+
+
+def render(trace: Trace) -> str:
+    steps = [decode_step(step) for step in trace.steps]
+    return seal("\n\n".join(filter(None, _sections(trace, steps))))
+
+
+def _sections(trace: Trace, steps: Sequence[Step]) -> Iterator[str]:
+    run = trace.run
+    yield from ("# Continuity Context", "\n".join(_header(trace)), "---")
+    yield f"# {inline(preview(agent_name(run)))} Evidence"
+    yield from ("## Metadata", _metadata(trace))
+    yield from ("## Request Contract Summary", _facts(dict(request_summary(trace))))
+    yield from ("## Final Output", block(summary_text(run)) if run.stopped_at else "_Pending._")
+    yield "# Traceable Subagent Result"
+    yield from ("## Quick Read", _quick_read(run))
+    yield from ("## At a Glance", _at_a_glance(run))
+    yield from ("## Outcome", _outcome(run))
+    yield from ("## Recent Steps", _left_out(trace), _bullets(map(_step, steps)))
+    if run.missing:
+        missing = (f"{item.kind}: {item.label}. {item.reason or ''}" for item in run.missing)
+        yield from ("## Expected But Missing", _bullets(missing))
+    yield "## Technical Details"
+    for heading, text in _TECHNICAL_DETAILS.items():
+        yield from (f"### {heading}", text)
+    yield from ("## Traceable State", fenced_json(state_of(trace, steps)))
+
+
+def _header(trace: Trace) -> Iterator[str]:
+    if (link := trace.parent) and link.path:
+        yield "- Parent"
+        yield f"  - Parent Schema: {_SCHEMA}"
+        yield f"  - Created At: {_created_at(link.started_at)}"
+        yield f"  - Trace: [{link.path.rpartition('/')[2]}]({quote(link.path)})"
+    yield "- Current"
+    yield f"  - Current Schema: {_SCHEMA}"
+    yield f"  - Created At: {_created_at(trace.run.started_at)}"
+
+
+def _created_at(time: str) -> str:
+    return instant(time)[:19].replace("T", " ")
+
+
+def _bullets(items: Iterable[str]) -> str:
+    """Each item begins with words of ours, so that the run's text cannot choose what kind of line it is."""
+    return "\n".join(f"- {inline(item)}" for item in items)
+
+
+def _facts(facts: Mapping[str, object]) -> str:
+    return _bullets(f"{name}: {value}" for name, value in facts.items() if value not in (None, ""))
+
+
+def _metadata(trace: Trace) -> str:
+    run = trace.run
+    return _facts(
+        {
+            "Run Id": run.id,
+            "Namespace": trace.namespace,
+            "Started At": instant(run.started_at),
+            "Updated At": instant(run.updated_at),
+            "Role": run.role,
+            "Model": run.model,
+            "Labels": ", ".join(f"{key}={value}" for key, value in run.labels.items()),
+        }
+    )
+
+
+def _quick_read(run: RunView) -> str:
+    return _facts(
+        {
+            "State": run.state,
+            "Took": run.stopped_at and f"{elapsed_ms(run.started_at, run.stopped_at) / 1000:.1f}s",
+            "Concluded": preview(summary_text(run)),
+            "Missing": preview("; ".join(item.label for item in run.missing)),
+        }
+    )
+
+
+def _at_a_glance(run: RunView) -> str:
+    return _facts(
+        {
+            "Steps": run.step_count,
+            "Input Tokens": run.usage.input_tokens or None,
+            "Output Tokens": run.usage.output_tokens or None,
+            "Cost (USD)": run.usage.cost_usd or None,
+            "Events Dropped": run.events_dropped or None,
+            "Flags": ", ".join(run.flags),
+        }
+    )
+
+
+def _outcome(run: RunView) -> str:
+    if run.reported is None:
+        return "The run has not stopped."
+    return _facts(
+        {
+            "Trace Status": run.trace_status,
+            "Stop Reason": run.stop_reason,
+            "Completion Claim": run.completion_claim,
+            "Reported Reason": None if run.reported.reason == run.stop_reason else run.reported.reason,
+            "Reported Claim": None if run.reported.claim == run.completion_claim else run.reported.claim,
+        }
+    )
+
+
+def _left_out(trace: Trace) -> str:
+    if not trace.steps_left_out:
+        return ""
+    return f"Earlier steps left out until the run stops: {trace.steps_left_out}."
+
+
+def _step(step: Step) -> str:
+    return f"Step {step.number} ({step.kind}, {step.status}): {preview(step.name)}"
