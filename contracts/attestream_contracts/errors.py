@@ -57,6 +57,13 @@ class Error(msgspec.Struct, frozen=True):
     retryable: bool
 
 
+EARLIER_EVENT_FAILED = Error(
+    Code.EARLIER_EVENT_FAILED,
+    "an earlier event of this chain was not stored; send both again, in order",
+    True,
+)
+
+
 class Refused(Exception):
     """The ledger did not do what was asked. If `retryable`, the same request may succeed later."""
 

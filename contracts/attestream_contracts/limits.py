@@ -25,5 +25,8 @@ MAX_PAGE_ITEMS = 10_000
 MAX_PAGE_BYTES = 8 * MIB
 """A page ends early, with a cursor, once it holds this much."""
 
+MAX_SHOWN_ATTACHMENT_BYTES = 1 * MIB
+"""A view of a run or of steps holds the content of attachments up to this size."""
+
 MAX_WAIT_S = 10.0
 """How long a read waits for its projector to reach `after`."""

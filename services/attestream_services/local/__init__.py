@@ -2,4 +2,4 @@
 
 
 class CannotStart(Exception):
-    """Something keeps `up` from starting. The message names the cause and the remedy."""
+    """Something keeps `up` or a service from starting. The message names the cause and the remedy."""

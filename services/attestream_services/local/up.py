@@ -29,7 +29,7 @@ WELCOME = """\
 attestream is ready.
 
   HTTP      {http_url}
-  API docs  {http_url}/docs
+  OpenAPI   {http_url}/openapi.json
   NATS      {nats_url}
   Home      {home}
 

@@ -1,0 +1,3 @@
+from attestream_services.cli import main
+
+main()

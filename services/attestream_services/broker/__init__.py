@@ -1,0 +1,1 @@
+"""JetStream as the services use it: the log, attachments and uploads."""

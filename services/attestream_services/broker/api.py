@@ -1,0 +1,59 @@
+"""Calls to JetStream's request API."""
+
+from base64 import b64decode
+from typing import Any
+
+import msgspec
+
+from attestream._link import Link, Unreachable
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.wire import Commit
+
+BROKER_TIMEOUT_S = 5.0
+
+NO_MESSAGE = 10037
+NO_STREAM = 10059
+WRONG_LAST_SEQUENCE = (10071, 10164)
+_FULL = (10023, 10028, 10047, 10077)
+
+
+class BrokerError(Refused):
+    """JetStream said no. To a user that is an outage; `number` tells the services more."""
+
+    def __init__(self, number: int, description: str) -> None:
+        self.number = number
+        if number in _FULL:
+            super().__init__(Code.STORAGE_FULL, f"the broker has no room ({description}); free some space")
+        else:
+            super().__init__(Code.UNAVAILABLE, f"the broker says: {description}; try again")
+
+
+async def _exchange(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None) -> Any:
+    reply = msgspec.json.decode((await link.request(subject, payload, headers, BROKER_TIMEOUT_S)).payload)
+    if error := reply.get("error"):
+        raise BrokerError(error.get("err_code", 0), error.get("description", "no reason given"))
+    return reply
+
+
+async def call(link: Link, operation: str, request: object = None) -> Any:
+    return await _exchange(link, f"$JS.API.{operation}", b"" if request is None else encode(request), None)
+
+
+async def store(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> int:
+    """Publish to a stream, and give the sequence at which the broker stored the message."""
+    sequence: int = (await _exchange(link, subject, payload, headers)).get("seq", 0)
+    if sequence < 1:  # a cluster can acknowledge with 0 what it has not stored
+        raise Unreachable("the broker acknowledged a write without storing it; try again")
+    return sequence
+
+
+async def get_message(link: Link, stream: str, **selector: str | int) -> Commit | None:
+    """One message, from the stream's leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
+    try:
+        message = (await call(link, f"STREAM.MSG.GET.{stream}", selector))["message"]
+    except BrokerError as error:
+        if error.number == NO_MESSAGE:
+            return None
+        raise
+    return Commit(message["seq"], message["subject"], b64decode(message.get("data", "")))

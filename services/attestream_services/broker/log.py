@@ -1,0 +1,177 @@
+"""The log stream: guarded appends, and reads that notice a gap."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import NamedTuple
+from uuid import uuid4
+
+from nats.aio.msg import Msg
+
+from attestream._link import Link, Unreachable
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MIB
+from attestream_contracts.wire import Commit
+from attestream_services.broker.api import (
+    BROKER_TIMEOUT_S,
+    WRONG_LAST_SEQUENCE,
+    BrokerError,
+    call,
+    get_message,
+    store,
+)
+from attestream_services.broker.streams import LOG
+
+MAX_PULL_COMMITS = 1000
+MAX_PULL_BYTES = 4 * MIB
+PULL_EXPIRY_S = 2
+CONSUMER_IDLE_S = 60
+
+_PULL = encode({"batch": MAX_PULL_COMMITS, "max_bytes": MAX_PULL_BYTES, "expires": PULL_EXPIRY_S * 10**9})
+
+
+class Conflict(Exception):
+    """Another writer has moved the chain."""
+
+
+class Batch(NamedTuple):
+    commits: list[Commit]
+    at_end: bool
+    """Nothing else was waiting when the broker sent these."""
+
+
+class Log:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def append(self, subject: str, payload: bytes, last_position: int) -> int:
+        """Store a commit only if the subject's last one is at `last_position` (0: it has none)."""
+        # No Nats-Msg-Id: a cluster can acknowledge a retry as a duplicate of a commit that lost its race.
+        guard = {"Nats-Expected-Last-Subject-Sequence": str(last_position)}
+        try:
+            return await store(self._link, subject, payload, guard)
+        except BrokerError as error:
+            if error.number in WRONG_LAST_SEQUENCE:
+                raise Conflict from None
+            raise
+
+    async def end(self) -> int:
+        position: int = (await call(self._link, f"STREAM.INFO.{LOG}"))["state"]["last_seq"]
+        return position
+
+    async def at(self, position: int) -> Commit | None:
+        return await get_message(self._link, LOG, seq=position)
+
+    async def last(self, subject: str) -> Commit | None:
+        return await get_message(self._link, LOG, last_by_subj=subject)
+
+    async def next(self, subject: str, after: int) -> Commit | None:
+        return await get_message(self._link, LOG, seq=after + 1, next_by_subj=subject)
+
+    async def read(self, subject: str, after: int, until: int) -> AsyncGenerator[list[Commit], None]:
+        """The commits after one position and up to another, in batches."""
+        async with aclosing(self.follow(subject, after)) as batches:
+            async for commits, at_end in batches:
+                yield [commit for commit in commits if commit.position <= until]
+                if at_end or (commits and commits[-1].position >= until):
+                    return
+
+    async def follow(self, subject: str, after: int) -> AsyncGenerator[Batch, None]:
+        """Every commit after a position, in order and for ever. Raises `Unreachable` rather than skip one.
+
+        The consumer is disposable and takes no acknowledgements. With a durable one, a redelivery
+        arrives after later messages, and a reader that skips what is below its cursor loses it.
+        """
+        consumer = _Consumer(self._link)
+        try:
+            if await consumer.open(subject, after) == 0:
+                yield Batch([], at_end=True)
+            while True:
+                yield await consumer.next_batch()
+        finally:
+            await consumer.close()
+
+
+class _Consumer:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._name = uuid4().hex
+        self._inbox = link.connection.new_inbox()
+        self._arrived: list[Msg] = []
+        self._wake = asyncio.Event()
+        self._lost = False
+        self._delivered = 0
+        self._asked_for = 0
+
+    async def open(self, subject: str, after: int) -> int:
+        """Give the number of commits that wait."""
+        self._link.on_lost.add(self._on_lost)
+        self._subscription = await self._link.connection.subscribe(self._inbox, cb=self._on_message)
+        config = {
+            "name": self._name,
+            "filter_subject": subject,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": CONSUMER_IDLE_S * 10**9,
+        }
+        info = await call(
+            self._link, f"CONSUMER.CREATE.{LOG}.{self._name}", {"stream_name": LOG, "config": config}
+        )
+        waiting: int = info["num_pending"]
+        return waiting
+
+    async def close(self) -> None:
+        self._link.on_lost.discard(self._on_lost)
+        with suppress(Exception):  # whatever is left, the broker removes once it has been idle
+            await self._subscription.unsubscribe()
+            await self._link.publish(f"$JS.API.CONSUMER.DELETE.{LOG}.{self._name}", b"", reply=self._inbox)
+
+    async def next_batch(self) -> Batch:
+        if not self._asked_for:
+            self._asked_for = MAX_PULL_COMMITS
+            await self._link.publish(
+                f"$JS.API.CONSUMER.MSG.NEXT.{LOG}.{self._name}", _PULL, reply=self._inbox
+            )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PULL_EXPIRY_S + BROKER_TIMEOUT_S):
+                await self._wake.wait()
+        if self._lost or not self._arrived:
+            raise Unreachable("the broker stopped sending the log; try again")
+        messages, self._arrived = self._arrived, []
+        self._wake.clear()
+        commits, at_end = [], False
+        for message in messages:
+            if message.reply:
+                commit, at_end = self._commit(message)
+                commits.append(commit)
+            else:
+                at_end = self._end_pull(message) or at_end
+        return Batch(commits, at_end)
+
+    def _commit(self, message: Msg) -> tuple[Commit, bool]:
+        about = message.metadata
+        self._delivered += 1
+        self._asked_for -= 1
+        if about.sequence.consumer != self._delivered or about.num_delivered != 1:
+            raise Unreachable("a commit was lost on its way from the broker; try again")
+        return Commit(about.sequence.stream, message.subject, message.data), about.num_pending == 0
+
+    def _end_pull(self, status: Msg) -> bool:
+        """Whether the pull ended because nothing came, and not because it was full."""
+        headers = status.headers or {}
+        # The broker says how much of the pull is unserved. Any other count means that a commit was lost.
+        if headers.get("Nats-Pending-Messages") != str(self._asked_for):
+            raise Unreachable(f"the broker ended a read of the log ({headers.get('Description')}); try again")
+        nothing_came, self._asked_for = self._asked_for == MAX_PULL_COMMITS, 0
+        return nothing_came and headers.get("Status") == "408"
+
+    async def _on_message(self, message: Msg) -> None:
+        self._arrived.append(message)
+        self._wake.set()
+
+    def _on_lost(self) -> None:
+        self._lost = True
+        self._wake.set()

@@ -1,0 +1,73 @@
+"""The streams, and the settings without which the broker would quietly drop history."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attestream._link import Link
+from attestream_contracts.limits import MIB
+from attestream_contracts.subjects import WHOLE_LOG
+from attestream_services.broker.api import NO_STREAM, BrokerError, call
+
+LOG = "ATTEST"
+UPLOADS = "ATTEST_UPLOADS"
+BUCKET = "ATTEST_BLOBS"
+BLOBS = f"OBJ_{BUCKET}"
+
+UPLOAD_LIFETIME_S = 300
+MAX_STAGED_BYTES = 512 * MIB
+_SAFE_CLUSTER_VERSION = (2, 10, 23)
+
+_KEEPS_EVERYTHING = {
+    "storage": "file",
+    "retention": "limits",
+    "discard": "new",
+    "max_age": 0,
+    "max_msgs": -1,
+    "max_msgs_per_subject": -1,
+}
+_STREAMS: dict[str, dict[str, Any]] = {
+    LOG: {"subjects": [WHOLE_LOG], "deny_delete": True, "deny_purge": True, **_KEEPS_EVERYTHING},
+    BLOBS: {
+        "subjects": [f"$O.{BUCKET}.C.>", f"$O.{BUCKET}.M.>"],
+        "allow_rollup_hdrs": True,
+        "allow_direct": True,
+        **_KEEPS_EVERYTHING,
+    },
+    # In memory, because a request may hold private fields, which must reach no disk but the object store's.
+    UPLOADS: {
+        "subjects": ["attest.upload.>"],
+        "storage": "memory",
+        "discard": "new",
+        "max_bytes": MAX_STAGED_BYTES,
+        "max_age": UPLOAD_LIFETIME_S * 10**9,
+    },
+}
+
+
+class UnsafeStream(Exception):
+    pass
+
+
+def hazards(config: Mapping[str, Any], server_version: tuple[int, ...]) -> list[str]:
+    found = [
+        f"{setting} is {config.get(setting)!r} and must be {safe!r}"
+        for setting, safe in _KEEPS_EVERYTHING.items()
+        if config.get(setting) != safe
+    ]
+    if config.get("num_replicas", 1) > 1 and server_version < _SAFE_CLUSTER_VERSION:
+        found.append("it is replicated, and a cluster of servers older than 2.10.23 can fork a chain")
+    return found
+
+
+async def ensure_streams(link: Link) -> None:
+    """Create the streams that are missing. One that exists is checked, and never changed."""
+    server = link.connection.connected_server_version
+    for name, wanted in _STREAMS.items():
+        try:
+            info = await call(link, f"STREAM.INFO.{name}")
+        except BrokerError as error:
+            if error.number != NO_STREAM:
+                raise
+            info = await call(link, f"STREAM.CREATE.{name}", {"name": name, **wanted})
+        if name != UPLOADS and (found := hazards(info["config"], (server.major, server.minor, server.patch))):
+            raise UnsafeStream(f"stream {name} could lose history: {'; '.join(found)}. Correct its settings.")

@@ -1,0 +1,75 @@
+"""The `attestream` command. A command's module is imported only when it is run."""
+
+import logging
+import os
+import signal
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+from pydantic import ValidationError
+
+from attestream_contracts.errors import OUTAGES, Refused
+from attestream_services.cli.common import EXIT_REFUSED, EXIT_UNREACHABLE, EXIT_USAGE, UsageError, complain
+from attestream_services.local import CannotStart
+
+COMMANDS = {
+    "up": ("services:up", "Start a local broker and every service, on loopback."),
+    "serve": ("services:serve", "Run services against any broker."),
+    "emit": ("write:emit", "Append events from a file or standard input."),
+    "import": ("importing:import_files", "Read other tools' files into the ledger."),
+    "runs": ("runs:runs", "List runs, newest first."),
+    "view": ("view:view", "Show one run."),
+    "lineage": ("lineage:lineage", "Draw the tree that a run belongs to."),
+    "trace": ("runs:trace", "Print a run's .trace.md."),
+    "tail": ("tail:tail", "Watch entries as they are stored."),
+    "history": ("history:history", "Read and record a profile's history."),
+    "chain": ("audit:chain", "Audit the ledger."),
+    "rebuild": ("services:rebuild", "Fold projections again from the log."),
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="attestream",
+        help="A flight recorder for AI agents.",
+        version=lambda: version("attestream"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, (target, about)) in enumerate(COMMANDS.items()):
+        app.command(f"{__name__}.{target}", name=name, help=about, sort_key=order)
+    return app
+
+
+def main() -> None:
+    logging.basicConfig(format="attestream: %(message)s")
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        return build_app()(arguments, exit_on_error=False) or 0
+    except CycloptsError:
+        return EXIT_USAGE
+    except UsageError as error:
+        complain(str(error))
+        return EXIT_USAGE
+    except ValidationError as error:
+        for fault in error.errors():
+            complain(f"the setting {fault['loc'][0]} cannot be {fault['input']!r}: {fault['msg']}")
+        return EXIT_USAGE
+    except Refused as refusal:
+        complain(f"{refusal.message} [{refusal.code}]")
+        return EXIT_UNREACHABLE if refusal.code in OUTAGES else EXIT_REFUSED
+    except CannotStart as error:
+        complain(*str(error).split("\n"))
+        return EXIT_REFUSED

@@ -1,0 +1,155 @@
+"""What the commands share: options, exit codes, and output in which a producer's text stays text."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from attestream._client import Client
+from attestream._reading import read, read_pages
+from attestream._settings import Settings
+from attestream_contracts.errors import OUTAGES, Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.queries import LATEST, Paged, Query
+from attestream_contracts.subjects import check_namespace
+from attestream_contracts.text import smart_truncate
+from attestream_contracts.times import parse_time
+from attestream_contracts.wire import Rejection, Result
+
+EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE = 1, 2, 3
+
+AnswerT = TypeVar("AnswerT")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNLIMITED_WIDTH = 100_000
+
+
+class UsageError(Exception):
+    """The command was called wrongly. The message says how to call it."""
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Common:
+    namespace: Annotated[
+        str | None, Parameter(help="The namespace; else ATTESTREAM_NAMESPACE, else default.")
+    ] = None
+    json: Annotated[bool, Parameter(help="Print JSON, for programs.")] = False
+
+
+DEFAULTS = Common()
+
+
+class Session(NamedTuple):
+    client: Client
+    namespace: str
+
+    async def read(self, query: Query[AnswerT]) -> AnswerT:
+        """The answer reflects every write that was acknowledged before this call."""
+        return await read(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+
+    def pages(self, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
+        return read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+
+
+@asynccontextmanager
+async def connect(common: Common) -> AsyncIterator[Session]:
+    settings = Settings()
+    try:
+        namespace = check_namespace(settings.namespace if common.namespace is None else common.namespace)
+    except Refused as refusal:
+        raise UsageError(refusal.message) from None
+    async with Client(settings) as client:
+        yield Session(client, namespace)
+
+
+def exit_code(results: Iterable[Result]) -> int:
+    codes = {result.error.code for result in results if isinstance(result, Rejection)}
+    return EXIT_UNREACHABLE if codes & OUTAGES else EXIT_REFUSED if codes else 0
+
+
+def read_input(path: Path) -> bytes:
+    """A file's bytes, or standard input's for `-`."""
+    try:
+        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def write_output(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def plain(text: str, keep: str = "") -> str:
+    """Spell out each character that a terminal would act on, but for those in `keep`."""
+    return _CONTROLS.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def brief(text: str, limit: int = 60) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else f"{smart_truncate(line, limit - 1)}…"
+
+
+def short_time(time: str | None) -> str:
+    return parse_time(time).key[:19].replace("T", " ") if time else ""
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(plain(line))
+
+
+def complain(first: str, *more: str) -> None:
+    for line in (f"attestream: {first}", *more):
+        print(plain(line), file=sys.stderr)
+
+
+def print_json(value: Any, indent: int = 2) -> None:
+    # Outside strings JSON has none of these characters, and inside them an escape means the same.
+    text = msgspec.json.format(encode(value), indent=indent).decode()
+    text = _CONTROLS.sub(lambda found: "\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, header: bool = True) -> None:
+    """The first column is never folded or cut, because it holds what the next command will be given."""
+    table = Table(box=None, pad_edge=False, show_header=header)
+    for number, column in enumerate(columns):
+        table.add_column(column, no_wrap=number == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else plain(str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+
+
+def progress_bar() -> Progress:
+    """On standard error, only on a terminal, and gone when the work is done."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    return Progress(
+        *columns, console=console, transient=True, disable=not sys.stderr.isatty(), redirect_stdout=False
+    )

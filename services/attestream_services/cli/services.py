@@ -1,0 +1,96 @@
+"""Commands that run the services, or tell them what to do."""
+
+import asyncio
+import logging
+import sys
+from typing import Annotated, Any
+
+import uvloop
+from cyclopts import Parameter
+from rich.progress import Progress
+
+from attestream._client import Client
+from attestream._link import Unreachable
+from attestream._settings import Settings
+from attestream_contracts.wire import Status
+from attestream_services import registry
+from attestream_services.cli.common import UsageError, count, print_json, progress_bar, say
+from attestream_services.local.up import up as run_everything
+
+REBUILD_POLL_S = 0.1
+
+HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
+NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
+
+
+def up(*, http_port: HttpPort = None, nats_port: NatsPort = None) -> None:
+    """Start a local broker and every service, on loopback."""
+    run_everything(_settings(http_port=http_port, nats_port=nats_port))
+
+
+def serve(*names: str, http_port: HttpPort = None) -> None:
+    """Run one or more services against the broker at ATTESTREAM_NATS_URL.
+
+    Parameters
+    ----------
+    names
+        Such as ledger, lineage or gateway.
+    """
+    _check_names(names, list(registry.SERVICES), "service")
+    _log_to_terminal()
+    uvloop.run(registry.serve(names, _settings(http_port=http_port)))
+
+
+async def rebuild(*names: str, json: bool = False) -> None:
+    """Throw projections away, in every namespace, and fold them again from the log.
+
+    Parameters
+    ----------
+    names
+        Such as traces, lineage or axes; or all.
+    json
+        Print JSON, for programs.
+    """
+    _check_names(names, [*registry.PROJECTORS, "all"], "projection")
+    chosen = registry.PROJECTORS if "all" in names else tuple(dict.fromkeys(names))
+    async with Client(Settings()) as client:
+        with progress_bar() as progress:
+            statuses = {name: await _rebuild(client, name, progress) for name in chosen}
+    if json:
+        return print_json(statuses)
+    for name, status in statuses.items():
+        left_out = f"; {count(status.left_out, 'damaged line')} left out" if status.left_out else ""
+        say(f"Rebuilt {name} from {count(status.reached or 0, 'commit')}{left_out}.")
+    return None
+
+
+async def _rebuild(client: Client, name: str, progress: Progress) -> Status:
+    status = await client.admin(name, "rebuild")
+    bar = progress.add_task(name)
+    while not status.ready:
+        if status.problem:
+            raise Unreachable(f"{name} cannot be rebuilt: {status.problem}")
+        progress.update(bar, completed=status.reached, total=status.target)
+        await asyncio.sleep(REBUILD_POLL_S)
+        status = await client.admin(name)
+    return status
+
+
+def _settings(**flags: Any) -> Settings:
+    return Settings(**{name: value for name, value in flags.items() if value is not None})
+
+
+def _check_names(names: tuple[str, ...], known: list[str], what: str) -> None:
+    unknown = [name for name in names if name not in known]
+    if unknown or not names:
+        fault = f"there is no {what} {unknown[0]!r}" if unknown else f"name a {what}"
+        raise UsageError(f"{fault}; choose from {', '.join(known)}")
+
+
+def _log_to_terminal() -> None:
+    """News goes to standard output, and trouble to standard error, which `up` shows."""
+    news, trouble = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    news.addFilter(lambda record: record.levelno < logging.WARNING)
+    trouble.setLevel(logging.WARNING)
+    layout = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(level=logging.INFO, format=layout, handlers=[news, trouble], force=True)

@@ -1,0 +1,84 @@
+"""`attestream tail`."""
+
+import asyncio
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+from msgspec import Raw
+
+from attestream._link import Unreachable
+from attestream_contracts.entry import Damage, read_record, split_lines
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MAX_PAGE_ITEMS
+from attestream_contracts.queries import ReadLines
+from attestream_services.cli.common import (
+    DEFAULTS,
+    Common,
+    Session,
+    brief,
+    complain,
+    connect,
+    print_json,
+    say,
+    short_time,
+)
+
+POLL_S = 0.2
+
+
+async def tail(
+    subject: str | None = None,
+    /,
+    *,
+    lines: Annotated[int, Parameter(alias="-n", validator=validators.Number(gte=1, lte=MAX_PAGE_ITEMS))] = 10,
+    follow: Annotated[bool, Parameter(alias="-f", negative="--no-follow")] = True,
+    common: Common = DEFAULTS,
+) -> None:
+    """Print the newest entries, and then each new one, until Ctrl-C.
+
+    Parameters
+    ----------
+    subject
+        Only this chain, such as run/r1.
+    lines
+        How many entries to begin with.
+    follow
+        Wait for new entries.
+    """
+    async with connect(common) as session:
+        follower = _Follower(session, common.json, ReadLines(subject=subject, last=lines))
+        await follower.print_new()
+        away = False
+        while follow:
+            await asyncio.sleep(POLL_S)
+            try:
+                await follower.print_new()
+                away = False
+            except Unreachable as outage:
+                if not away:
+                    complain(f"waiting for the ledger: {outage}")
+                away = True
+
+
+class _Follower:
+    def __init__(self, session: Session, as_json: bool, query: ReadLines) -> None:
+        self._session, self._as_json, self._query = session, as_json, query
+
+    async def print_new(self) -> None:
+        async for page, cursor in self._session.client.pages(self._session.namespace, self._query):
+            for line in split_lines(page) if page else ():
+                self._print(line)
+            self._query = ReadLines(subject=self._query.subject, cursor=cursor)
+            sys.stdout.flush()
+
+    def _print(self, line: bytes) -> None:
+        try:
+            record = read_record(line)
+        except Damage as damage:
+            return complain(f"{damage}; run `attestream chain verify`")
+        if self._as_json:
+            return print_json(Raw(line), indent=-1)
+        entry, flags = record.entry, "".join(f" !{flag}" for flag in record.notes.flags)
+        data = brief(encode(record.fields()).decode(), 100)
+        return say(f"{short_time(entry.time)}  {entry.subject} #{entry.seq}  {entry.type}{flags}  {data}")

@@ -1,0 +1,73 @@
+"""The ASGI application."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from attestream._client import Client
+from attestream_contracts.errors import Code, Error, Refused
+from attestream_contracts.subjects import check_namespace
+from attestream_services.gateway.health import readiness
+from attestream_services.gateway.openapi import openapi
+from attestream_services.gateway.problems import json_response, problem_response
+from attestream_services.gateway.routes import PREFIX, ROUTES, Call, Route, read_options
+
+
+def create_app(client: Client) -> Starlette:
+    document = cache(openapi)
+
+    async def healthz(_: Request) -> Response:
+        return json_response({"alive": True})
+
+    async def readyz(_: Request) -> Response:
+        state = await readiness(client)
+        return json_response(state, 200 if state.ready else 503)
+
+    async def describe(_: Request) -> Response:
+        return json_response(document())
+
+    return Starlette(
+        routes=[
+            *(
+                routing.Route(PREFIX + each.path, _endpoint(client, each), methods=[each.method])
+                for each in ROUTES
+            ),
+            routing.Route("/healthz", healthz),
+            routing.Route("/readyz", readyz),
+            routing.Route("/openapi.json", describe),
+        ],
+        exception_handlers={HTTPException: _no_route, 500: _failure},
+    )
+
+
+def _endpoint(client: Client, route: Route) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        try:
+            namespace = check_namespace(request.path_params["namespace"])
+            response = await route.handler(Call(client, namespace, request, read_options(route, request)))
+        except Refused as refusal:
+            response = problem_response(refusal.error)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        response.headers["X-Content-Type-Options"] = "nosniff"  # producers' text is never taken for a page
+        return response
+
+    return endpoint
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    code = Code.NOT_FOUND if error.status_code == 404 else Code.INVALID_REQUEST
+    message = f"no route takes {request.method} on this path; /openapi.json lists the routes"
+    response = problem_response(Error(code, message, False), error.status_code)
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _failure(_: Request, __: Exception) -> Response:
+    return problem_response(Error(Code.INTERNAL, "the gateway failed; its log says why", True), 500)

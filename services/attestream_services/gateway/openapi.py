@@ -1,0 +1,79 @@
+"""The OpenAPI document, made from the route table and the contracts' types."""
+
+import re
+from typing import Any
+
+from attestream_contracts.schemas import Schema, event_schema, event_types, schemas_of
+from attestream_contracts.subjects import NAMESPACE_PATTERN
+from attestream_contracts.wire import Results
+from attestream_services.gateway.health import Readiness
+from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
+from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
+
+_ESCAPED = "Write each byte outside `A-Za-z0-9_-` as `~XX`, in hex."
+
+
+def openapi() -> Schema:
+    queries = [route.query for route in ROUTES if route.query]
+    types = [*event_types(), Results, Problem, Readiness, *queries, *(query.answer for query in queries)]
+    schemas, definitions = schemas_of(types, "#/components/schemas/")
+    paths: Schema = {
+        "/healthz": {"get": {"summary": "The gateway is running.", "responses": {"200": _body("Alive.")}}},
+        "/readyz": {
+            "get": {
+                "summary": "Whether every service answers.",
+                "responses": {
+                    "200": _body("They all do.", JSON, schemas[Readiness]),
+                    "503": _body("Some do not.", JSON, schemas[Readiness]),
+                },
+            }
+        },
+    }
+    for route in ROUTES:
+        operation = _operation(route, schemas, definitions)
+        paths.setdefault(PREFIX + route.path, {})[route.method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "attestream", "version": "1"},
+        "paths": paths,
+        "components": {"schemas": definitions},
+    }
+
+
+def _body(description: str, media_type: str = JSON, schema: Schema | None = None) -> Schema:
+    return {"description": description, "content": {media_type: {"schema": schema or {}}}}
+
+
+def _operation(route: Route, schemas: dict[Any, Schema], definitions: dict[str, Schema]) -> Schema:
+    parameters = [_path_parameter(name) for name in re.findall(r"{(\w+)}", PREFIX + route.path)]
+    responses = {"default": _body("The request was refused.", PROBLEM_TYPE, schemas[Problem])}
+    operation = {"summary": route.description, "parameters": parameters, "responses": responses}
+    if route.query is None:
+        return operation | _append(schemas, responses)
+    fields = definitions[route.query.__name__]["properties"]
+    parameters += ({"name": name, "in": "query", "schema": fields[name]} for name in route.options)
+    typed = route.gives == JSON and route.query.answer is not bytes
+    responses["200"] = _body("The answer.", route.gives, schemas[route.query.answer] if typed else None)
+    return operation
+
+
+def _path_parameter(name: str) -> Schema:
+    parameter = {"name": name, "in": "path", "required": True}
+    if name == "namespace":
+        return parameter | {"schema": {"type": "string", "pattern": f"^{NAMESPACE_PATTERN}$"}}
+    return parameter | {"schema": {"type": "string"}, "description": _ESCAPED}
+
+
+def _append(schemas: dict[Any, Schema], responses: Schema) -> Schema:
+    event = event_schema(schemas)
+    content = {JSON: {"schema": {"anyOf": [event, {"type": "array", "items": event}]}}, JSON_LINES: {}}
+    refused = _body("No event was accepted.", JSON, schemas[Results])
+    refused["content"] |= responses["default"]["content"]
+    return {
+        "requestBody": {"required": True, "content": content},
+        "responses": {
+            "200": _body("Every event was accepted.", JSON, schemas[Results]),
+            "207": _body("Some events were accepted.", JSON, schemas[Results]),
+            "default": refused,
+        },
+    }

@@ -1,0 +1,166 @@
+"""The routes under `/api/v1/{namespace}`. The router and the OpenAPI document both come from here."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from inspect import cleandoc
+from typing import Any, NamedTuple, cast
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from attestream._client import Client, request_too_large
+from attestream._reading import read
+from attestream_contracts import queries
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.limits import MAX_REQUEST_BYTES
+from attestream_contracts.queries import Query, ReadAttachment, ReadLines
+from attestream_contracts.subjects import unescape
+from attestream_contracts.wire import Results
+from attestream_services.gateway.problems import json_response, status_of_results
+
+PREFIX = "/api/v1/{namespace}"
+JSON, JSON_LINES, MARKDOWN = "application/json", "application/jsonl", "text/markdown"
+SALT_HEADER = "Attestream-Salt"
+
+
+class Call(NamedTuple):
+    client: Client
+    namespace: str
+    request: Request
+    query: Any
+    """The route's query, filled from the path and the query string."""
+
+
+class Route(NamedTuple):
+    path: str
+    handler: Callable[[Call], Awaitable[Response]]
+    query: type[Query[Any]] | None = None
+    method: str = "GET"
+    gives: str = JSON
+    about: str = ""
+    withholds: tuple[str, ...] = ()
+    """Fields of the query that this route does not take."""
+
+    @property
+    def description(self) -> str:
+        return self.about or cleandoc(self.query.__doc__ or "")
+
+    @property
+    def options(self) -> list[str]:
+        fields = self.query.__struct_fields__ if self.query else ()
+        return [name for name in fields if f"{{{name}}}" not in self.path and name not in self.withholds]
+
+
+def read_options(route: Route, request: Request) -> Query[Any] | None:
+    """A misspelt filter is refused: ignoring it would answer another question than the one asked."""
+    for name in request.query_params.keys() - set(route.options):
+        takes = ", ".join(route.options) or "none"
+        raise Refused(Code.INVALID_REQUEST, f"unknown parameter {quoted(name)}; this route takes {takes}")
+    if route.query is None:
+        return None
+    values: dict[str, object] = {}
+    for field in msgspec.structs.fields(route.query):
+        given = [value for value in request.query_params.getlist(field.name) if value]
+        if field.name in request.path_params:
+            values[field.name] = unescape(request.path_params[field.name])
+        elif field.default == ():
+            values[field.name] = given
+        elif len(given) > 1:
+            raise Refused(Code.INVALID_REQUEST, f"parameter {field.name} is given twice; give it once")
+        elif given:
+            values[field.name] = given[0]
+    try:
+        return cast(Query[Any], msgspec.convert(values, route.query, strict=False))
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("- at `$.", "for parameter `")[:300]
+        raise Refused(Code.INVALID_REQUEST, f"{cause}; /openapi.json lists what it takes") from None
+
+
+async def read_body(request: Request) -> bytes:
+    if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
+        raise request_too_large()
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
+            raise request_too_large()
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def append(call: Call) -> Response:
+    body = await read_body(call.request)
+    if not body.strip():
+        raise Refused(Code.INVALID_REQUEST, "the request is empty; send an event, an array or JSON Lines")
+    results = await call.client.append(call.namespace, body)
+    return json_response(Results(results), status_of_results(results))
+
+
+async def view(call: Call) -> Response:
+    return json_response(await read(call.client, call.namespace, call.query))
+
+
+async def trace(call: Call) -> Response:
+    return Response((await call.client.ask(call.namespace, call.query)).markdown, media_type=MARKDOWN)
+
+
+async def attachment(call: Call) -> Response:
+    salt, content = await call.client.attachment(call.namespace, call.query.digest)
+    return Response(content, headers={SALT_HEADER: salt.hex()}, media_type=JSON)
+
+
+async def chain(call: Call) -> Response:
+    subject = "/".join(unescape(call.request.path_params[name]) for name in ("kind", "id"))
+    return await lines(call._replace(query=msgspec.structs.replace(call.query, subject=subject)))
+
+
+async def lines(call: Call) -> Response:
+    query: ReadLines = call.query
+    pages = call.client.pages(call.namespace, query)
+    first, _ = await anext(pages)  # before the status is sent, so that an outage is a 503
+    if not first and query.subject and not (query.cursor or query.until):
+        raise Refused(Code.NOT_FOUND, f"namespace {call.namespace!r} has no chain {quoted(query.subject)}")
+
+    async def body() -> AsyncIterator[bytes]:
+        # A failure from here on breaks the connection, so a cut-off chain never looks whole.
+        yield first
+        async for page, _ in pages:
+            yield page
+
+    return StreamingResponse(body(), media_type=JSON_LINES)
+
+
+ROUTES = (
+    Route("/events", append, method="POST", about="Appends one event, an array of events, or JSON Lines."),
+    Route(
+        "/chains/{kind}/{id}",
+        chain,
+        ReadLines,
+        gives=JSON_LINES,
+        about="One chain's stored lines, byte for byte.",
+        withholds=("subject",),
+    ),
+    Route(
+        "/log",
+        lines,
+        ReadLines,
+        gives=JSON_LINES,
+        about="The namespace's stored lines in stream order, byte for byte.",
+        withholds=("subject",),
+    ),
+    Route("/runs", view, queries.ListRuns),
+    Route("/runs/{run}", view, queries.GetRun),
+    Route("/runs/{run}/steps", view, queries.ListSteps),
+    Route("/runs/{run}/lineage", view, queries.GetLineage),
+    Route("/runs/{run}/trace", trace, queries.GetTrace, gives=MARKDOWN),
+    Route("/profiles", view, queries.ListProfiles),
+    Route("/profiles/{profile}/axes", view, queries.ListAxes),
+    Route("/profiles/{profile}/axes/{axis}", view, queries.GetTrajectory),
+    Route(
+        "/attachments/{digest}",
+        attachment,
+        ReadAttachment,
+        about=f"An attachment's JSON, with its salt in hex in the header {SALT_HEADER}.",
+        withholds=("cursor",),
+    ),
+    Route("/settings", view, queries.GetSettings),
+)

@@ -1,0 +1,58 @@
+"""The gateway's wiring."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from attestream._client import Client
+from attestream._settings import Settings
+from attestream_services.gateway.app import create_app
+from attestream_services.local import CannotStart
+from attestream_services.local.ports import LOOPBACK
+
+log = logging.getLogger(__name__)
+
+DRAIN_TIMEOUT_S = 5
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the process may run other services as well, so the signals are not this server's
+
+
+async def serve(settings: Settings) -> None:
+    async with Client(settings, "attestream-gateway") as client:
+        config = uvicorn.Config(
+            create_app(client),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level=logging.WARNING,
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=DRAIN_TIMEOUT_S,
+        )
+        server, listener = _Server(config), _listen(settings.http_port)
+        log.info("gateway is serving on http://%s:%d", *listener.getsockname())
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise CannotStart(
+            f"cannot listen on port {port} ({error.strerror}); pass another --http-port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener

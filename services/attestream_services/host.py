@@ -1,0 +1,150 @@
+"""The life cycle that every service on NATS shares: a FastStream application, its routes and its work."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import msgspec
+import nats.errors
+from faststream import FastStream
+from faststream.nats import NatsBroker
+from nats.aio.client import Client as Connection
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from attestream._link import Link
+from attestream._settings import Settings
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.queries import Query
+from attestream_contracts.subjects import admin_subject, namespace_of, query_subject
+from attestream_contracts.wire import Status
+from attestream_services.local import CannotStart
+from attestream_services.responder import Handler, Responder
+
+log = logging.getLogger(__name__)
+
+RECONNECT_WAIT_S = 0.2
+RETRY_WAIT_S = 0.2
+_PATIENCE_S = 3.0
+
+QueryT = TypeVar("QueryT", bound=Query[Any])
+
+
+def require_broker(settings: Settings) -> str:
+    if url := settings.broker_url():
+        return url
+    raise CannotStart("no broker is named; set ATTESTREAM_NATS_URL, or run everything with `attestream up`")
+
+
+def read_query(shape: type[QueryT], body: bytes) -> QueryT:
+    try:
+        return cast(QueryT, msgspec.json.decode(body or b"{}", type=shape))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refused(Code.INVALID_REQUEST, f"not a {shape.name} query: {str(error)[:300]}") from None
+
+
+class Host:
+    """Instances of one service share a queue group named after it."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.link = Link()
+        self._responder = Responder(self.link)
+        self._direct: dict[str, Handler] = {}
+        self._broker = NatsBroker(
+            require_broker(settings).split(","),
+            name=f"attestream-{name}",
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=RECONNECT_WAIT_S,  # type: ignore[arg-type]  # nats-py takes a float
+            logger=None,
+            apply_types=False,
+            serializer=None,
+            **self.link.callbacks(),
+        )
+
+    def on_request(self, subject: str, handler: Handler, *, every_instance: bool = False) -> None:
+        queue = "" if every_instance else self.name
+
+        @self._broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        async def accept(request: Msg) -> None:
+            await self._responder.accept(handler, request)
+
+    def on_query(self, shape: type[QueryT], handler: Callable[[str, QueryT], Awaitable[object]]) -> None:
+        async def answer(request: Msg) -> object:
+            return await handler(namespace_of(request.subject), read_query(shape, request.data))
+
+        self.on_request(query_subject("*", shape.name), answer)
+
+    def on_status(self, status: Callable[[], Awaitable[Status]]) -> None:
+        self.on_request(admin_subject(self.name, "status"), lambda _: status())
+
+    def on_hot_path(self, subject: str, handler: Handler) -> None:
+        """Like `on_request`, straight on the connection: FastStream's pipeline costs more than an append."""
+        self._direct[subject] = handler
+
+    async def run(
+        self,
+        *work: Callable[[], Coroutine[Any, Any, None]],
+        prepare: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Wait for the broker, prepare, then serve and work until cancelled. Open requests are finished."""
+        app = FastStream(self._broker, logger=None, serializer=None)
+        await self.link.attach(await self._connect())
+        subscriptions: list[Subscription] = []
+        try:
+            if prepare:
+                await persist(prepare)
+            for subject, handler in self._direct.items():
+                accept = partial(self._responder.accept, handler)
+                subscriptions.append(await self.link.connection.subscribe(subject, self.name, accept))
+            await app.start()
+            log.info("%s is serving", self.name)
+            async with asyncio.TaskGroup() as tasks:
+                for job in (self._responder.pulse, *work):
+                    tasks.create_task(job())
+        finally:
+            await self._stop(app, subscriptions)
+
+    async def _connect(self) -> Connection:
+        warning = asyncio.get_running_loop().call_later(
+            _PATIENCE_S, log.warning, "%s is waiting for the broker", self.name
+        )
+        try:
+            return await self._broker.connect()
+        except nats.errors.Error as error:
+            raise CannotStart(
+                f"the broker refused {self.name} ({error}); check ATTESTREAM_NATS_URL"
+            ) from error
+        finally:
+            warning.cancel()
+
+    async def _stop(self, app: FastStream, subscriptions: list[Subscription]) -> None:
+        with suppress(nats.errors.Error, OSError):  # the broker may have gone first
+            for subscription in subscriptions if self.link.connected else ():
+                await subscription.drain()  # type: ignore[no-untyped-call]
+            await self._responder.drain()
+            await app.stop()
+
+
+async def persist(attempt: Callable[[], Awaitable[None]]) -> None:
+    """Try until the broker lets it succeed, and say once why it has not yet."""
+    clock = asyncio.get_running_loop().time
+    warn_at: float | None = clock() + _PATIENCE_S
+    while True:
+        try:
+            return await attempt()
+        except Refused as refusal:
+            if not refusal.retryable:
+                raise
+            if warn_at and clock() > warn_at:
+                log.warning("waiting: %s", refusal)
+                warn_at = None
+        await asyncio.sleep(RETRY_WAIT_S)
+
+
+async def _undecoded(message: Any) -> Msg:
+    request: Msg = message.raw_message
+    return request

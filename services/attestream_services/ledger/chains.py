@@ -1,0 +1,139 @@
+"""The chains that this ledger remembers. Only a cache: the broker's guard is what keeps a chain whole."""
+
+import logging
+from collections import OrderedDict
+from contextlib import aclosing
+from time import monotonic
+
+from msgspec.structs import replace
+
+from attestream_contracts.chain import Chain, evolve
+from attestream_contracts.entry import Damage, NotAnEntry, check_link, read_entry, read_record, split_lines
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.facts import Need, gather_facts
+from attestream_contracts.run_decisions import Facts
+from attestream_contracts.subjects import ChainName
+from attestream_contracts.submission import Submission
+from attestream_contracts.wire import Commit
+from attestream_services.broker.log import Log
+
+log = logging.getLogger(__name__)
+
+MAX_CACHED_WEIGHT = 150_000
+"""In entries, each of which costs about 300 bytes."""
+MIN_CACHED_CHAINS = 32
+"""Kept whatever they weigh, so that a few very long runs do not evict each other at every step."""
+SETTINGS_TRUST_S = 5.0
+
+
+def damaged(name: ChainName, cause: str) -> Refused:
+    message = f"the stored chain {quoted(name.subject)} is damaged: {cause}; run `attestream chain verify`"
+    log.error("namespace %s: %s", name.namespace, message)
+    return Refused(Code.CHAIN_DAMAGED, message)
+
+
+def fold_commit(chain: Chain, commit: Commit) -> Chain:
+    for line in split_lines(commit.payload):
+        try:
+            record = read_record(line)
+            check_link(chain.name, chain.head, record.entry)
+        except NotAnEntry as stray:
+            log.error("passed over a line at position %d on %s: %s", commit.position, commit.subject, stray)
+        except Damage as damage:
+            # Appending after the last good entry would give one seq to two entries.
+            raise damaged(chain.name, str(damage)) from None
+        else:
+            chain = evolve(chain, record)
+    return replace(chain, position=commit.position)
+
+
+def _follows(chain: Chain, commit: Commit) -> bool:
+    try:
+        return read_entry(commit.payload.partition(b"\n")[0]).prev == chain.head.hash
+    except Damage:
+        return False
+
+
+def _weight(chain: Chain) -> int:
+    contract_bytes = sum(map(len, chain.run.contract.fields.values())) if chain.run else 0
+    return 10 + chain.head.seq + contract_bytes // 150
+
+
+class Chains:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._cache: OrderedDict[ChainName, tuple[Chain, int]] = OrderedDict()
+        self._cached_weight = 0
+        self._trusted: set[ChainName] = set()
+        self._trusted_until = 0.0
+        self._unsettled_until = 0.0
+
+    def cached(self, name: ChainName) -> Chain:
+        """The chain as it was last seen, which may be behind, or an empty one."""
+        if name not in self._cache:
+            return Chain(name)
+        self._cache.move_to_end(name)
+        return self._cache[name][0]
+
+    def remember(self, chain: Chain) -> None:
+        if chain.position <= self.cached(chain.name).position:
+            return
+        weight = _weight(chain)
+        self._cached_weight += weight - self._cache.get(chain.name, (chain, 0))[1]
+        self._cache[chain.name] = chain, weight
+        while self._cached_weight > MAX_CACHED_WEIGHT and len(self._cache) > MIN_CACHED_CHAINS:
+            evicted, (_, weight) = self._cache.popitem(last=False)
+            self._cached_weight -= weight
+            self._trusted.discard(evicted)
+
+    async def fresh(self, name: ChainName) -> Chain:
+        """The chain with every commit that was acknowledged before this call."""
+        chain = self.cached(name)
+        last = await self._log.last(name.log_subject)
+        position = last.position if last else 0
+        if position < chain.position:
+            raise damaged(name, f"the broker no longer has its commit at position {chain.position}")
+        if last is None or position == chain.position:
+            return chain
+        if _follows(chain, last):
+            chain = fold_commit(chain, last)
+        else:
+            async with aclosing(self._log.read(name.log_subject, chain.position, position)) as batches:
+                async for commits in batches:
+                    for commit in commits:
+                        chain = fold_commit(chain, commit)
+        self.remember(chain)
+        return chain
+
+    async def facts(self, chain: Chain, sent: Submission) -> Facts:
+        gathering = gather_facts(chain, sent)
+        try:
+            need = next(gathering)
+            while True:
+                need = gathering.send(await self._meet(need))
+        except StopIteration as done:
+            facts: Facts = done.value
+            return facts
+
+    async def _meet(self, need: Need) -> Chain:
+        if need.name.kind == "settings":
+            return await self._settings(need.name)
+        chain = self.cached(need.name)
+        return chain if need.settled and need.settled(chain) else await self.fresh(need.name)
+
+    async def _settings(self, name: ChainName) -> Chain:
+        """Settings are needed all the time and change rarely, so they are not fetched for each event."""
+        began = monotonic()
+        if began > self._trusted_until:
+            self._trusted, self._trusted_until = set(), began + SETTINGS_TRUST_S
+        if name in self._trusted:
+            return self.cached(name)
+        chain = await self.fresh(name)
+        if began > self._unsettled_until:
+            self._trusted.add(name)
+        return chain
+
+    def distrust_settings(self) -> None:
+        """Some ledger is about to change settings. Until its commit has surely landed, always look."""
+        self._trusted.clear()
+        self._unsettled_until = monotonic() + SETTINGS_TRUST_S

@@ -1,0 +1,115 @@
+"""Deciding a chain's waiting events into one commit. Nothing is written here."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from attestream_contracts.attachments import SALT_BYTES
+from attestream_contracts.chain import Chain, Place, Stamp, admit, earlier_place, evolve
+from attestream_contracts.entry import Damage, Record, read_record, split_lines
+from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
+from attestream_contracts.limits import MAX_MESSAGE_BYTES
+from attestream_contracts.submission import Submission, repeats
+from attestream_contracts.times import format_time
+from attestream_contracts.wire import Receipt, Rejection, Result
+from attestream_services.broker.blobs import Blobs
+from attestream_services.broker.log import Log
+from attestream_services.ledger.chains import Chains, damaged
+from attestream_services.ledger.slot import Slot, Turn
+
+
+class Draft:
+    """Answers for the first few waiting events. They hold only if the chain still ends where `base` does."""
+
+    def __init__(self, base: Chain, chains: Chains, log: Log, blobs: Blobs) -> None:
+        self.base = self.chain = base
+        self.payload = bytearray()
+        self.admitted: list[tuple[Slot, Record]] = []
+        self._answers: list[Result | Record] = []
+        self._chains, self._log, self._blobs = chains, log, blobs
+        self._stored: dict[int, tuple[Record, int]] = {}
+        self._now = format_time(datetime.now(UTC))
+
+    async def fill(self, slots: Iterable[Slot]) -> None:
+        blocked: set[Turn] = set()
+        for slot in slots:
+            if slot.turn.blocked or slot.turn in blocked:
+                self._answers.append(Rejection(EARLIER_EVENT_FAILED))
+                continue
+            try:
+                answer: Result | Record | None = await self._decide(slot)
+            except Refused as refusal:
+                if refusal.code in OUTAGES:
+                    raise
+                if refusal.retryable:
+                    blocked.add(slot.turn)
+                answer = Rejection(refusal.error)
+            if answer is None:
+                return
+            self._answers.append(answer)
+
+    def results(self, position: int) -> list[Result]:
+        return [self._receipt(item, position) if isinstance(item, Record) else item for item in self._answers]
+
+    async def _decide(self, slot: Slot) -> Receipt | Record | None:
+        """None leaves the event, and those after it, for the next commit."""
+        if place := earlier_place(self.chain, slot.sent):
+            if place.seq > self.base.head.seq:
+                return None
+            if receipt := await self._as_repeat(slot, place):
+                return receipt
+        facts = await self._chains.facts(self.chain, slot.sent)
+        line, record = admit(
+            self.chain, slot.sent, slot.attachments, facts, Stamp(slot.turn.authid, self._now)
+        )
+        if len(self.payload) + len(line) >= MAX_MESSAGE_BYTES:
+            return None
+        self.payload += line + b"\n"
+        self.admitted.append((slot, record))
+        self.chain = evolve(self.chain, record)
+        return record
+
+    async def _as_repeat(self, slot: Slot, place: Place) -> Receipt | None:
+        record, position = await self._read(place)
+        sent = slot.sent
+        if record.hash in slot.unconfirmed:  # our own commit, which landed although its answer did not
+            return self._receipt(record, position)
+        if await self._same_content(sent, record):
+            return replace(self._receipt(record, position), duplicate=True)
+        if (record.entry.source, record.entry.id) == (sent.source, sent.id):
+            raise Refused(
+                Code.ID_CONFLICT,
+                f"entry {place.seq} of {quoted(sent.chain.subject)} has the id {quoted(sent.id)} from "
+                f"{quoted(sent.source)}, with other content; give a new event a new id",
+            )
+        return None
+
+    async def _same_content(self, sent: Submission, record: Record) -> bool:
+        stored: dict[str, bytes | Raw | None] = dict(record.fields())
+        for name, attachment in record.notes.attachments.items():
+            if not attachment.inherited:
+                blob = await self._blobs.get(sent.chain.namespace, attachment.digest)
+                stored[name] = blob and blob[SALT_BYTES:]
+        return repeats(sent, record.entry.type, stored)
+
+    async def _read(self, place: Place) -> tuple[Record, int]:
+        name = self.base.name
+        if place.seq not in self._stored and (commit := await self._log.next(name.log_subject, place.after)):
+            try:
+                records = [read_record(line) for line in split_lines(commit.payload)]
+            except Damage as damage:
+                raise damaged(name, str(damage)) from None
+            self._stored = {record.entry.seq: (record, commit.position) for record in records}
+        if place.seq not in self._stored:
+            raise damaged(name, f"the broker no longer has its entry {place.seq}")
+        return self._stored[place.seq]
+
+    def _receipt(self, record: Record, position: int) -> Receipt:
+        run = self.chain.run
+        cancelled = bool(run and run.cancel) if self.chain.name.kind == "run" else None
+        entry = record.entry
+        return Receipt(
+            entry.subject, entry.seq, record.hash, str(position), False, cancelled, record.notes.flags
+        )

@@ -1,0 +1,82 @@
+"""The ledger's wiring."""
+
+import asyncio
+from functools import partial
+
+from nats.aio.msg import Msg
+
+from attestream._link import Link
+from attestream._settings import Settings
+from attestream_contracts.errors import Refused
+from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.queries import GetSettings, ReadAttachment, ReadLines
+from attestream_contracts.subjects import append_subject, blob_subject, namespace_of, settings_chain
+from attestream_contracts.wire import UPLOAD_HEADER, Results, Status
+from attestream_services.broker.blobs import Blobs
+from attestream_services.broker.log import Log
+from attestream_services.broker.streams import UnsafeStream, ensure_streams
+from attestream_services.broker.uploads import Uploads, read_part
+from attestream_services.host import Host
+from attestream_services.ledger.chains import Chains
+from attestream_services.ledger.intake import take_request
+from attestream_services.ledger.reads import read_attachment, read_lines
+from attestream_services.ledger.writer import Writer
+from attestream_services.local import CannotStart
+
+ANONYMOUS = "anonymous"
+MAX_UPLOADS_IN_MEMORY = 2
+
+
+class LedgerService:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.log, self.blobs, self._uploads = Log(link), Blobs(link), Uploads(link)
+        self._chains = Chains(self.log)
+        self._writer = Writer(link, self.log, self.blobs, self._chains)
+        self._uploads_in_memory = asyncio.Semaphore(MAX_UPLOADS_IN_MEMORY)
+
+    async def prepare(self) -> None:
+        try:
+            await ensure_streams(self._link)
+        except UnsafeStream as hazard:
+            raise CannotStart(str(hazard)) from None
+        await self._link.connection.subscribe(settings_chain("*").log_subject, cb=self._settings_change)
+
+    async def _settings_change(self, _: Msg) -> None:
+        self._chains.distrust_settings()
+
+    async def append(self, request: Msg) -> Results:
+        namespace, headers = namespace_of(request.subject), request.headers or {}
+        if UPLOAD_HEADER not in headers:
+            return await take_request(self._writer, namespace, request.data, ANONYMOUS)
+        async with self._uploads_in_memory:
+            body = await self._uploads.take(read_part(namespace, headers))
+            return await take_request(self._writer, namespace, body, ANONYMOUS)
+
+    async def stage(self, request: Msg) -> object:
+        await self._uploads.stage(
+            read_part(namespace_of(request.subject), request.headers or {}), request.data
+        )
+        return {}
+
+    async def settings(self, namespace: str, _: GetSettings) -> NamespaceSettings:
+        return (await self._chains.fresh(settings_chain(namespace))).settings
+
+    async def status(self) -> Status:
+        try:
+            await self.log.end()
+        except Refused as refusal:
+            return Status(ready=False, problem=refusal.message)
+        return Status(ready=True)
+
+
+async def serve(settings: Settings) -> None:
+    host = Host("ledger", settings)
+    ledger = LedgerService(host.link)
+    host.on_hot_path(append_subject("*"), ledger.append)
+    host.on_hot_path(blob_subject("*"), ledger.stage)
+    host.on_query(ReadLines, partial(read_lines, ledger.log))
+    host.on_query(ReadAttachment, partial(read_attachment, ledger.blobs))
+    host.on_query(GetSettings, ledger.settings)
+    host.on_status(ledger.status)
+    await host.run(prepare=ledger.prepare)

@@ -1,0 +1,140 @@
+"""Writing to chains: decide, append under the guard, and on a conflict catch up and decide again."""
+
+import asyncio
+import logging
+import random
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from msgspec.structs import replace
+
+from attestream._link import Link, Unreachable
+from attestream_contracts.entry import Record
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.events import RunCancelRequested
+from attestream_contracts.jsontext import encode
+from attestream_contracts.run import cancel_request
+from attestream_contracts.subjects import ChainName, cancel_subject
+from attestream_contracts.wire import Receipt, Rejection, Result
+from attestream_services.broker.blobs import Blobs
+from attestream_services.broker.log import Conflict, Log
+from attestream_services.ledger.chains import Chains
+from attestream_services.ledger.draft import Draft
+from attestream_services.ledger.slot import Slot
+
+log = logging.getLogger(__name__)
+
+MAX_COMMITS_IN_FLIGHT = 256
+MAX_COMMIT_EVENTS = 2000
+MAX_ATTEMPTS = 50
+MAX_UNCONFIRMED_ATTEMPTS = 2
+MAX_BACKOFF_S = 0.02
+
+
+class Writer:
+    """One task for each chain with waiting events. The broker syncs once for each message, so
+    whatever gathers while a commit is under way goes into the next one together."""
+
+    def __init__(self, link: Link, log: Log, blobs: Blobs, chains: Chains) -> None:
+        self._link, self._log, self._blobs, self._chains = link, log, blobs, chains
+        self._waiting: dict[ChainName, deque[Slot]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
+
+    def submit(self, name: ChainName, slots: Sequence[Slot]) -> asyncio.Future[None]:
+        """Queue events of one chain. The future is done when each has its result."""
+        if name not in self._waiting:
+            self._waiting[name] = deque()
+            task = asyncio.create_task(self._write(name))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+        self._waiting[name].extend(slots)
+        done = slots[-1].settled = asyncio.get_running_loop().create_future()
+        return done
+
+    async def _write(self, name: ChainName) -> None:
+        waiting = self._waiting[name]
+        while waiting:
+            async with self._in_flight:
+                results = await self._answer(name, list(islice(waiting, MAX_COMMIT_EVENTS)))
+            for result in results:
+                slot = waiting.popleft()
+                if slot.uploaded:
+                    await self._remove_unused_blobs(slot, result)
+                slot.settle(result)
+        del self._waiting[name]
+
+    async def _answer(self, name: ChainName, slots: list[Slot]) -> Sequence[Result]:
+        try:
+            return await self._transact(name, slots)
+        except Refused as refusal:
+            return [Rejection(refusal.error)] * len(slots)
+        except Exception:
+            log.exception("failed to write to %r", name)
+            return [Rejection(Refused(Code.INTERNAL, "the ledger failed; its log says why").error)] * len(
+                slots
+            )
+
+    async def _transact(self, name: ChainName, slots: list[Slot]) -> list[Result]:
+        chain, fresh, unconfirmed = self._chains.cached(name), False, 0
+        for attempt in range(MAX_ATTEMPTS):
+            draft = Draft(chain, self._chains, self._log, self._blobs)
+            await draft.fill(slots)
+            # A commit that passes the guard proves that the cache was current. Refusing, or storing
+            # an attachment, on the word of the cache alone could be wrong.
+            if not fresh and (not draft.admitted or any(slot.attachments for slot, _ in draft.admitted)):
+                chain, fresh = await self._chains.fresh(name), True
+                if chain.position != draft.base.position:
+                    continue
+            try:
+                return draft.results(await self._commit(draft))
+            except Conflict:
+                if attempt > 1:
+                    await asyncio.sleep(random.uniform(0, MAX_BACKOFF_S))
+            except Unreachable:  # a timeout means unknown: the next draft finds the ids if they landed
+                if (unconfirmed := unconfirmed + 1) == MAX_UNCONFIRMED_ATTEMPTS:
+                    raise
+            chain, fresh = await self._chains.fresh(name), True
+        raise Refused(Code.OVERLOADED, "other writers kept moving this chain; try again")
+
+    async def _commit(self, draft: Draft) -> int:
+        name = draft.base.name
+        if not draft.admitted:
+            return draft.base.position
+        for slot, _ in draft.admitted:
+            await self._store_blobs(slot)
+        try:
+            position = await self._log.append(name.log_subject, bytes(draft.payload), draft.base.position)
+        except Unreachable:
+            for slot, record in draft.admitted:
+                slot.unconfirmed += (record.hash,)
+            raise
+        self._chains.remember(replace(draft.chain, position=position))
+        for _, record in draft.admitted:
+            await self._announce_cancel(name, record)
+        return position
+
+    async def _store_blobs(self, slot: Slot) -> None:
+        # Before the entry, so that no entry ever names an attachment that is not there.
+        if slot.attachments and not slot.uploaded:
+            for field, attachment in slot.attachments.items():
+                stored = slot.salts[field] + bytes(slot.sent.detached[field])
+                await self._blobs.put(slot.sent.chain.namespace, attachment.digest, stored)
+            slot.uploaded = True
+
+    async def _remove_unused_blobs(self, slot: Slot, result: Result) -> None:
+        """An event that lost a race to its own twin leaves no copy that an erasure could not find."""
+        unused = result.duplicate if isinstance(result, Receipt) else not slot.unconfirmed
+        for attachment in slot.attachments.values() if unused else ():
+            try:
+                await self._blobs.remove(slot.sent.chain.namespace, attachment.digest)
+            except Refused as refusal:
+                log.warning("attachment %s belongs to no entry, and stays: %s", attachment.digest, refusal)
+
+    async def _announce_cancel(self, name: ChainName, record: Record) -> None:
+        if isinstance(record.event, RunCancelRequested):
+            notice = encode(cancel_request(record, record.event))
+            with suppress(Unreachable):  # the run's next receipt says so as well
+                await self._link.publish(cancel_subject(name.namespace, name.id), notice)

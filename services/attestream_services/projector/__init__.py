@@ -1,0 +1,1 @@
+"""The host that runs any projection as a service."""

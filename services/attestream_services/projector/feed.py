@@ -1,0 +1,126 @@
+"""Keeping a projection's store up with the log, and telling readers when it has got far enough."""
+
+import asyncio
+import logging
+import sqlite3
+from contextlib import aclosing, suppress
+
+from attestream._link import Link, Unreachable
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MAX_WAIT_S
+from attestream_contracts.queries import LATEST
+from attestream_contracts.subjects import WHOLE_LOG, view_subject
+from attestream_contracts.wire import Commit, Status, read_position
+from attestream_projections.store import Store, fingerprint
+from attestream_services.broker.log import Log
+from attestream_services.host import RETRY_WAIT_S
+
+log = logging.getLogger(__name__)
+
+MAX_FOLD_COMMITS = 500
+"""Bounds a transaction, and so a notice: it stays well inside one message."""
+FAULT_WAIT_S = 1.0
+_CANCEL_WAIT_S = 0.02
+
+
+class Diverged(Exception):
+    pass
+
+
+class Feed:
+    def __init__(self, link: Link, store: Store) -> None:
+        self._link, self._store, self._log = link, store, Log(link)
+        self._name = store.projection.name
+        self._reached: int | None = None
+        """None until the store has caught up once: before that, an answer could be far from whole."""
+        self._problem: str | None = None
+        self._moved = asyncio.Event()
+        self._following: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        while True:
+            self._following = asyncio.create_task(self._follow_through_faults())
+            try:
+                await asyncio.wait([self._following])
+            finally:
+                self._following.cancel()
+            if not self._following.cancelled():
+                self._following.result()
+            self._reached = self._problem = None
+            self._store.reset()
+            log.info("%s is being rebuilt from the log", self._name)
+
+    async def rebuild(self) -> None:
+        """Return once the store is empty. It is emptied only after the follower has ended."""
+        following = self._following
+        while following and following is self._following:
+            following.cancel()  # more than once, because nats-py can swallow a cancellation
+            await asyncio.sleep(_CANCEL_WAIT_S)
+
+    async def _follow_through_faults(self) -> None:
+        while True:
+            try:
+                await self._follow()
+            except Refused:  # the broker is away, or has no stream yet
+                await asyncio.sleep(RETRY_WAIT_S)
+            except (Diverged, sqlite3.OperationalError, OSError) as fault:
+                if str(fault) != self._problem:
+                    log.error("%s has stopped: %s", self._name, fault)
+                self._problem = str(fault)
+                await asyncio.sleep(FAULT_WAIT_S)
+
+    async def _follow(self) -> None:
+        end = await self._log.end()
+        await self._check_cursor()
+        self._store.settle()
+        async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position)) as batches:
+            async for commits, at_end in batches:
+                for start in range(0, len(commits), MAX_FOLD_COMMITS):
+                    await self._fold(commits[start : start + MAX_FOLD_COMMITS])
+                if not commits:
+                    self._store.settle()  # what could not be written before
+                self._problem = None
+                if at_end or self._store.cursor.position >= end:
+                    self._reach(max(end, self._store.cursor.position))
+
+    async def _check_cursor(self) -> None:
+        cursor = self._store.cursor
+        if cursor.position:
+            commit = await self._log.at(cursor.position)
+            if commit is None or fingerprint(commit) != cursor.fingerprint:
+                raise Diverged(
+                    f"the log no longer holds the commit that {self._name} read at position "
+                    f"{cursor.position}, so the broker has lost or changed history. Run `attestream chain "
+                    f"verify`; `attestream rebuild {self._name}` accepts the log as it is now"
+                )
+
+    async def _fold(self, commits: list[Commit]) -> None:
+        notices = self._store.fold(commits)
+        self._store.settle()
+        for namespace, notice in notices.items():
+            with suppress(Unreachable):  # the next notice names this one, so subscribers can tell
+                await self._link.publish(view_subject(namespace, self._name), encode(notice))
+
+    def _reach(self, position: int) -> None:
+        self._reached = position
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    async def wait_for(self, after: str | None) -> None:
+        position = await self._log.end() if after == LATEST else read_position(after or "0")
+        try:
+            async with asyncio.timeout(MAX_WAIT_S):
+                while self._reached is None or self._reached < position:
+                    if self._problem:
+                        raise Unreachable(f"the {self._name} projector has stopped: {self._problem}")
+                    await self._moved.wait()
+        except TimeoutError:
+            raise Refused(
+                Code.BEHIND, f"{self._name} has not caught up with the log within {MAX_WAIT_S:g} s; try again"
+            ) from None
+
+    async def status(self) -> Status:
+        cursor = self._store.cursor
+        ready = self._reached is not None and self._problem is None
+        return Status(ready, self._problem, cursor.position, await self._log.end(), cursor.left_out)

@@ -1,0 +1,78 @@
+"""The projectors' wiring. Each is a service of its own, with its own store and cursor."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from attestream._settings import Settings
+from attestream_contracts.queries import Query
+from attestream_contracts.subjects import admin_subject
+from attestream_contracts.wire import Status
+from attestream_projections.axes import AxesProjection
+from attestream_projections.lineage import LineageProjection
+from attestream_projections.projection import Projection
+from attestream_projections.store import Store
+from attestream_projections.traces import TracesProjection
+from attestream_services.host import Host
+from attestream_services.local import CannotStart
+from attestream_services.projector.feed import Feed
+
+
+async def serve_traces(settings: Settings) -> None:
+    await serve_projection(TracesProjection(settings.home), settings)
+
+
+async def serve_lineage(settings: Settings) -> None:
+    await serve_projection(LineageProjection(), settings)
+
+
+async def serve_axes(settings: Settings) -> None:
+    await serve_projection(AxesProjection(), settings)
+
+
+async def serve_projection(projection: Projection, settings: Settings) -> None:
+    host = Host(projection.name, settings)
+    with open_store(projection, settings.paths.projections) as store:
+        feed = route_projection(host, store)
+        await host.run(feed.run)
+
+
+def route_projection(host: Host, store: Store) -> Feed:
+    feed = Feed(host.link, store)
+
+    async def answer(namespace: str, query: Query[Any]) -> object:
+        await feed.wait_for(query.after)
+        return store.answer(namespace, query)
+
+    async def rebuild(_: Msg) -> Status:
+        await feed.rebuild()
+        return await feed.status()
+
+    for shape in store.projection.answerers:
+        host.on_query(shape, answer)
+    host.on_status(feed.status)
+    host.on_request(admin_subject(host.name, "rebuild"), rebuild, every_instance=True)
+    return feed
+
+
+@contextmanager
+def open_store(projection: Projection, folder: Path) -> Iterator[Store]:
+    """Two projectors on one store would each fold every commit into it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / f"{projection.name}.lock").open("w")
+    except OSError as error:
+        raise CannotStart(f"cannot write in {folder} ({error.strerror}); check ATTESTREAM_HOME") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotStart(
+                f"another {projection.name} service uses {folder}; give this one its own ATTESTREAM_HOME"
+            ) from None
+        with closing(Store(projection, folder / f"{projection.name}.sqlite3")) as store:
+            yield store

@@ -1,0 +1,35 @@
+"""The services by name. Each is imported only by a process that runs it."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pkgutil import resolve_name
+
+from attestream._settings import Settings
+
+SERVICES = {
+    "ledger": "attestream_services.ledger.service:serve",
+    "traces": "attestream_services.projector.service:serve_traces",
+    "lineage": "attestream_services.projector.service:serve_lineage",
+    "axes": "attestream_services.projector.service:serve_axes",
+    "gateway": "attestream_services.gateway.service:serve",
+}
+PROJECTORS = ("traces", "lineage", "axes")
+
+
+async def serve(names: Sequence[str], settings: Settings) -> None:
+    """Run services until SIGINT or SIGTERM, or until one of them fails."""
+    tasks = [asyncio.create_task(resolve_name(SERVICES[name])(settings)) for name in dict.fromkeys(names)]
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    for task in tasks:
+        task.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    for task in tasks:
+        with suppress(asyncio.CancelledError):
+            task.result()

@@ -1,0 +1,90 @@
+"""Answering requests: concurrently, within a bound, and never into anything but an inbox."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+
+from attestream._link import Answer, Link, Unreachable
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MAX_MESSAGE_BYTES, MIB
+from attestream_contracts.wire import ERROR_HEADER, PART_HEADER, PULSE_HEADER, Rejection
+
+log = logging.getLogger(__name__)
+
+MAX_OPEN_REQUESTS = 10_000
+MAX_OPEN_BYTES = 64 * MIB
+PULSE_INTERVAL_S = 1.0
+DRAIN_TIMEOUT_S = 5.0
+
+Handler = Callable[[Msg], Awaitable[object]]
+"""Gives an `Answer`, or a value to send as JSON. Raises `Refused`."""
+
+
+def is_inbox(subject: str) -> bool:
+    # A requester chooses its reply subject. If that were a subject of the log, our answer would be
+    # stored there, past the guard. `_R_.` is the broker's stand-in for an inbox in another account.
+    return subject.startswith(("_INBOX", "_R_."))
+
+
+class Responder:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._open: dict[asyncio.Task[None], Msg] = {}
+        self._open_bytes = 0
+
+    async def accept(self, handler: Handler, request: Msg) -> None:
+        """Start on a request and return. Handlers begin in the order in which their requests came."""
+        if request.reply and not is_inbox(request.reply):
+            log.warning("dropped a request on %r, whose reply subject is not an inbox", request.subject)
+        elif len(self._open) >= MAX_OPEN_REQUESTS or self._open_bytes >= MAX_OPEN_BYTES:
+            busy = Refused(Code.OVERLOADED, "the service has too much under way; wait a moment and try again")
+            await self._send(request, _rejection(busy))
+        else:
+            task = asyncio.create_task(self._answer(handler, request))
+            self._open[task] = request
+            self._open_bytes += len(request.data)
+            task.add_done_callback(self._close)
+
+    def _close(self, task: asyncio.Task[None]) -> None:
+        self._open_bytes -= len(self._open.pop(task).data)
+
+    async def _answer(self, handler: Handler, request: Msg) -> None:
+        try:
+            result = await handler(request)
+            answer = result if isinstance(result, Answer) else Answer(encode(result), {})
+        except Refused as refusal:
+            answer = _rejection(refusal)
+        except Exception:
+            log.exception("failed to answer a request on %r", request.subject)
+            answer = _rejection(Refused(Code.INTERNAL, "the service failed; its log says why"))
+        await self._send(request, answer)
+
+    async def _send(self, request: Msg, answer: Answer) -> None:
+        starts = range(0, len(answer.payload) or 1, MAX_MESSAGE_BYTES) if request.reply else ()
+        with suppress(Unreachable):  # the requester finds out by its own timeout
+            for number, start in enumerate(starts, 1):
+                headers = dict(answer.headers)
+                if len(starts) > 1:
+                    headers[PART_HEADER] = f"{number}/{len(starts)}"
+                part = answer.payload[start : start + MAX_MESSAGE_BYTES]
+                await self._link.publish(request.reply, part, headers or None)
+
+    async def pulse(self) -> None:
+        """Let those who asked for it tell a slow answer from a dead service."""
+        while True:
+            await asyncio.sleep(PULSE_INTERVAL_S)
+            for request in list(self._open.values()):
+                if PULSE_HEADER in (request.headers or ()):
+                    await self._send(request, Answer(b"", {PULSE_HEADER: "1"}))
+
+    async def drain(self) -> None:
+        if self._open:
+            await asyncio.wait(list(self._open), timeout=DRAIN_TIMEOUT_S)
+
+
+def _rejection(refusal: Refused) -> Answer:
+    return Answer(encode(Rejection(refusal.error)), {ERROR_HEADER: str(refusal.code)})
