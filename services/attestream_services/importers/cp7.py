@@ -1,0 +1,117 @@
+"""episteme's history files: JSON Lines, each of which holds the hash of the line before it."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from attestream_contracts.errors import quoted
+from attestream_contracts.events import AxisChanged
+from attestream_contracts.jsontext import raw
+from attestream_contracts.submission import Event
+from attestream_services.importers.reading import Options, Problem, Reading, Source
+
+GENESIS = "sha256:GENESIS"
+
+_ENVELOPE = re.compile(rb'^[ \t]*\{[^\n]*"(?:cp7-chained|prev_hash"|entry_hash")', re.MULTILINE)
+_AXIS_CHANGE = "profile_axis_change"
+
+
+class Link(NamedTuple):
+    """An entry that has passed every check."""
+
+    line: int
+    ts: str
+    payload: dict[str, Any]
+    hash: str
+
+
+class _Broken(Exception):
+    def __init__(self, check: str, cause: str) -> None:
+        self.check, self.cause = check, cause
+
+
+def recognises(source: Source) -> bool:
+    return bool(_ENVELOPE.search(source.content))
+
+
+def read(source: Source, options: Options) -> Reading:
+    links, problem = verify(source.content)
+    if problem and not options.good_prefix:
+        return Reading(problem=problem)
+    changes = [link for link in links if link.payload.get("type") == _AXIS_CHANGE]
+    types = Counter(str(link.payload.get("type")) for link in links)
+    return Reading(
+        events=[_axis_changed(link, options.profile) for link in changes],
+        lines={link.hash: link.line for link in changes},
+        notes=[
+            f"skipped {count} of type {quoted(name)}, which cannot be imported yet"
+            for name, count in types.items()
+            if name != _AXIS_CHANGE
+        ],
+        problem=problem,
+    )
+
+
+def verify(content: bytes) -> tuple[list[Link], Problem | None]:
+    """The entries up to the first that fails a check, and that failure."""
+    links: list[Link] = []
+    for number, line in _numbered_lines(content):
+        try:
+            links.append(_link(number, line, links[-1].hash if links else GENESIS))
+        except _Broken as broken:
+            remedy = f", or take the {len(links)} before it with --good-prefix" if links else ""
+            message = (
+                f"the chain is broken at line {number}, which fails the {broken.check} check: "
+                f"{broken.cause}; restore the file{remedy}"
+            )
+            return links, Problem(message, number, len(links), broken.check)
+    return links, None
+
+
+def entry_hash(prev_hash: str, ts: str, payload: dict[str, Any]) -> str:
+    canonical = json.dumps(payload, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return f"sha256:{sha256(f'{prev_hash}|{ts}|{canonical}'.encode()).hexdigest()}"
+
+
+def _numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
+    # As bytes, so that U+2028 in a reason ends no line, and a torn character fails only its own.
+    return ((number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip())
+
+
+def _link(number: int, line: bytes, previous: str) -> Link:
+    match _parse(line):
+        case {"prev_hash": str(prev), "entry_hash": str(stored), "ts": str(ts), "payload": dict(payload)}:
+            if prev != previous:
+                raise _Broken("prev_hash", "it does not follow the entry before it")
+            if stored != entry_hash(prev, ts, payload):
+                raise _Broken("entry_hash", "its content is not what was hashed")
+            return Link(number, ts, payload, stored)
+        case {"prev_hash": str(), "entry_hash": str()}:
+            raise _Broken("fields", "ts must be a string, and payload an object")
+        case dict():
+            raise _Broken("hashes", "prev_hash and entry_hash must be strings")
+    raise _Broken("object", "it is not a JSON object")
+
+
+def _parse(line: bytes) -> object:
+    try:
+        value: object = json.loads(line.decode())
+        json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair cannot have been hashed
+    except UnicodeError:
+        raise _Broken("json", "it is not UTF-8") from None
+    except (ValueError, RecursionError):
+        raise _Broken("json", "it is not one whole JSON value") from None
+    return value
+
+
+def _axis_changed(link: Link, profile: str) -> Event:
+    rest = {name: value for name, value in link.payload.items() if name != "type"}
+    data = {name: rest.pop(name) for name in AxisChanged.__struct_fields__ if name in rest}
+    if isinstance(axis := data.get("axis_name"), str):
+        data["axis_name"] = axis.strip()  # episteme checks the trimmed name, and stores the padded one
+    data["imported"] = rest | {"format": "cp7", "ts": link.ts, "entry_hash": link.hash}
+    time = link.payload.get("recorded_at") or link.ts
+    return Event("profile.axis_changed", f"profile/{profile}", raw(data), link.hash, "episteme", raw(time))

@@ -1,0 +1,87 @@
+"""Finding the files that the user means, and reading them from disk."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from attestream_services.importers import formats
+from attestream_services.importers.file_run import FileRun
+from attestream_services.importers.reading import Options, Problem, Reading
+
+_SUFFIXES = tuple(each.suffix for each in formats.FORMATS)
+
+
+class Found(NamedTuple):
+    path: Path
+    named: bool
+    """The user named this very path, so it is a failure if it cannot be imported."""
+    obstacle: str | None = None
+
+
+class ReadFile(NamedTuple):
+    path: Path
+    format: str | None
+    reading: Reading
+
+
+def find(paths: Iterable[Path]) -> list[Found]:
+    """Each file once, in the order given. Links to folders inside a folder are not followed."""
+    found: dict[str, Found] = {}
+    for path in paths:
+        for item in _in_folder(path) if os.path.isdir(path) else [Found(path, named=True)]:  # noqa: PTH112
+            found.setdefault(os.path.realpath(item.path), item)
+    return list(found.values())
+
+
+def read_file(found: Found, options: Options) -> ReadFile:
+    if found.obstacle:
+        return _failed(found.path, found.obstacle)
+    try:
+        content = found.path.read_bytes()
+    except OSError as error:
+        return _failed(found.path, _cannot_read(error))
+    name, reading = formats.read(_absolute(found.path), content, options)
+    if reading is None and found.named:
+        return _failed(found.path, formats.UNKNOWN_FORMAT)
+    return ReadFile(found.path, name, reading or Reading(notes=[formats.UNKNOWN_FORMAT]))
+
+
+def run_at(path: PurePath) -> FileRun | None:
+    """The run in the file that a child names as its parent, if that file is there."""
+    if not _is_candidate(Path(path)):
+        return None
+    return read_file(Found(Path(path), named=False), Options()).reading.run
+
+
+def _in_folder(folder: Path) -> list[Found]:
+    return list(_walk(folder)) or [
+        Found(folder, True, f"the folder holds no {' or '.join(_SUFFIXES)} file; name the files themselves")
+    ]
+
+
+def _walk(folder: Path) -> Iterator[Found]:
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        folders.sort()
+        paths = (Path(parent, name) for name in sorted(names))
+        yield from (Found(path, named=False) for path in paths if _is_candidate(path))
+    yield from (Found(Path(error.filename), True, _cannot_read(error)) for error in errors)
+
+
+def _is_candidate(path: Path) -> bool:
+    # Unlike Path.is_file, this says no where it may not look, and where the path cannot be one.
+    return path.name.lower().endswith(_SUFFIXES) and os.path.isfile(path)  # noqa: PTH113
+
+
+def _absolute(path: Path) -> Path:
+    """The real folder and the given name, which holds the label even if the file is a link."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _cannot_read(error: OSError) -> str:
+    return f"cannot be read ({error.strerror}); check the path and its permissions"
+
+
+def _failed(path: Path, message: str) -> ReadFile:
+    return ReadFile(path, None, Reading(problem=Problem(message)))
