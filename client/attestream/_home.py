@@ -64,6 +64,14 @@ class Home:
     def traces(self) -> Path:
         return self.root / "traces"
 
+    @property
+    def spool_file(self) -> Path:
+        return self.root / "spool" / "events.sqlite3"
+
+    def settings_file(self, namespace: str) -> Path:
+        """The namespace's settings, as a client last saw them."""
+        return self.root / "settings" / f"{namespace}.json"
+
     def addresses(self) -> Addresses | None:
         try:
             return msgspec.json.decode(self.addresses_file.read_bytes(), type=Addresses)

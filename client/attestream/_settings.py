@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attestream._home import Home, resolve_home
+from attestream_contracts.limits import MIB
 
 
 class Settings(BaseSettings):
@@ -18,6 +19,8 @@ class Settings(BaseSettings):
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
     http_port: int = Field(default=8420, ge=0, le=65535)
+    spool_bytes: int = Field(default=256 * MIB, ge=0)
+    """How much the SDK may keep under the home while the ledger is away."""
 
     @field_validator("home", mode="before")
     @classmethod

@@ -1,0 +1,95 @@
+"""The current run: within a process by `contextvars`, between processes by a header or a variable."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from attestream_contracts.errors import quoted
+from attestream_contracts.subjects import NAMESPACE_PATTERN, escape, is_name, unescape
+
+if TYPE_CHECKING:
+    from attestream._run import Run
+
+log = logging.getLogger("attestream")
+
+RUN_HEADER = "Attestream-Run"
+RUN_VARIABLE = "ATTESTREAM_RUN"
+
+_REFERENCE = re.compile(
+    rf"({NAMESPACE_PATTERN})/([A-Za-z0-9_~-]+);depth=([0-9]{{1,9}})(?:;left=(-?[0-9]{{1,16}}))?(?:;.*)?"
+)
+
+
+class Reference(NamedTuple):
+    """A run in another process. As text: `default/r1;depth=0;left=2`."""
+
+    namespace: str
+    id: str
+    depth: int = 0
+    """How many spawned runs lie between it and its root."""
+    depth_left: int | None = None
+
+    def __str__(self) -> str:
+        left = "" if self.depth_left is None else f";left={self.depth_left}"
+        return f"{self.namespace}/{escape(self.id)};depth={self.depth}{left}"
+
+
+def parse_reference(text: str) -> Reference | None:
+    found = _REFERENCE.fullmatch(text.strip())
+    if not found or not is_name(run_id := unescape(found[2])):
+        return None
+    return Reference(found[1], run_id, int(found[3]), None if found[4] is None else int(found[4]))
+
+
+def _received(text: str | None, through: str) -> Reference | None:
+    reference = parse_reference(text) if text else None
+    if text and not reference:
+        log.warning("%s holds %s, which names no run, and is ignored", through, quoted(text))
+    return reference
+
+
+class Scope(NamedTuple):
+    run: "Run | Reference | None"
+    outer: "Scope | None"
+
+
+scope: ContextVar[Scope | None] = ContextVar("attestream_scope", default=None)
+
+
+def enclosing() -> Iterator["Run | Reference"]:
+    """The runs around this code, innermost first, and last the one that started this process."""
+    current = scope.get()
+    while current:
+        if current.run:
+            yield current.run
+        current = current.outer
+    if inherited := _received(os.environ.get(RUN_VARIABLE), RUN_VARIABLE):
+        yield inherited
+
+
+def current_run() -> "Run | None":
+    """The run whose block, in this process, the calling code is in."""
+    current = scope.get()
+    return current.run if current and not isinstance(current.run, Reference) else None
+
+
+def outgoing_header() -> str | None:
+    innermost = next(enclosing(), None)
+    if innermost is None:
+        return None
+    return str(innermost if isinstance(innermost, Reference) else innermost._reference)
+
+
+@contextmanager
+def received(header: str | None) -> Iterator[None]:
+    """Handle a request that may carry an `Attestream-Run` header: runs opened here are its children."""
+    # Not nested in the present scope: a server's task may have been created inside some earlier run.
+    token = scope.set(Scope(_received(header, RUN_HEADER), None))
+    try:
+        yield
+    finally:
+        scope.reset(token)

@@ -1,0 +1,156 @@
+"""Putting a function's whole body inside a block: plain, async, generator and async generator alike."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar, cast
+
+from attestream._call import Call
+from attestream._capture import capture
+from attestream._context import scope
+from attestream._run import Run
+
+MAX_YIELDS_RECORDED = 1000
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+Block = Run | Call | None
+Open = Callable[[str, dict[str, Any]], Block]
+"""Takes the function's name and its arguments. None lets the function run unrecorded."""
+
+
+def wrap(function: FunctionT, open_block: Open) -> FunctionT:
+    name, signature = getattr(function, "__name__", type(function).__name__), inspect.signature(function)
+
+    def block(args: Any, kwargs: Any) -> Any:
+        try:
+            arguments = signature.bind(*args, **kwargs).arguments
+        except TypeError:  # the call itself will say what is wrong
+            arguments = {"args": args, "kwargs": kwargs}
+        return (
+            open_block(name, {k: v for k, v in arguments.items() if k not in ("self", "cls")})
+            or nullcontext()
+        )
+
+    for is_kind, wrapper_for in _WRAPPERS:
+        if is_kind(function):
+            return cast(FunctionT, functools.wraps(function)(wrapper_for(function, block)))
+    raise TypeError(f"{function!r} is not a function")
+
+
+def _returned(block: Block, value: object) -> None:
+    if isinstance(block, Call):
+        block.output = value
+    elif block is not None:
+        block._result = value
+
+
+def _plain(function: Any, block: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with block(args, kwargs) as opened:
+            _returned(opened, value := function(*args, **kwargs))
+            return value
+
+    return wrapper
+
+
+def _coroutine(function: Any, block: Any) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        async with block(args, kwargs) as opened:
+            _returned(opened, value := await function(*args, **kwargs))
+            return value
+
+    return wrapper
+
+
+class _Suspension:
+    """While a generator rests at a `yield`, its consumer is outside its run, and safe from its cancel."""
+
+    def __init__(self) -> None:
+        self._consumers_scope = scope.get()
+        self._yielded: list[Any] = []
+        self._count = 0
+
+    def opened(self, block: Block) -> None:
+        self._block = block
+        _returned(block, self._yielded)
+
+    @contextmanager
+    def at(self, value: object) -> Iterator[None]:
+        self._count += 1
+        if self._count <= MAX_YIELDS_RECORDED:
+            self._yielded.append(capture(value))
+        else:
+            self._yielded[MAX_YIELDS_RECORDED:] = [f"<{self._count - MAX_YIELDS_RECORDED} more>"]
+        own = scope.get()
+        scope.set(self._consumers_scope)
+        if isinstance(self._block, Run):
+            self._block._cancellation.release_task(None)
+        try:
+            yield
+        finally:
+            self._consumers_scope = scope.get()
+            scope.set(own)
+            if isinstance(self._block, Run):
+                self._block._cancellation.bind_task()
+
+    def __enter__(self) -> "_Suspension":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        scope.set(self._consumers_scope)
+
+
+def _generator(function: Any, block: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with _Suspension() as suspension, block(args, kwargs) as opened:
+            suspension.opened(opened)
+            inner = function(*args, **kwargs)
+            resume, given = inner.send, None
+            while True:
+                try:
+                    value = resume(given)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    with suspension.at(value):
+                        resume, given = inner.send, (yield value)
+                except GeneratorExit:
+                    inner.close()
+                    raise
+                except BaseException as thrown:
+                    resume, given = inner.throw, thrown
+
+    return wrapper
+
+
+def _async_generator(function: Any, block: Any) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with _Suspension() as suspension:
+            async with block(args, kwargs) as opened:
+                suspension.opened(opened)
+                inner = function(*args, **kwargs)
+                resume, given = inner.asend, None
+                while True:
+                    try:
+                        value = await resume(given)
+                    except StopAsyncIteration:
+                        return
+                    try:
+                        with suspension.at(value):
+                            resume, given = inner.asend, (yield value)
+                    except GeneratorExit:
+                        await inner.aclose()
+                        raise
+                    except BaseException as thrown:
+                        resume, given = inner.athrow, thrown
+
+    return wrapper
+
+
+_WRAPPERS = (
+    (inspect.isasyncgenfunction, _async_generator),
+    (inspect.isgeneratorfunction, _generator),
+    (inspect.iscoroutinefunction, _coroutine),
+    (callable, _plain),
+)

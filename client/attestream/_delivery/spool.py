@@ -1,0 +1,240 @@
+"""Events that wait for the ledger: one bounded SQLite file for all the processes of a home.
+
+Anyone may send from it, even several at once. Each sends in order, and the ledger stores an id once.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from attestream._delivery.item import Encoder, Item
+from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MAX_MESSAGE_BYTES
+
+BUSY_TIMEOUT_S = 10.0
+MAX_TAKEN_EVENTS = 1000
+MAX_AGE_S = 7 * 24 * 3600
+"""How long an event may wait for a start or a parent that never comes."""
+
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS events (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    namespace TEXT NOT NULL, owner TEXT NOT NULL, type TEXT NOT NULL, subject TEXT NOT NULL, at REAL NOT NULL,
+    worth INTEGER NOT NULL,
+    taken INTEGER NOT NULL DEFAULT 0,  -- it may be on its way, so it is neither dropped nor changed
+    gap INTEGER NOT NULL DEFAULT 0,    -- how many dropped events this row stands for
+    line BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS droppable ON events (worth, number) WHERE NOT taken;
+CREATE INDEX IF NOT EXISTS gaps ON events (namespace, subject) WHERE gap AND NOT taken;
+CREATE INDEX IF NOT EXISTS owners ON events (owner);
+CREATE TABLE IF NOT EXISTS losses (owner TEXT, dropped INTEGER, refused INTEGER, at REAL);
+CREATE TABLE IF NOT EXISTS size AS SELECT 0 AS bytes;
+CREATE TRIGGER IF NOT EXISTS grow AFTER INSERT ON events
+    BEGIN UPDATE size SET bytes = bytes + length(new.line); END;
+CREATE TRIGGER IF NOT EXISTS shrink AFTER DELETE ON events
+    BEGIN UPDATE size SET bytes = bytes - length(old.line); END;
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_OPEN_GAP = "gap AND NOT taken AND namespace = ? AND subject = ?"
+_GAP_ENCODER = Encoder("attestream-spool", mask=False, redact=None)
+
+# A process that forks in the middle of a transaction hands its child a lock that nobody will release.
+_in_use = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_in_use.acquire,
+        after_in_parent=_in_use.release,
+        after_in_child=_in_use._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+class Worth(IntEnum):
+    """What a full spool drops first."""
+
+    STEP = 0
+    MILESTONE = 1
+    """A start, a stop, or a change of a profile."""
+    GAP = 2
+    """Last, because without it a run would look whole."""
+
+
+class Spooled(NamedTuple):
+    number: int
+    owner: str
+    type: str
+    subject: str
+    at: float
+    line: bytes
+
+
+class Losses(NamedTuple):
+    dropped: int
+    refused: int
+
+
+class Spool:
+    """Raises `sqlite3.Error` or `OSError` where the file cannot be used. With no path, it lives in memory."""
+
+    def __init__(self, path: Path | None, max_bytes: int) -> None:
+        self.path = path
+        self._max_bytes = max_bytes
+        self._memory = None if path else _prepared(sqlite3.connect(":memory:", check_same_thread=False))
+
+    @property
+    def exists(self) -> bool:
+        return self.path is None or os.path.exists(self.path)  # noqa: PTH110 - it never raises
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with _in_use, self._connection() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        if self.path is None:
+            assert self._memory
+            yield self._memory
+            return
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with closing(sqlite3.connect(self.path, timeout=BUSY_TIMEOUT_S)) as db:
+            yield _prepared(db)
+
+    def add(self, namespace: str, owner: str, items: Sequence[Item], encoder: Encoder) -> None:
+        rows = [
+            (namespace, owner, item.type, item.subject, item.at, _worth(item), encoder.line(item))
+            for item in items
+        ]
+        with self._transaction() as db:
+            db.executemany(
+                "INSERT INTO events (namespace, owner, type, subject, at, worth, line)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                rows,
+            )
+            for worth in Worth:
+                while (excess := _size(db) - self._max_bytes) > 0 and _drop(db, excess, worth):
+                    pass
+
+    def namespaces(self) -> list[str]:
+        if not self.exists:
+            return []
+        with self._transaction() as db:
+            return [name for (name,) in db.execute("SELECT DISTINCT namespace FROM events")]
+
+    def waiting(self, owner: str) -> int:
+        if not self.exists:
+            return 0
+        with self._transaction() as db:
+            found = db.execute("SELECT count(*) FROM events WHERE owner = ?", (owner,))
+            return int(found.fetchone()[0])
+
+    def take(self, namespace: str, after: int, held: Collection[str]) -> list[Spooled]:
+        """The next request's worth of events. They stay until they are removed."""
+        if not self.exists:
+            return []
+        with self._transaction() as db:
+            rows = db.execute(
+                "SELECT number, owner, type, subject, at, line FROM events WHERE number > ? AND namespace = ?"
+                " AND subject NOT IN (SELECT value FROM json_each(?)) ORDER BY number LIMIT ?",
+                (after, namespace, encode(list(held)).decode(), MAX_TAKEN_EVENTS),
+            )
+            taken: list[Spooled] = []
+            size = 0
+            for event in map(Spooled._make, rows):
+                if (size := size + len(event.line) + 1) >= MAX_MESSAGE_BYTES and taken:
+                    break
+                taken.append(event)
+            db.executemany("UPDATE events SET taken = 1 WHERE number = ?", [(each.number,) for each in taken])
+            return taken
+
+    def remove(self, stored: Sequence[Spooled], refused: Sequence[Spooled]) -> None:
+        with self._transaction() as db:
+            db.executemany(
+                "DELETE FROM events WHERE number = ?", [(each.number,) for each in (*stored, *refused)]
+            )
+            _note_losses(db, Counter(), Counter(each.owner for each in refused))
+
+    def collect_losses(self, owner: str) -> Losses:
+        """What became of an owner's events since it last asked, whichever process dropped or sent them."""
+        if not self.exists:
+            return Losses(0, 0)
+        with self._transaction() as db:
+            sums = db.execute("SELECT total(dropped), total(refused) FROM losses WHERE owner = ?", (owner,))
+            losses = Losses(*map(int, sums.fetchone()))
+            db.execute("DELETE FROM losses WHERE owner = ? OR at < ?", (owner, time.time() - MAX_AGE_S))
+            return losses
+
+
+def _prepared(db: sqlite3.Connection) -> sqlite3.Connection:
+    db.execute("PRAGMA secure_delete = ON")  # a private value leaves no copy once it has been sent
+    if db.execute("PRAGMA user_version").fetchone()[0] == 0:
+        db.executescript(_SCHEMA)
+    return db
+
+
+def _size(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT bytes FROM size").fetchone()[0])
+
+
+def _worth(item: Item) -> Worth:
+    is_step = item.subject.startswith("run/") and (item.type == "run.step" or item.type.startswith("x."))
+    return Worth.STEP if is_step else Worth.MILESTONE
+
+
+def _drop(db: sqlite3.Connection, excess: int, worth: Worth) -> bool:
+    """Drop the newest events of one worth, up to `excess` bytes of them. Give whether there were any."""
+    candidates = db.execute(
+        "SELECT number, namespace, subject, owner, at, type, length(line) FROM events"
+        " WHERE NOT taken AND worth = ? ORDER BY number DESC",
+        (worth,),
+    )
+    numbers, starts, owners = [], [], Counter[str]()
+    gaps: dict[tuple[str, str], tuple[int, str, float, int]] = {}
+    for number, namespace, subject, owner, at, event_type, size in candidates:
+        numbers.append((number,))
+        owners[owner] += worth != Worth.GAP
+        if worth == Worth.STEP:
+            gaps[namespace, subject] = number, owner, at, gaps.get((namespace, subject), (0,))[-1] + 1
+        elif event_type == "run.started":
+            starts.append((namespace, subject))
+        if (excess := excess - size) <= 0:
+            break
+    db.executemany("DELETE FROM events WHERE number = ?", numbers)
+    db.executemany(f"DELETE FROM events WHERE {_OPEN_GAP}", starts)
+    _note_losses(db, owners, Counter())
+    for (namespace, subject), gap in gaps.items():
+        _leave_gap(db, namespace, subject, *gap)
+    return bool(numbers)
+
+
+def _leave_gap(
+    db: sqlite3.Connection, namespace: str, subject: str, number: int, owner: str, at: float, count: int
+) -> None:
+    """In the place of the earliest event that it stands for, so that it comes before the run's stop."""
+    earlier = db.execute(
+        f"DELETE FROM events WHERE {_OPEN_GAP} RETURNING number, at, gap",
+        (namespace, subject),
+    )
+    for other_number, other_at, other_count in earlier.fetchall():
+        number, at, count = min(number, other_number), min(at, other_at), count + other_count
+    line = _GAP_ENCODER.line(Item("run.gap", subject, {"count": count}, f"{owner}-{number}", at))
+    db.execute(
+        "INSERT INTO events VALUES (?, ?, ?, 'run.gap', ?, ?, ?, 0, ?, ?)",
+        (number, namespace, owner, subject, at, Worth.GAP, count, line),
+    )
+
+
+def _note_losses(db: sqlite3.Connection, dropped: Counter[str], refused: Counter[str]) -> None:
+    rows = [(owner, dropped[owner], refused[owner], time.time()) for owner in dropped + refused]
+    db.executemany("INSERT INTO losses VALUES (?, ?, ?, ?)", rows)

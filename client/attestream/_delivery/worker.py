@@ -1,0 +1,235 @@
+"""The background thread that talks to the ledger. Everything here runs on its event loop."""
+
+import asyncio
+import logging
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import nats.errors
+from msgspec.structs import replace
+from nats.aio.msg import Msg
+
+from attestream import _known_settings
+from attestream._client import Client
+from attestream._delivery.courier import Courier, Fate, raise_outage
+from attestream._delivery.item import Item
+from attestream._delivery.outbox import Outbox
+from attestream._link import Link, Unreachable
+from attestream._reading import read
+from attestream._recorder import Reader, Recorder, Watched
+from attestream_contracts.errors import Refused
+from attestream_contracts.notes import Flag
+from attestream_contracts.queries import LATEST, GetRun, GetSettings, Query
+from attestream_contracts.subjects import unescape, view_subject
+from attestream_contracts.wire import Receipt
+
+log = logging.getLogger("attestream")
+
+LINGER_S = 0.02
+"""How long events gather before they are sent, unless someone is waiting for them."""
+TICK_S = 0.1
+RETRY_S = 0.25
+MAX_MEMORY_AGE_S = 2.0
+"""An event that has had no answer for this long is written to the spool."""
+SETTINGS_REFRESH_S = 60.0
+
+AnswerT = TypeVar("AnswerT")
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        # An epoll set is shared with forked children, whose exit would empty it. `poll` keeps no such state.
+        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self.set_exception_handler(lambda _, context: log.debug("%s", context))
+
+    async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
+        return socket.getaddrinfo(host, port, **hints)  # Python starts no helper thread once it is exiting
+
+
+class Worker:
+    def __init__(self, recorder: Recorder, outbox: Outbox) -> None:
+        self._recorder, self._outbox = recorder, outbox
+        self._namespace = recorder.settings.namespace
+        self._client = Client(recorder.settings, "attestream-sdk")
+        self._courier = Courier(self._client, self._namespace, self._on_receipt)
+        self._link: Link | None = None
+        self._settings_due = 0.0
+        self._unchecked: list[Watched] = []
+        """Runs whose cancel request may have come while there was no connection."""
+        self._watchers: list[asyncio.Future[Refused | None]] = []
+        self._work, self._hurry = asyncio.Event(), asyncio.Event()
+        self._woken = self._retiring = self._away = self._warned = False
+        self.loop = _Loop()
+        threading.Thread(target=self._run, name="attestream-sender", daemon=True).start()
+
+    def wake(self, *, hurry: bool = False) -> None:
+        """From any thread. Only the first event of a batch pays for the system call."""
+        if hurry or not self._woken:
+            self._woken = True
+            with suppress(RuntimeError):  # it has retired
+                self.loop.call_soon_threadsafe(self._wake, hurry)
+
+    def retire(self) -> None:
+        self._retiring = True
+        self.wake(hurry=True)
+
+    def _wake(self, hurry: bool) -> None:
+        self._work.set()
+        if hurry:
+            self._hurry.set()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._serve())
+
+    async def _serve(self) -> None:
+        ticking = asyncio.create_task(self._tick())
+        self._wake(hurry=True)
+        async with self._client:
+            last = False
+            while not last:
+                await self._work.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RETRY_S if self._away else LINGER_S):
+                        await self._hurry.wait()
+                self._work.clear()
+                self._hurry.clear()
+                self._woken, last = False, self._retiring
+                await self._round()
+        ticking.cancel()
+
+    async def _round(self) -> None:
+        watchers, self._watchers, outage = self._watchers, [], None
+        try:
+            await self._connect()
+            await self._deliver()
+        except Exception as error:
+            outage = error if isinstance(error, Refused) else Unreachable(f"the sender failed: {error!r}")
+            self._outbox.spill(outage.message)
+            self._outbox.backlog |= bool(self._outbox.spooled)
+            if self._outbox.spooled and not self._warned:
+                log.warning("events go to the spool until the ledger is back: %s", outage)
+        self._away = outage is not None
+        self._warned = self._away and bool(self._outbox.spooled)
+        for watcher in watchers:
+            if not watcher.done():
+                watcher.set_result(outage)
+
+    async def _deliver(self) -> None:
+        """Offer the ledger all that was recorded before this call. Later events may wait for the next."""
+        outbox, courier = self._outbox, self._courier
+        left = len(outbox.memory)
+        while True:
+            if outbox.backlog or courier.due:
+                await courier.empty(outbox.spools)
+                outbox.backlog = False
+                outbox.count_losses()
+            items, lines = outbox.next_batch(courier.holds) if left > 0 else ([], [])
+            if not items:
+                return
+            left -= len(items)
+            await self._send(items, lines)
+
+    async def _send(self, items: list[Item], lines: list[bytes]) -> None:
+        results = await self._courier.send(lines)
+        answered = list(zip(items, results, strict=True))
+        fates = [
+            self._courier.judge(item.type, item.subject, each, can_wait=not item.waiter)
+            for item, each in answered
+        ]
+        self._outbox.settle(items, fates, "the ledger cannot store it now")
+        for item, result in answered:
+            item.answer(result)
+        raise_outage(results)
+        self._courier.hold(
+            {item.subject for item, fate in zip(items, fates, strict=True) if fate is Fate.WAITS}
+        )
+
+    async def _connect(self) -> None:
+        link = await self._client.link()
+        if link is not self._link:
+            # Subscribe first and ask second, so that no cancel request falls between the two.
+            try:
+                await link.connection.subscribe(view_subject(self._namespace, "cancel.*"), cb=self._on_cancel)
+                await link.connection.subscribe(
+                    view_subject(self._namespace, "settings"), cb=self._on_settings
+                )
+            except nats.errors.Error as error:
+                raise Unreachable(f"cannot subscribe ({error})") from error
+            self._unchecked = self._recorder.watched() if self._link or self._away else []
+            self._link, self._settings_due = link, 0.0
+        if time.monotonic() >= self._settings_due:
+            settings = await self._client.ask(self._namespace, GetSettings())
+            self._recorder.namespace_settings = settings
+            _known_settings.remember(self._recorder.settings.paths, self._namespace, settings)
+            self._settings_due = time.monotonic() + SETTINGS_REFRESH_S
+        await self._ask_for_missed_cancels()
+
+    async def _ask_for_missed_cancels(self) -> None:
+        while self._unchecked:
+            run = self._unchecked.pop()
+            if run._lease_s:
+                run._keep_alive()  # its receipt says whether a cancel was requested
+                continue
+            with suppress(Refused):  # then the receipt of its next step says so
+                if (await self._client.ask(self._namespace, GetRun(run=run.id, after=LATEST))).cancel:
+                    run._on_cancel()
+
+    async def _on_cancel(self, message: Msg) -> None:
+        self._recorder.cancel(unescape(message.subject.rpartition(".")[2]))
+
+    async def _on_settings(self, _: Msg) -> None:
+        self._settings_due = 0.0
+        self._wake(hurry=True)
+
+    def _on_receipt(self, receipt: Receipt) -> None:
+        run_id = receipt.subject.removeprefix("run/")
+        if receipt.cancel_requested:
+            self._recorder.cancel(run_id)
+        if Flag.LATE in receipt.flags:  # someone else has stopped it
+            for run in self._recorder.runs.get(run_id, ()):
+                run._lease_s = None
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            now, outbox = time.time(), self._outbox
+            for run in self._recorder.watched():
+                if run._lease_s and abs(now - run._last_event) > run._lease_s / 3:
+                    run._keep_alive()
+            outbox.spill_if_older(now - MAX_MEMORY_AGE_S)
+            listening = self._link and self._link.connected and time.monotonic() < self._settings_due
+            if outbox.backlog or self._courier.due or (self._recorder.runs and not listening):
+                self._work.set()
+
+    def _next_round(self) -> asyncio.Future[Refused | None]:
+        """Done when a round that began after this call has ended, with its outage if it met one."""
+        self._watchers.append(self.loop.create_future())
+        self._wake(hurry=True)
+        return self._watchers[-1]
+
+    async def flush(self, timeout_s: float, *, through_outage: bool) -> bool:
+        """Whether nothing is left unsent."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while True:
+                    await self._next_round()
+                    if self._outbox.spooled:
+                        self._outbox.count_losses()  # another process may have sent them
+                    if not self._outbox.spooled or not through_outage:
+                        return not self._outbox.spooled
+                    await asyncio.sleep(RETRY_S)
+        return False
+
+    async def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
+        if outage := await self._next_round():
+            raise outage
+        return await reading(self._ask)
+
+    async def _ask(self, query: Query[AnswerT]) -> AnswerT:
+        return await read(self._client, self._namespace, replace(query, after=LATEST))

@@ -1,0 +1,85 @@
+"""Masking well-known shapes of keys and passwords. Nothing can be taken out of an entry later."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+MASK = "[masked]"
+
+_SECRET_WORDS = (
+    r"pass(?:word|wd|phrase)|secret|(?:api|access|secret|private|account|signing)[_-]?key"
+    r"|(?:access|auth|api|bearer|refresh|session|id|github|slack|bot|hf)[_-]?token"
+)
+_SECRET_NAME = re.compile(
+    rf"(?:{_SECRET_WORDS}|authorization)$|^(?:token|pwd|(?:set-)?cookie)$", re.IGNORECASE
+)
+
+# Every pattern begins with literal text and has no nested repetition, so the time is linear in the text.
+_KEYS = re.compile(
+    # OpenAI, Anthropic and others. Not the end of a word ("task-"), unless that is an escape ("\nsk-").
+    r"(?:sk-(?:(?<![A-Za-z]sk-)|(?<=\\.sk-))[A-Za-z0-9_-]{20,}"
+    r"|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}"  # Stripe
+    r"|A[KS]IA[A-Z0-9]{16}"  # AWS
+    r"|AIza[A-Za-z0-9_-]{35}|ya29\.[A-Za-z0-9_-]{20,}"  # Google
+    r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}"
+    r"|xox[abeprs]-[A-Za-z0-9-]{10,}"  # Slack
+    r"|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|pypi-[A-Za-z0-9_-]{50,}"
+    r"|eyJ[A-Za-z0-9_-]{8,2000}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"  # a JSON Web Token
+    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))"
+)
+_AFTER_A_CUE = (
+    ("://", re.compile(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}(?=@)")),
+    ("bearer ", re.compile(r"(bearer +)(?=[a-z]*[0-9._~+/-][a-z0-9])[a-z0-9._~+/=-]{12,}", re.IGNORECASE)),
+    (
+        "basic ",
+        re.compile(
+            r"""(authorization\\?["']?\s{0,3}[:=]\s{0,3}\\?["']?basic +)[a-z0-9+/=]+""", re.IGNORECASE
+        ),
+    ),
+)
+_ASSIGNED = re.compile(
+    rf"""((?:{_SECRET_WORDS}|(?<=[?&_])token)\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
+    r"""(?:(\\?["'])[^\n]{1,512}?\2|[^\s"'\\,;&=][^\s"'\\,;&]*)""",
+    re.IGNORECASE,
+)
+_ASSIGNMENT_CUES = ("pass", "secret", "key", "token")
+_SHORTEST_SECRET_CHARS = 8
+
+
+def mask(value: Any) -> Any:
+    """A copy of JSON data with its secrets masked: by their shape, or by the name that they go under."""
+    if isinstance(value, str):
+        return mask_text(value)
+    if isinstance(value, dict):
+        return {
+            _mask_name(name): MASK if _is_secret(name, item) else mask(item) for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [mask(item) for item in value]
+    return value
+
+
+def mask_text(text: str) -> str:
+    if len(text) < _SHORTEST_SECRET_CHARS:
+        return text
+    text = _KEYS.sub(MASK, text)
+    lower = text.lower()
+    for cue, pattern in _AFTER_A_CUE:
+        if cue in lower:
+            text = pattern.sub(rf"\1{MASK}", text)
+    if any(cue in lower for cue in _ASSIGNMENT_CUES):
+        text = _ASSIGNED.sub(rf"\1\2{MASK}\2", text)
+    return text
+
+
+def _mask_name(name: str) -> str:
+    return _KEYS.sub(MASK, name) if len(name) >= 20 else name
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    return type(value) in (str, int) and value != "" and _is_secret_name(name[-40:])
+
+
+@lru_cache(maxsize=4096)
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))

@@ -1,0 +1,200 @@
+"""The three ways in which code comes to hold a run: it starts one, continues one, or attaches to one."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+
+from attestream import _records
+from attestream._capture import text
+from attestream._context import RUN_VARIABLE, Reference, enclosing, parse_reference
+from attestream._data import private_fields, private_names, start_data, step_data
+from attestream._errors import BoundExceeded
+from attestream._guard import Guard, refusal
+from attestream._options import Private
+from attestream._recorder import Reader, Recorder
+from attestream._run import Run
+from attestream_contracts.bounds import depth_left_for, start_breaches
+from attestream_contracts.contract import Contract, contract_of
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.events import RunStarted
+from attestream_contracts.jsontext import decode_fields, encode
+from attestream_contracts.notes import NO_NOTES, Flag, Notes
+from attestream_contracts.queries import GetRun
+from attestream_contracts.run import NOT_RUN
+from attestream_contracts.views import RunView
+
+log = logging.getLogger("attestream")
+
+START_WAIT_S = 3.0
+"""How long `attach` waits for a start that another process has recorded and may not have sent yet."""
+_START_POLL_S = 0.05
+_NO_CONTRACT = Contract({}, {}, RunStarted())
+
+
+class Opener:
+    """It is also what keeps a sender alive: its `Ledger` and each of its runs refer to it."""
+
+    def __init__(self, recorder: Recorder, *, blocking: bool) -> None:
+        self.recorder, self.blocking = recorder, blocking
+        self._namespace = recorder.settings.namespace
+
+    def enclosing(self) -> Run | Reference | None:
+        """The nearest run around the caller that is in this ledger."""
+        ours = self.recorder.settings
+        for run in enclosing():
+            if isinstance(run, Run):
+                theirs = run._recorder.settings
+                if (theirs.home, theirs.nats_url, theirs.namespace) == (
+                    ours.home,
+                    ours.nats_url,
+                    ours.namespace,
+                ):
+                    return run
+            elif run.namespace == self._namespace:
+                return run
+            else:  # a request must not choose the namespace that its handler writes to
+                log.warning(
+                    "run %s is in namespace %r, not %r, and is ignored",
+                    quoted(run.id),
+                    run.namespace,
+                    self._namespace,
+                )
+        return None
+
+    def _named(self, run: Run | str) -> Run | Reference:
+        if isinstance(run, Run):
+            return run
+        reference = parse_reference(text(run))
+        if reference and reference.namespace == self._namespace:
+            return reference
+        here = self.recorder.runs.get(text(run), [None])[0]
+        return here if isinstance(here, Run) else Reference(self._namespace, text(run))
+
+    def start(self, input: object, options: Mapping[str, Any]) -> Run:
+        given = options.get("parent")
+        parent = (
+            self.enclosing() if "parent" not in options else None if given is None else self._named(given)
+        )
+        above = parent._reference if isinstance(parent, Run) else parent
+        data = start_data(input, options)
+        if above:
+            data["parent"] = {"run": above.id, "relation": "spawned"}
+        contract = _contract(data)
+        left = depth_left_for(contract.terms, above.depth_left if above else None)
+        breach = self._breach(contract, left)
+        if breach and breach.bound == Flag.OVER_MAX_DEPTH and isinstance(parent, Run):
+            parent._skip(
+                step_data(f"spawn {data.get('role', 'a run')}", "note", None, None, False), (), breach
+            )
+        reference = Reference(self._namespace, _new_id(options), above.depth + 1 if above else 0, left)
+        run = self._run(reference, Guard(contract.terms), options.get("private"), owned=True)
+        run.contract = dict(data)
+        if isinstance(parent, Run):
+            run._cancellation.follow(parent._cancellation)
+        try:
+            run._waited(run._record("run.started", data))
+        except BaseException as error:
+            raise run._never_entered(error) from None
+        return _unless(breach, run)
+
+    async def continuation(
+        self, ask: Reader, parent: str, data: dict[str, Any], options: Mapping[str, Any]
+    ) -> Run:
+        before = await ask(GetRun(run=parent))
+        if before.state != "stopped":
+            message = (
+                f"run {quoted(parent)} is {before.state}, and only a run that has stopped can be continued"
+            )
+            raise Refused(Code.PARENT_NOT_STOPPED, message)
+        run_id, private = _new_id(options), private_names(options.get("private"))
+        data["parent"] = {"run": parent, "relation": "continues"}
+        # It is watched before it starts, so that no cancel request can pass unseen.
+        run = self._run(Reference(self._namespace, run_id), Guard(RunStarted()), private, owned=True)
+        receipt = self.recorder.put(
+            "run.started", run._subject, data, private and private_fields(data, private), wait=True
+        )
+        try:
+            assert receipt
+            await asyncio.wrap_future(receipt)
+            contract = _adopt(run, await ask(GetRun(run=run_id)))
+        except BaseException as error:
+            raise run._never_entered(error) from None
+        return _unless(self._breach(contract, None), run)
+
+    def to_attach(self, run: Run | str | None) -> Reference:
+        found = self.enclosing() if run is None else self._named(run)
+        if found is None:
+            message = f"there is no run to attach to; name one, or pass it in the header or in {RUN_VARIABLE}"
+            raise Refused(Code.NOT_FOUND, message)
+        return found._reference if isinstance(found, Run) else found
+
+    async def attachment(self, ask: Reader, reference: Reference, private: Private) -> Run:
+        run = self._run(reference, Guard(RunStarted()), private, owned=False)
+        try:
+            view = await _once_started(ask, reference.id)
+            terms = _adopt(run, view).terms
+            if terms.budget:
+                ran = [
+                    step for step in await _records.get_steps(ask, view.id) if step["status"] not in NOT_RUN
+                ]
+                run._guard = Guard(terms, len(ran), sum(step["kind"] == "tool" for step in ran))
+        except BaseException:
+            run._close()
+            raise
+        return run
+
+    def _run(self, reference: Reference, guard: Guard, private: Private, *, owned: bool) -> Run:
+        return Run(
+            self, self.recorder, reference, guard, owned=owned, blocking=self.blocking, private=private
+        )
+
+    def _breach(self, contract: Contract, depth_left: int | None) -> BoundExceeded | None:
+        breaches = start_breaches(contract, depth_left, self.recorder.namespace_settings)
+        return next(filter(None, map(refusal, breaches)), None)
+
+
+async def _once_started(ask: Reader, run_id: str) -> RunView:
+    for _ in range(round(START_WAIT_S / _START_POLL_S)):
+        try:
+            return await ask(GetRun(run=run_id))
+        except Refused as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+        await asyncio.sleep(_START_POLL_S)
+    return await ask(GetRun(run=run_id))
+
+
+def _new_id(options: Mapping[str, Any]) -> str:
+    return uuid4().hex if options.get("id") is None else text(options["id"])
+
+
+def _contract(data: dict[str, Any]) -> Contract:
+    try:
+        return contract_of(decode_fields(encode(data)), NO_NOTES)
+    except msgspec.ValidationError:  # the ledger refuses it and says why, which is logged
+        return _NO_CONTRACT
+
+
+def _adopt(run: Run, view: RunView) -> Contract:
+    """Give a run the contract that the ledger holds for it."""
+    contract = contract_of(view.contract, Notes(attachments=view.attachments))
+    run.contract = _records.as_python(view.contract, dict[str, Any])
+    run.inherited, run.overridden, run.carried = view.inherited, view.overridden, view.carried
+    run._reference = run._reference._replace(depth_left=view.depth_left)
+    run._guard = Guard(contract.terms)
+    run._lease_s = run._lease_s and (contract.terms.lease_s or run._lease_s)
+    if view.cancel:
+        run._on_cancel()
+    return contract
+
+
+def _unless(breach: BoundExceeded | None, run: Run) -> Run:
+    """A run whose own start is out of bounds is recorded, and stopped, before its block can begin."""
+    if breach:
+        run._leave(breach)
+        raise breach
+    return run

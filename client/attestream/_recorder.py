@@ -1,0 +1,99 @@
+"""What a run needs from whatever takes its events: the real sender, or the test helper."""
+
+import itertools
+import os
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+from uuid import uuid4
+
+from attestream._delivery.item import Encoder
+from attestream._delivery.outbox import Stats
+from attestream._settings import Settings
+from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.queries import Query
+from attestream_contracts.wire import Receipt
+
+AnswerT = TypeVar("AnswerT")
+
+
+class Watched(Protocol):
+    """An open run, as the sender sees it."""
+
+    id: str
+    _lease_s: float | None
+    """None where another process keeps the run alive."""
+    _last_event: float
+
+    def _on_cancel(self) -> None: ...
+    def _keep_alive(self) -> None: ...
+    def _abandon(self, reason: str, summary: str) -> None: ...
+
+
+class Reader(Protocol):
+    def __call__(self, query: Query[AnswerT]) -> Awaitable[AnswerT]: ...
+
+
+class Recorder:
+    def __init__(self, settings: Settings, encoder: Encoder, *, strict: bool) -> None:
+        self.settings, self.encoder, self.strict = settings, encoder, strict
+        self.namespace_settings = NamespaceSettings()
+        self.runs: dict[str, list[Watched]] = {}
+        self._begin_process()
+
+    def _begin_process(self) -> None:
+        """What a forked child must not share with its parent."""
+        self.pid = os.getpid()
+        self.lock = threading.RLock()
+        """Makes a run's check of its bounds and the event that follows one step."""
+        self._prefix, self._serials = uuid4().hex[:16], itertools.count(1)
+
+    def next_id(self) -> str:
+        return f"{self._prefix}-{next(self._serials)}"
+
+    def watch(self, run: Watched) -> None:
+        with self.lock:
+            self.runs[run.id] = [*self.runs.get(run.id, ()), run]
+
+    def unwatch(self, run: Watched) -> None:
+        with self.lock:
+            self.runs[run.id] = [other for other in self.runs.get(run.id, ()) if other is not run]
+            if not self.runs[run.id]:
+                del self.runs[run.id]
+
+    def watched(self) -> list[Watched]:
+        return [run for runs in list(self.runs.values()) for run in runs]
+
+    def cancel(self, run_id: str) -> None:
+        for run in self.runs.get(run_id, ()):
+            run._on_cancel()
+
+    def put(
+        self,
+        type: str,
+        subject: str,
+        data: dict[str, Any],
+        private: Sequence[str] = (),
+        *,
+        wait: bool = False,
+        time: str | None = None,
+    ) -> Future[Receipt] | None:
+        """Take an event, whose data has been captured. With `wait`, give its future receipt."""
+        raise NotImplementedError
+
+    def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> Future[AnswerT]:
+        """Run `reading` once the events recorded so far have been offered to the ledger."""
+        raise NotImplementedError
+
+    def flush(self, timeout_s: float) -> Future[bool]:
+        raise NotImplementedError
+
+    def stats(self) -> Stats:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Hand over what is unsent, then retire."""
+
+    def retire(self) -> None:
+        """Nothing refers to the ledger any more."""

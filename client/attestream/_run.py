@@ -1,0 +1,266 @@
+"""A run as the code inside it sees it: its steps, its cancellation, and its end."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from types import TracebackType
+from typing import Any, NoReturn, Self
+
+from attestream._call import Call
+from attestream._cancellation import Cancellation
+from attestream._capture import capture, text
+from attestream._context import RUN_HEADER, RUN_VARIABLE, Reference, Scope, scope
+from attestream._data import failure_data, private_fields, private_names, report_data, step_data
+from attestream._endings import is_clean_exit
+from attestream._errors import RunCancelled
+from attestream._guard import Guard
+from attestream._link import Unreachable
+from attestream._options import Private, Usage
+from attestream._pending import TAKEN, Recorded
+from attestream._recorder import Recorder
+from attestream_contracts.errors import Refused
+from attestream_contracts.events import DEFAULT_LEASE_S, StepKind, StepStatus
+from attestream_contracts.notes import Carried
+from attestream_contracts.run import NOT_RUN
+
+
+class Run:
+    """Use it with `with` or `async with`, from any thread. A `Ledger` makes it."""
+
+    contract: dict[str, Any]
+    """The fields of its start, with those that it inherited."""
+    inherited: tuple[str, ...] = ()
+    overridden: tuple[str, ...] = ()
+    carried: tuple[Carried, ...] = ()
+    """For a continuation: how the runs before it ended, its parent last."""
+
+    def __init__(
+        self,
+        opener: object,
+        recorder: Recorder,
+        reference: Reference,
+        guard: Guard,
+        *,
+        owned: bool,
+        blocking: bool,
+        private: Private = None,
+    ) -> None:
+        self.id = reference.id
+        self._opener = opener  # the sender retires once nothing refers to this
+        self._recorder, self._reference, self._guard = recorder, reference, guard
+        self._subject, self._private, self._blocking = f"run/{reference.id}", private_names(private), blocking
+        self._owner = recorder.pid if owned else None
+        self._lease_s = (guard.terms.lease_s or DEFAULT_LEASE_S) if owned else None
+        self._last_event = time.time()
+        self._stopped = False
+        self._cancellation = Cancellation(self.id)
+        self._finished: dict[str, Any] | None = None
+        self._result: object = None
+        """What a decorated function returned."""
+        self._scope: Scope | None = None
+        self._unanswered: list[Recorded] = []
+        recorder.watch(self)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r}>"
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Add these to a request, and the runs that its handler opens become children of this one."""
+        return {RUN_HEADER: str(self._reference)}
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The same, for the environment of a subprocess."""
+        return {RUN_VARIABLE: str(self._reference), "ATTESTREAM_NAMESPACE": self._reference.namespace}
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the run was asked to stop. Once it has said so, the block ends as `user_cancelled`."""
+        return self._cancellation.notice() or self._cancellation.requested
+
+    def step(
+        self,
+        name: str,
+        *,
+        input: object = None,
+        output: object = None,
+        kind: StepKind = "note",
+        status: StepStatus = "completed",
+        model: str | None = None,
+        usage: Usage | None = None,
+        elapsed_ms: float | None = None,
+        mutates: bool = False,
+        private: Private = None,
+    ) -> Recorded:
+        """Record something that has happened. In a cancelled run, it is recorded and then raises."""
+        data = step_data(name, kind, input, model, mutates)
+        data["status"] = capture(status)
+        for field, value in (("output", output), ("usage", usage), ("elapsed_ms", elapsed_ms)):
+            if value is not None:
+                data[field] = capture(value)
+        recorded = self._waited(self._admit(data, private_names(private)))
+        if self._cancellation.notice():
+            raise RunCancelled(self.id)
+        return recorded
+
+    def tool(
+        self, name: str, *, input: object = None, mutates: bool = False, private: Private = None
+    ) -> Call:
+        """A tool call. Entering it raises, and its body does not run, if the run's bounds forbid it."""
+        return Call(self, step_data(name, "tool", input, None, mutates), private_names(private))
+
+    def model(self, model: str | None = None, *, input: object = None, private: Private = None) -> Call:
+        """A call to a model: the run's own, unless another is named."""
+        model = model or self._guard.terms.model
+        return Call(self, step_data(model or "model", "model", input, model, False), private_names(private))
+
+    def work(self, name: str, *, input: object = None, private: Private = None) -> Call:
+        """Any other step that has a body."""
+        return Call(self, step_data(name, "note", input, None, False), private_names(private))
+
+    def finish(
+        self, summary: object = None, *, result: object = None, missing: Sequence[str] = ()
+    ) -> Recorded:
+        """Claim that the work is complete. In a block, that holds only if the block ends normally."""
+        report = report_data("complete", summary, result, missing)
+        if self._scope is None or self._owner is None:
+            return self._waited(self._stop(self._normal_end(report)))
+        self._finished, self._cancellation.too_late = report, True
+        return TAKEN
+
+    def stop(
+        self,
+        reason: str,
+        summary: object = None,
+        *,
+        claim: str | None = None,
+        result: object = None,
+        missing: Sequence[str] = (),
+    ) -> Recorded:
+        """End the run now, for a reason that stands whatever happens next."""
+        return self._waited(
+            self._stop({"reason": text(reason), **report_data(claim, summary, result, missing)})
+        )
+
+    def __enter__(self) -> Self:
+        self._enter()
+        try:
+            for recorded in self._unanswered:
+                recorded._wait()
+        except BaseException as error:
+            raise self._never_entered(error) from None
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        replacement = self._leave(error)
+        with suppress(Refused) if error else nullcontext():  # a refusal is logged, and never hides a failure
+            for recorded in self._unanswered:
+                recorded._wait()
+        if replacement:
+            raise replacement from error
+
+    async def __aenter__(self) -> Self:
+        self._enter()
+        try:
+            for recorded in self._unanswered:
+                await recorded
+        except BaseException as error:
+            raise self._never_entered(error) from None
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        replacement = self._leave(error)
+        with suppress(Refused) if error else nullcontext():
+            for recorded in self._unanswered:
+                await recorded
+        if replacement:
+            raise replacement from error
+
+    def _never_entered(self, error: BaseException) -> BaseException:
+        """End a run whose start failed, and give what to raise."""
+        if isinstance(error, Refused) and not isinstance(error, Unreachable):
+            self._owner = None  # the start was refused, so a run with this id is someone else's
+        return self._leave(error) or error
+
+    def _enter(self) -> None:
+        self._scope = Scope(self, scope.get())
+        scope.set(self._scope)
+        self._cancellation.bind_task()
+
+    def _leave(self, error: BaseException | None) -> RunCancelled | None:
+        """End the block, and give the exception to raise in the place of `error`, if any."""
+        if self._scope and scope.get() is self._scope:  # a dropped generator is closed in any context
+            scope.set(self._scope.outer)
+        replacement = self._cancellation.release_task(error)
+        if self._owner != self._recorder.pid:  # attached to, or inherited by a fork
+            self._close()
+        elif error is None or is_clean_exit(error):
+            self._stop(self._normal_end(report_data(None, None, self._result, ()) | (self._finished or {})))
+        else:
+            self._stop(failure_data(replacement or error))
+        return replacement
+
+    def _normal_end(self, report: dict[str, Any]) -> dict[str, Any]:
+        return {"reason": "user_cancelled" if self._cancellation.noticed else "completed", **report}
+
+    def _stop(self, data: dict[str, Any]) -> Recorded:
+        with self._recorder.lock:
+            if self._stopped:
+                return TAKEN
+            self._close()
+            return self._record("run.stopped", data)
+
+    def _close(self) -> None:
+        with self._recorder.lock:
+            self._stopped, self._lease_s = True, None
+            self._recorder.unwatch(self)
+            self._cancellation.end()
+
+    def _abandon(self, reason: str, summary: str) -> None:
+        if self._owner == self._recorder.pid:
+            self._stop({"reason": reason, "summary": summary})
+
+    def _keep_alive(self) -> None:
+        with self._recorder.lock:
+            if self._lease_s:
+                self._last_event = time.time()
+                self._recorder.put("run.alive", self._subject, {})
+
+    def _next_id(self) -> str:
+        return self._recorder.next_id()
+
+    def _attempt(self, data: dict[str, Any], private: Sequence[str]) -> Recorded:
+        if self._cancellation.notice():
+            self._skip(data, private, RunCancelled(self.id))
+        return self._admit(data, private)
+
+    def _admit(self, data: dict[str, Any], private: Sequence[str]) -> Recorded:
+        with self._recorder.lock:
+            settings = self._recorder.namespace_settings
+            breach = None if data["status"] in NOT_RUN else self._guard.admit(data, settings)
+            if breach:
+                self._skip(data, private, breach)
+            return self._record("run.step", data, private)
+
+    def _skip(self, data: dict[str, Any], private: Sequence[str], why: Exception) -> NoReturn:
+        self._record("run.step", data | {"status": "skipped", "not_run": str(why)}, private)
+        raise why
+
+    def _record(self, type: str, data: dict[str, Any], private: Sequence[str] = ()) -> Recorded:
+        self._last_event = time.time()
+        private = private_fields(data, [*private, *self._private]) if private or self._private else ()
+        receipt = self._recorder.put(type, self._subject, data, private, wait=self._recorder.strict)
+        if receipt is None:
+            return TAKEN
+        recorded = Recorded(receipt)
+        self._unanswered = [*(each for each in self._unanswered if not each._is_settled), recorded]
+        return recorded
+
+    def _waited(self, recorded: Recorded) -> Recorded:
+        if self._blocking:
+            recorded._wait()
+        return recorded
+
+    def _on_cancel(self) -> None:
+        self._cancellation.request()
