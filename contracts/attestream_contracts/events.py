@@ -8,12 +8,14 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Meta, Raw, UnsetType
 
+from attestream_contracts.limits import MAX_EXPECTED_NAMES
 from attestream_contracts.outcome import TraceStatus
 
 Json = Raw | UnsetType
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Amount = Annotated[float, Meta(ge=0, le=2**53)]
+Expected = Annotated[list[str], Meta(max_length=MAX_EXPECTED_NAMES)]
 
 Relation = Literal["continues", "spawned"]
 StepKind = Literal["note", "tool", "model"]
@@ -45,8 +47,8 @@ class Access(Data, frozen=True):
 class Expects(Data, frozen=True):
     """Names of steps and tools that are listed as missing if they never come."""
 
-    steps: list[str] | None = None
-    tools: list[str] | None = None
+    steps: Expected | None = None
+    tools: Expected | None = None
 
 
 class Export(Data, frozen=True):
@@ -75,8 +77,12 @@ class Missing(Data, frozen=True):
     """Something that the run should have done and did not."""
 
     label: str
-    kind: Literal["step", "tool", "toolCall"] = "step"
+    kind: Literal["step", "tool", "toolCall"] | None = "step"
     reason: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            msgspec.structs.force_setattr(self, "kind", "step")
 
 
 class RunStarted(Data, frozen=True):
@@ -162,7 +168,7 @@ class AxisChanged(Data, frozen=True):
     evidence_refs: list[str] | None = None
 
 
-class NamespaceSettings(Data, frozen=True, forbid_unknown_fields=True):
+class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
     blocked_models: list[str] | None = None

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 
 import msgspec
@@ -76,10 +77,11 @@ def compact(text: bytes) -> bytes:
 
 def _syntax_error(text: bytes, error: msgspec.DecodeError) -> str:
     try:
-        json.loads(text, parse_int=str, parse_constant=int)
+        json.loads(text.decode(), parse_int=str, parse_constant=int)
     except json.JSONDecodeError as plainer:
         place = f"line {plainer.lineno} of the event, " if plainer.lineno > 1 else ""
-        return f"{plainer.msg} at {place}column {plainer.colno}; correct it and send the event again"
+        cause = plainer.msg.removesuffix(" at")
+        return f"{cause} at {place}column {plainer.colno}; correct it and send the event again"
     except ValueError:
         return "NaN and Infinity are not JSON; send them as strings"
     if re.search(rb"\\u[dD][89a-fA-F]", text):
@@ -105,7 +107,7 @@ def as_utf8(body: bytes) -> bytes:
     """Drop a byte order mark, and recode UTF-16 and UTF-32."""
     encoding = json.detect_encoding(body)
     if encoding.startswith("utf-8"):
-        return body.removeprefix(b"\xef\xbb\xbf")
+        return body.removeprefix(BOM_UTF8)
     try:
         return body.decode(encoding).encode()
     except UnicodeError as error:
@@ -123,9 +125,19 @@ def split_values(body: bytes) -> list[bytes]:
             return [bytes(item) for item in _ARRAY.decode(text)]
         except (msgspec.DecodeError, RecursionError):
             return _split_array(text)
-    if b"\n" in text and (_OPENS_MANY_LINES.match(text) or _is_one_value(text)):
+    if _OPENS_MANY_LINES.match(text):
         return _split_objects(text)
-    return [line for line in map(bytes.strip, text.split(b"\n")) if line]
+    first, newline, _ = text.partition(b"\n")
+    if newline and not _is_one_value(first):  # a broken line, or the first of an object's lines
+        objects = _split_objects(text)
+        if all(map(_is_one_value, objects)):
+            return objects
+    return _trimmed(text.split(b"\n"))
+
+
+def _trimmed(pieces: Iterable[bytes]) -> list[bytes]:
+    """Files that were joined end to end each bring their own byte order mark."""
+    return [text for piece in pieces if (text := piece.strip().removeprefix(BOM_UTF8).strip())]
 
 
 def _is_one_value(text: bytes) -> bool:
@@ -150,5 +162,4 @@ def _split_array(text: bytes) -> list[bytes]:
 
 def _split_objects(text: bytes) -> list[bytes]:
     ends = [offset + 1 for offset, mark, level in _tokens(text) if (level, mark) == (0, b"}")]
-    pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [piece for piece in pieces if piece]
+    return _trimmed(text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True))

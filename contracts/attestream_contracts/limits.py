@@ -20,6 +20,11 @@ MAX_REQUEST_BYTES = 160 * MIB
 MAX_REQUEST_EVENTS = 50_000
 MAX_NESTING_LEVELS = 128
 
+MAX_EXPECTED_NAMES = 1000
+"""In each list of `expects`. The stop names those that never came, and must still fit an entry."""
+
+MAX_LABEL_FILTERS = 100
+
 DEFAULT_PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 10_000
 MAX_PAGE_BYTES = 8 * MIB

@@ -5,6 +5,15 @@ from typing import Literal, get_args
 
 import msgspec
 
+from attestream_contracts.phrases import (
+    any_of,
+    asserted,
+    is_only_hedged,
+    is_unqualified,
+    says_partly,
+    words_of,
+)
+
 StopReason = Literal[
     "completed",
     "budget_exhausted",
@@ -24,85 +33,79 @@ TraceStatus = Literal["trace-supported", "trace-incomplete", "trace-conflicted"]
 STOP_REASONS: tuple[StopReason, ...] = get_args(StopReason)
 _BEST_TO_WORST: tuple[TraceStatus, ...] = get_args(TraceStatus)
 
-
-def _any_of(phrases: str) -> re.Pattern[str]:
-    return re.compile(rf"\b(?:{phrases})\b")
-
-
-_NEGATIONS = (
-    r"no|not|non|never|none|nothing|neither|nor|without|cannot|unable|false|\w+n t"
-    r"|(?:ca|wo|do|did|does|is|was|are|were|has|have|had|could|would|should)nt"
-)
-_NEGATION = _any_of(
-    rf"{_NEGATIONS}|un|incomplet\w+|impossible|un(?:finish|complet|success|verif|confirm|ground|done|met)\w*"
-)
-_PARTLY = _any_of(r"partial\w*|partly|almost|nearly|mostly|half|halfway|somewhat")
-_DOUBT = _any_of(
-    r"maybe|perhaps|probably|possibly|hardly|barely|might|may|will|would|should|could|to be|to complete"
-    r"|yet|pending|before|until|unless|if|but|except|early|prematurely|interrupted|killed|terminated"
-    r"|stopped|halted|abandoned|skipped|refused|rejected|denied|blocked|lost|gave up|missing|unclear"
-)
+_SPENT = r"(?:steps?|turns?|iterations?|tokens?|tool calls?)"
 _FAILURES: tuple[tuple[StopReason, re.Pattern[str]], ...] = (
-    ("budget_exhausted", _any_of(r"(?<!within )(?<!within the )(?<!under )budget|exhausted")),
-    ("tool_blocked", _any_of(r"tools?\b.{0,200}\bblocked|blocked\b.{0,200}\btools?")),
-    ("awaiting_input", _any_of(r"awaiting input|needs input|input required")),
-    ("user_cancelled", _any_of(r"cancel(?:l?ed|lation)?|abort(?:ed)?|stopped by user")),
-    ("policy_stop", _any_of(r"policy\b.{0,200}\bstop|stopped by policy")),
+    (
+        "budget_exhausted",
+        any_of(
+            rf"budget|exhausted|max(?:imum)? (?:number of |output )?{_SPENT}|{_SPENT} limit|out of {_SPENT}"
+        ),
+    ),
+    ("tool_blocked", any_of(r"tools?\b.{0,200}\bblocked|blocked\b.{0,200}\btools?")),
+    (
+        "awaiting_input",
+        any_of(r"(?:awaiting|waiting (?:for|on)|needs|requires) (?:user |human |more )?input|input required"),
+    ),
+    ("user_cancelled", any_of(r"cancel(?:l?ed|l?ing|lation)?|abort(?:ed|ing)?|stopped by (?:the )?user")),
+    ("policy_stop", any_of(r"policy\b.{0,200}\bstop|stopped by policy")),
     (
         "insufficient_grounding",
-        _any_of(r"insufficient|unresolved|not enough|partial evidence|full proof|not fully proven?"),
+        any_of(r"insufficient|unresolved|not enough|partial evidence|full proof|not fully proven?"),
     ),
-    ("timed_out", _any_of(r"timed out|time out|timeout|deadline exceeded")),
-    ("error", _any_of(r"errors?|errored|exception|fail(?:s|ed|ure)?|crash(?:ed)?")),
+    ("timed_out", any_of(r"tim(?:ed?|ing) ?out|timeouts|deadline exceeded")),
+    (
+        "error",
+        any_of(
+            r"errors?|errored|exceptions?|fail(?:s|ed|ing|ures?)?|crash(?:e[sd]|ing)?",
+            r"exit(?:ed)?(?: with)?(?: code| status)?(?: ,)? [1-9]\d*",
+        ),
+    ),
 )
-_NEGATED_BEFORE = re.compile(rf"\b(?:{_NEGATIONS}) (?:any |an? |the |been )?$")
-_COMPLETED = _any_of(
-    r"completed?|finished|summary produced|as requested|found and reported|read sufficient"
-    r"|sufficient per contract"
+_COMPLETED = any_of(
+    r"completed?|finished|summary produced|as requested|found and reported|read sufficient",
+    r"sufficient per contract",
 )
-_COMPLETE = _any_of(
-    r"confirmed|completed?|grounded|derived|verified|succeeded|success(?:ful)?"
-    r"|(?:artifact|continuation|handoff|seed)\b.{0,200}\b(?:created|prepared|ready)"
+_COMPLETE = any_of(
+    r"confirmed|completed?|grounded|derived|verified|succeeded|success(?:ful)?",
+    r"(?:artifact|continuation|handoff|seed)\b.{0,200}\b(?:created|prepared|ready)",
 )
-
-
-def _words(text: str) -> str:
-    """Lower-case words with one space between: `BUDGET_EXHAUSTED` and `budgetExhausted` read alike."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
+# Words that are too common to trust inside a sentence count only as the whole text.
+_PLAIN_SUCCESS = re.compile(
+    r"(?:(?:all|the|task|run|job|work|is|was) )*(?:done|ok|finished|success(?:ful)?|succeeded)"
+)
 
 
 def _failure_in(words: str) -> StopReason | None:
-    for reason, pattern in _FAILURES:
-        for found in pattern.finditer(words):
-            if not _NEGATED_BEFORE.search(words[max(0, found.start() - 24) : found.start()]):
-                return reason
-    return None
-
-
-def _is_unqualified(words: str) -> bool:
-    return not (_NEGATION.search(words) or _PARTLY.search(words) or _DOUBT.search(words))
+    said = asserted(words)
+    return next((reason for reason, pattern in _FAILURES if pattern.search(said)), None)
 
 
 def normalise_reason(reported: str) -> StopReason:
     """Failures are looked for first, so "finished: budget exhausted" is no success."""
-    words = _words(reported)
+    words = words_of(reported)
     for reason in STOP_REASONS:
         if words == reason.replace("_", " "):
             return reason
     if failure := _failure_in(words):
         return failure
-    return "completed" if _COMPLETED.search(words) and _is_unqualified(words) else "unknown"
+    if _PLAIN_SUCCESS.fullmatch(words) or (_COMPLETED.search(words) and is_unqualified(words)):
+        return "completed"
+    return "unknown"
 
 
 def normalise_claim(reported: str | bool | None) -> Claim:
     if not isinstance(reported, str):
         return "complete" if reported else "unresolved"
-    words = _words(reported)
-    if _PARTLY.search(words):
+    words = words_of(reported)
+    if says_partly(words):
         return "partial"
-    if _COMPLETE.search(words) and _is_unqualified(words) and not _failure_in(words):
+    if _PLAIN_SUCCESS.fullmatch(words):
         return "complete"
-    return "unresolved"
+    if not _COMPLETE.search(words) or _failure_in(words):
+        return "unresolved"
+    if is_only_hedged(words):
+        return "partial"
+    return "complete" if is_unqualified(words) else "unresolved"
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from attestream_contracts.events import NamespaceSettings
-from attestream_contracts.limits import DEFAULT_PAGE_ITEMS, MAX_PAGE_ITEMS
+from attestream_contracts.limits import DEFAULT_PAGE_ITEMS, MAX_LABEL_FILTERS, MAX_PAGE_ITEMS
 from attestream_contracts.outcome import StopReason
 from attestream_contracts.views import (
     Axes,
@@ -56,7 +56,7 @@ class ListRuns(Paged[RunPage], frozen=True, kw_only=True):
     role: str | None = None
     model: str | None = None
     profile: str | None = None
-    label: tuple[str, ...] = ()
+    label: Annotated[tuple[str, ...], Meta(max_length=MAX_LABEL_FILTERS)] = ()
     """`key=value`, a key alone, or a lineage label such as `01-02`."""
     parent: str | None = None
     since: str | None = None

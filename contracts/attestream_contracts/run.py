@@ -36,6 +36,10 @@ class Step(NamedTuple):
     status: StepStatus
     ran: bool
     """It has had a status other than planned or skipped, so it counts against the budget."""
+    called: bool = False
+    """It has run as a tool, so it counts as a tool call too."""
+    model: str | None = None
+    mutates: bool = False
 
 
 class Stop(NamedTuple):
@@ -100,27 +104,51 @@ def _started(record: Record) -> Run:
     if expects := contract.terms.expects:
         awaited += (Missing(name, "step", "expected, and never recorded") for name in expects.steps or ())
         awaited += (Missing(name, "tool", "expected, and never called") for name in expects.tools or ())
-    return Run(contract, notes.unseen_ancestor, notes.depth_left, notes.carried, tuple(awaited))
+    return Run(
+        contract, notes.unseen_ancestor, notes.depth_left, notes.carried, tuple(dict.fromkeys(awaited))
+    )
+
+
+def earlier_step(run: Run, event: RunStep) -> Step | None:
+    return run.steps_by_id.get(event.step_id) if event.step_id else None
+
+
+def merged_step(before: Step, event: RunStep, notes: Notes) -> Step:
+    """The step with this entry applied. What an update leaves out still holds."""
+    kind, status = kind_and_status(event, notes)
+    runs = status not in NOT_RUN
+    return Step(
+        notes.step or before.number,
+        kind,
+        status,
+        ran=before.ran or runs,
+        called=before.called or (runs and kind == "tool"),
+        model=event.model or before.model,
+        mutates=before.mutates if event.mutates is None else event.mutates,
+    )
+
+
+def new_step(run: Run) -> Step:
+    """The run's next step, before its first entry."""
+    return Step(run.step_count + 1, "note", "planned", ran=False)
 
 
 def _stepped(run: Run, event: RunStep, notes: Notes) -> Run:
-    kind, status = kind_and_status(event, notes)
-    before = run.steps_by_id.get(event.step_id) if event.step_id else None
-    ran_before = before is not None and before.ran
-    runs_now = status not in NOT_RUN and not ran_before
-    step = Step(notes.step or run.step_count + 1, kind, status, ran_before or runs_now)
-    tally = {**run.tally, (kind, status): run.tally.get((kind, status), 0) + 1}
-    if before:
-        tally[before.kind, before.status] -= 1
+    earlier = earlier_step(run, event)
+    before = earlier or new_step(run)
+    step = merged_step(before, event, notes)
+    tally = {**run.tally, (step.kind, step.status): run.tally.get((step.kind, step.status), 0) + 1}
+    if earlier:
+        tally[earlier.kind, earlier.status] -= 1
     return replace(
         run,
         step_count=max(run.step_count, step.number),
-        steps_run=run.steps_run + runs_now,
-        tool_calls_run=run.tool_calls_run + (runs_now and kind == "tool"),
+        steps_run=run.steps_run + step.ran - before.ran,
+        tool_calls_run=run.tool_calls_run + step.called - before.called,
         steps_by_id=run.steps_by_id.insert(event.step_id, step) if event.step_id else run.steps_by_id,
         tally=tally,
-        awaited=_without(run.awaited, event.name, kind) if run.awaited and step.ran else run.awaited,
-        model_that_ran=event.model if event.model and step.ran and not run.stop else run.model_that_ran,
+        awaited=_without(run.awaited, event.name, step.kind) if run.awaited and step.ran else run.awaited,
+        model_that_ran=step.model if step.model and step.ran and not run.stop else run.model_that_ran,
     )
 
 

@@ -30,7 +30,7 @@ from attestream_contracts.outcome import (
     trace_status,
     worse_status,
 )
-from attestream_contracts.run import NOT_RUN, Run, kind_and_status
+from attestream_contracts.run import NOT_RUN, Run, earlier_step, merged_step, new_step
 from attestream_contracts.submission import Submission
 
 
@@ -112,24 +112,23 @@ def _descend(run_id: str, own: Contract, link: Parent, facts: Facts) -> Notes:
 
 
 def _step(run: Run, event: RunStep, settings: NamespaceSettings) -> Notes:
-    before = run.steps_by_id.get(event.step_id) if event.step_id else None
+    earlier = earlier_step(run, event)
+    before = earlier or new_step(run)
     notes = Notes(
         flags=(Flag.LATE,) if run.stop else (),
-        step=before.number if before else run.step_count + 1,
-        kind=before.kind if before and not event.kind else None,
+        step=before.number,
+        kind=earlier.kind if earlier and not event.kind else None,
         # An update that is silent about the status must not turn a failure into a success.
-        status=before.status
-        if before and not event.status and before.status in ("failed", "skipped")
-        else None,
+        status=before.status if not event.status and before.status in ("failed", "skipped") else None,
     )
-    kind, status = kind_and_status(event, notes)
-    if status in NOT_RUN:
+    step = merged_step(before, event, notes)
+    if step.status in NOT_RUN:
         return notes
-    call = Call(event.name, kind, event.model, bool(event.mutates), run.steps_run, run.tool_calls_run)
+    call = Call(event.name, step.kind, step.model, step.mutates, run.steps_run, run.tool_calls_run)
+    # A step meets each budget once, when it is first counted against it.
+    counted = {Flag.OVER_MAX_STEPS: before.ran, Flag.OVER_MAX_TOOL_CALLS: before.called}
     breaches = step_breaches(run.contract.terms, call, settings)
-    if before and before.ran:  # it was counted, and judged against the budget, when it first ran
-        breaches = (breach for breach in breaches if breach.stop_reason != "budget_exhausted")
-    return _flagged(notes, breaches, settings)
+    return _flagged(notes, (breach for breach in breaches if not counted.get(breach.flag)), settings)
 
 
 def _flagged(notes: Notes, breaches: Iterable[Breach], settings: NamespaceSettings) -> Notes:
@@ -166,7 +165,7 @@ def _evidence(run: Run, event: RunStopped, report_attached: bool) -> Evidence:
     return Evidence(
         work_unfinished=any(group and "completed" not in group for group in (statuses, notes)),
         tool_failed="failed" in tools,
-        tool_not_run="skipped" in tools,
+        tool_not_run=not tools.isdisjoint(NOT_RUN),
         tool_unfinished="attempted" in tools,
         tool_missing=any(item.kind != "step" for item in missing),
         events_dropped=run.events_dropped,

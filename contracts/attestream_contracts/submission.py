@@ -9,7 +9,16 @@ from msgspec import UNSET, Raw
 
 from attestream_contracts.attachments import fields_to_attach
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.events import EVENT_TYPES, Data, EventType, Json, RunStarted, event_type
+from attestream_contracts.events import (
+    EVENT_TYPES,
+    Data,
+    EventType,
+    Json,
+    NamespaceConfigured,
+    NamespaceSettings,
+    RunStarted,
+    event_type,
+)
 from attestream_contracts.jsontext import (
     compact,
     decode_fields,
@@ -83,6 +92,8 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
         raise Refused(Code.INVALID_DATA, f"{sent.type}: {cause}; correct it and send it again") from None
     if isinstance(event, RunStarted):
         _check_references(event)
+    if isinstance(event, NamespaceConfigured):
+        _check_setting_names(inline["changes"])
     time = None if sent.time is UNSET or is_null(sent.time) else parse_time(text_of(sent.time))
     source = sent.source or DEFAULT_SOURCE
     return Submission(chain, sent.type, sent.id or fallback_id, source, time, event, inline, detached)
@@ -121,6 +132,14 @@ def _check_references(start: RunStarted) -> None:
     for field, name in (("parent.run", start.parent and start.parent.run), ("profile", start.profile)):
         if isinstance(name, str) and not is_name(name):
             raise Refused(Code.INVALID_DATA, f"run.started: data.{field} must be an id: {NAME_RULE}")
+
+
+def _check_setting_names(changes: Raw) -> None:
+    # Checked here and not by the type, so that a setting which a newer ledger stored stays readable.
+    known = NamespaceSettings.__struct_fields__
+    for name in decode_fields(changes):
+        if name not in known:
+            raise Refused(Code.INVALID_DATA, f"unknown setting {quoted(name)}; use one of {', '.join(known)}")
 
 
 def _read_fields(data: Json) -> dict[str, Raw]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from attestream_contracts.errors import Code, Refused, quoted
 
 _WRITTEN = re.compile(
-    r"(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d)(:\d\d)?(?:[.,](\d{1,9}))?\s*([Zz]|UTC|[+-]\d\d(?::?\d\d)?)?)?",
+    r"(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d)(:\d\d)?(?:[.,](\d{1,30}))?\s*([Zz]|UTC|[+-]\d\d(?::?\d\d)?)?)?",
     re.ASCII,
 )
 _RFC_3339 = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
@@ -38,7 +38,7 @@ def parse_time(written: str) -> Time:
     whole = moment.isoformat()[:19]
     if not _RFC_3339.fullmatch(text):
         text = f"{whole}.{fraction}Z" if fraction else f"{whole}Z"
-    return Time(text, f"{whole}.{fraction:0<9}Z", zone_assumed)
+    return Time(text, f"{whole}.{fraction:0<9.9}Z", zone_assumed)
 
 
 def _read(text: str) -> tuple[datetime, str, bool]:
@@ -46,6 +46,8 @@ def _read(text: str) -> tuple[datetime, str, bool]:
         day, minute, second, fraction, zone = written.groups("")
         if fraction and not second:
             raise ValueError(text)
+        if second == ":60":  # a leap second, which RFC 3339 has and datetime lacks
+            second, fraction = ":59", "999999999"
         offset = zone if zone[:1] in ("+", "-") else "Z"
         moment = datetime.fromisoformat(f"{day}T{minute or '00:00'}{second}{offset}")
         return moment.astimezone(UTC), fraction, not zone
