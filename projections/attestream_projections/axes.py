@@ -16,6 +16,9 @@ from attestream_contracts.views import Axes, AxisChange, AxisView, ProfilePage, 
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
 
+# Beside max(), SQLite takes a bare column from the row that holds the maximum.
+_LATEST = "max(printf('%s %016d', happened, seq))"
+
 
 def change_of(record: Record, event: AxisChanged) -> AxisChange:
     return AxisChange(
@@ -35,7 +38,7 @@ def change_of(record: Record, event: AxisChanged) -> AxisChange:
 def list_profiles(db: Connection, namespace: str, query: ListProfiles) -> ProfilePage:
     (last,) = read_cursor(query.cursor, tuple[str]) if query.cursor else ("",)
     rows = db.execute(
-        "SELECT profile, count(DISTINCT axis), count(*), max(happened), time FROM changes"
+        f"SELECT profile, count(DISTINCT axis), count(*), {_LATEST}, time FROM changes"
         " WHERE namespace = ? AND profile > ? GROUP BY profile ORDER BY profile",
         (namespace, last),
     )
@@ -47,11 +50,10 @@ def list_profiles(db: Connection, namespace: str, query: ListProfiles) -> Profil
 
 def list_axes(db: Connection, namespace: str, query: ListAxes) -> Axes:
     rows = db.execute(
-        "SELECT count(*), max(printf('%s %016d', happened, seq)), view FROM changes"
+        f"SELECT count(*), {_LATEST}, view FROM changes"
         " WHERE namespace = ? AND profile = ? GROUP BY axis ORDER BY axis",
         (namespace, query.profile),
     )
-    # Beside max(), SQLite takes a bare column from the row that holds the maximum.
     latest = ((count, msgspec.json.decode(view, type=AxisChange)) for count, _, view in rows)
     return Axes([AxisView(last.axis_name, count, last.new_value, last.time) for count, last in latest])
 

@@ -12,6 +12,7 @@ from attestream_contracts.entry import Damage, Head, Record, check_link, read_re
 from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.queries import Query
 from attestream_contracts.subjects import ChainName, chain_of_log_subject
+from attestream_contracts.times import parse_time
 from attestream_contracts.wire import Commit, Notice
 from attestream_projections.projection import Projection
 
@@ -75,6 +76,9 @@ class Store:
 
     def fold(self, commits: Sequence[Commit]) -> dict[str, Notice]:
         """Fold in the stream's next commits, and return a notice for each namespace that changed."""
+        commits = [commit for commit in commits if commit.position > self.cursor.position]  # redeliveries
+        if not commits:
+            return {}
         changed: dict[str, dict[str, None]] = {}
         left_out = self.cursor.left_out
         with self._db:
@@ -119,21 +123,32 @@ class Store:
         if not records:
             return 0
         self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (commit.subject, *head))
-        return len(records) if self._apply(chain, commit, records) else 0
+        return self._apply(chain, commit, records)
 
-    def _apply(self, chain: ChainName, commit: Commit, records: list[Record]) -> bool:
-        self._db.execute("SAVEPOINT one_commit")
+    def _apply(self, chain: ChainName, commit: Commit, records: list[Record]) -> int:
+        """Fold in the entries, and say how many were taken. One that fails costs only itself."""
+        fault = self._try(chain, records)
+        if fault is None:
+            return len(records)
+        if len(records) > 1:
+            return sum(self._apply(chain, commit, [record]) for record in records)
+        self._report(commit, f"entry {records[0].entry.seq} cannot be folded ({fault})")
+        return 0
+
+    def _try(self, chain: ChainName, records: list[Record]) -> Exception | None:
+        self._db.execute("SAVEPOINT entries")
         try:
+            for record in records:
+                parse_time(record.entry.time)  # so that no later query or rendering can trip over it
             self.projection.apply(self._db, chain, records)
         except (Refused, ValueError, OverflowError, RecursionError) as error:
             # Entries that link up, and hold what the ledger would never have written.
-            self._db.execute("ROLLBACK TO one_commit")
-            self._report(commit, f"its content cannot be folded ({error})")
-            return False
+            self._db.execute("ROLLBACK TO entries")
+            return error
         finally:
             if self._db.in_transaction:  # a full disk ends the whole transaction
-                self._db.execute("RELEASE one_commit")
-        return True
+                self._db.execute("RELEASE entries")
+        return None
 
     def _report(self, commit: Commit, cause: str) -> None:
         log.error(

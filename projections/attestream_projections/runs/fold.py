@@ -7,21 +7,39 @@ from msgspec.structs import astuple, replace
 from attestream_contracts.contract import stored_contract
 from attestream_contracts.entry import Record
 from attestream_contracts.events import (
+    Extension,
     Missing,
     RunAlive,
     RunCancelRequested,
     RunGap,
     RunLost,
+    RunStarted,
     RunStep,
     RunStopped,
     Usage,
 )
-from attestream_contracts.jsontext import raw, without_nulls
+from attestream_contracts.jsontext import raw, text_of, without_nulls
 from attestream_contracts.notes import Attachment, Outcome
-from attestream_contracts.run import cancel_request, kind_and_status, summary_of
+from attestream_contracts.run import NOT_RUN, cancel_request, kind_and_status, summary_of
 from attestream_contracts.views import NULL, Reported, RunState, RunView, StepView, UsageTotals
 
 _COST_DECIMALS = 10
+
+
+def check_decided(run: RunView | None, record: Record) -> None:
+    """Raise `ValueError` for an entry that the ledger would have refused, or that lacks its verdict."""
+    match record.event:
+        case None | Extension():
+            pass
+        case RunStarted():
+            if run:
+                raise ValueError("the run has already started")
+        case _ if run is None:
+            raise ValueError("the run has not started")
+        case RunStep() if (record.notes.step or 0) < 1:
+            raise ValueError("the step has no number")
+        case RunStopped() if record.notes.outcome is None or run.state == "stopped":
+            raise ValueError("the stop has no outcome, or is not the first")
 
 
 def started(run_id: str, record: Record) -> RunView:
@@ -51,11 +69,11 @@ def started(run_id: str, record: Record) -> RunView:
 
 
 def evolve(run: RunView, record: Record) -> RunView:
-    """Everything but usage, which needs the step's earlier state: see `with_usage`."""
+    """Everything but usage and model, which need the step's earlier state: see `with_usage`, `with_model`."""
     match record.event:
-        case RunStep() as step:
+        case RunStep():
             count = max(run.step_count, record.notes.step or 0)
-            run = replace(run, state=_alive(run), step_count=count, model=run.model or step.model)
+            run = replace(run, state=_alive(run), step_count=count)
         case RunAlive():
             run = replace(run, state=_alive(run))
         case RunGap(count):
@@ -83,8 +101,6 @@ def _union(flags: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _stopped(run: RunView, record: Record, event: RunStopped, outcome: Outcome) -> RunView:
-    reported = (Missing(item) if isinstance(item, str) else item for item in event.missing or ())
-    missing = (replace(item, kind="tool") if item.kind == "toolCall" else item for item in reported)
     attached = {
         name: item for name, item in record.notes.attachments.items() if name in ("summary", "result")
     }
@@ -98,10 +114,18 @@ def _stopped(run: RunView, record: Record, event: RunStopped, outcome: Outcome) 
         reported=Reported(event.reason, event.claim),
         summary=summary_of(event, record.notes),
         result=NULL if event.result is UNSET else event.result,
-        missing=(*missing, *record.notes.missing),
+        missing=_missing(event, record.notes.missing),
         profile_at_stop=record.notes.profile,
         attachments=run.attachments | attached,
     )
+
+
+def _missing(event: RunStopped, never_came: tuple[Missing, ...]) -> tuple[Missing, ...]:
+    """What the producer listed, then what else the ledger missed."""
+    listed = (Missing(item) if isinstance(item, str) else item for item in event.missing or ())
+    reported = [replace(item, kind="tool") if item.kind == "toolCall" else item for item in listed]
+    named = {(item.kind, item.label) for item in reported}
+    return (*reported, *(item for item in never_came if (item.kind, item.label) not in named))
 
 
 def evolve_step(before: StepView | None, record: Record, event: RunStep) -> StepView:
@@ -124,6 +148,13 @@ def evolve_step(before: StepView | None, record: Record, event: RunStep) -> Step
         "flags": raw(flags),
         "attachments": raw(attachments),
     }
+
+
+def with_model(run: RunView, step: StepView) -> RunView:
+    """A run whose contract names no model shows the first that really ran."""
+    if run.model or "model" not in step or text_of(step["status"]) in NOT_RUN:
+        return run
+    return replace(run, model=text_of(step["model"]) or None)
 
 
 def with_usage(run: RunView, usage: Usage, replaces: Raw | None) -> RunView:

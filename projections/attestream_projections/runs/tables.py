@@ -77,12 +77,13 @@ def fold_run(
     """Fold a run's next entries into the tables. `before` is what `find_run` gives for it."""
     key, view = (before.key, before.view) if before else (0, None)
     for record in records:
+        fold.check_decided(view, record)
         if view is None:
             if isinstance(record.event, RunStarted):
                 key, view = _start(db, chain, record)
             continue
         view = fold.evolve(view, record)
-        if isinstance(record.event, RunStep) and record.notes.step:
+        if isinstance(record.event, RunStep):
             view = _fold_step(db, key, view, record, record.event)
     if view is None:
         return None
@@ -131,9 +132,8 @@ def _fold_step(db: Connection, key: int, view: RunView, record: Record, event: R
     if event.step_id:
         row = db.execute("SELECT view FROM steps WHERE run = ? AND number = ?", place).fetchone()
         before = decode_fields(row[0]) if row else None
-    db.execute(
-        "REPLACE INTO steps VALUES (?, ?, ?)", (*place, encode(fold.evolve_step(before, record, event)))
-    )
-    return (
-        fold.with_usage(view, event.usage, before.get("usage") if before else None) if event.usage else view
-    )
+    step = fold.evolve_step(before, record, event)
+    db.execute("REPLACE INTO steps VALUES (?, ?, ?)", (*place, encode(step)))
+    if event.usage:
+        view = fold.with_usage(view, event.usage, before.get("usage") if before else None)
+    return fold.with_model(view, step)
