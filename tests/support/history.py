@@ -2,15 +2,20 @@
 
 import itertools
 import json
+from datetime import UTC, datetime, timedelta
 
 import msgspec
+import pytest
 
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.chain import Chain, Stamp, admit, evolve
+from attestream_contracts.errors import Refused
 from attestream_contracts.facts import gather_facts
 from attestream_contracts.subjects import chain_name
 from attestream_contracts.submission import read_submission
 from attestream_contracts.wire import Commit
+
+_BEGINNING = datetime(2026, 5, 22, 10, tzinfo=UTC)
 
 
 def event(type, subject, data=None, **envelope):
@@ -31,6 +36,10 @@ def stopped(run, reason="completed", **data):
 
 def cancel_requested(run, **data):
     return event("run.cancel_requested", f"run/{run}", data)
+
+
+def configured(**changes):
+    return event("namespace.configured", "settings/namespace", {"changes": changes})
 
 
 def axis_changed(profile="default", axis="risk_tolerance", new_value="3", **data):
@@ -59,6 +68,17 @@ class History:
             record = self._append(sent if isinstance(sent, bytes) else json.dumps(sent).encode())
         return record
 
+    def refusal(self, sent):
+        """Why the event is refused. Fails the test if it is accepted."""
+        with pytest.raises(Refused) as caught:
+            self.add(sent)
+        return caught.value
+
+    @property
+    def lines(self):
+        """Every stored line, without its newline."""
+        return [commit.payload[:-1] for commit in self.commits]
+
     def chain(self, subject):
         return self._load(chain_name(self.namespace, subject))
 
@@ -69,7 +89,7 @@ class History:
         sent = read_submission(self.namespace, text, f"e{next(self._ids)}")
         chain, position = self._load(sent.chain), len(self.commits) + 1
         attachments = {name: attachment_of(bytes(SALT_BYTES), bytes(v)) for name, v in sent.detached.items()}
-        clock = f"2026-05-22T{10 + position // 3600:02}:{position // 60 % 60:02}:{position % 60:02}Z"
+        clock = f"{_BEGINNING + timedelta(seconds=position):%Y-%m-%dT%H:%M:%SZ}"
         line, record = admit(chain, sent, attachments, self._facts(chain, sent), Stamp("anonymous", clock))
         self.chains[sent.chain] = msgspec.structs.replace(evolve(chain, record), position=position)
         self.commits.append(Commit(position, sent.chain.log_subject, line + b"\n"))
