@@ -128,6 +128,8 @@ class RunCancelRequested(Data, frozen=True):
     by: str | None = None
     via: str | None = None
     reason: str | None = None
+    origin: str | None = None
+    """The ancestor that was asked, where the request has been passed down."""
 
 
 class RunStopped(Data, frozen=True):

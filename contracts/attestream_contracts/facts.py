@@ -3,16 +3,20 @@
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from attestream_contracts.chain import Chain
 from attestream_contracts.contract import is_import
 from attestream_contracts.events import Parent, RunStarted, RunStep, RunStopped
-from attestream_contracts.notes import Pin
+from attestream_contracts.notes import CancelRequest, Pin
+from attestream_contracts.outcome import normalise_reason
 from attestream_contracts.run import Run
 from attestream_contracts.run_decisions import Facts
 from attestream_contracts.subjects import ChainName, settings_chain
 from attestream_contracts.submission import Submission
 
 NO_FACTS = Facts()
+MAX_CANCEL_LEVELS = 64
 
 
 class Need(NamedTuple):
@@ -29,6 +33,10 @@ def _has_stopped(chain: Chain) -> bool:
     return chain.run is not None and chain.run.stop is not None
 
 
+def _was_cancelled(chain: Chain) -> bool:
+    return chain.run is not None and chain.run.cancel is not None
+
+
 def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts]:
     """Yields each chain that it needs, and is sent that chain."""
     namespace = chain.name.namespace
@@ -37,8 +45,11 @@ def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts
             return (yield from _facts_of_start(chain.name, sent, start))
         case RunStep() as step if step.model or step.kind == "model" or step.step_id:
             return Facts(settings=(yield Need(settings_chain(namespace))).settings)
-        case RunStopped() if chain.run:
-            return Facts(profile=(yield from _pin_profile(namespace, chain.run.contract.terms.profile)))
+        case RunStopped() as stop if chain.run:
+            pin = yield from _pin_profile(namespace, chain.run.contract.terms.profile)
+            if chain.run.cancel or normalise_reason(stop.reason) != "user_cancelled":
+                return Facts(profile=pin)
+            return Facts(profile=pin, ancestors_cancel=(yield from _ancestors_cancel(chain.name, chain.run)))
     return NO_FACTS
 
 
@@ -69,6 +80,19 @@ def _look_up(child: ChainName, link: Parent) -> Generator[Need, Chain, tuple[Run
         visited.add(above)
         ancestor = (yield Need(child._replace(id=above), _has_started)).run
     return parent, above
+
+
+def _ancestors_cancel(name: ChainName, start: Run) -> Generator[Need, Chain, CancelRequest | None]:
+    """A child can stop with its parent before the request has been passed down to its own chain."""
+    run: Run | None = start
+    for _ in range(MAX_CANCEL_LEVELS):
+        link = run.contract.terms.parent if run else None
+        if link is None or link.relation != "spawned":
+            break
+        run = (yield Need(name._replace(id=link.run), _was_cancelled)).run
+        if run and run.cancel:
+            return replace(run.cancel, origin=run.cancel.origin or link.run)
+    return None
 
 
 def _pin_profile(namespace: str, profile: str | None) -> Generator[Need, Chain, Pin | None]:

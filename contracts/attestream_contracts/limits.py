@@ -35,3 +35,7 @@ MAX_SHOWN_ATTACHMENT_BYTES = 1 * MIB
 
 MAX_WAIT_S = 10.0
 """How long a read waits for its projector to reach `after`."""
+
+DEFAULT_POLL_S = 25.0
+MAX_POLL_S = 60.0
+"""How long a long poll for a cancel request may wait."""

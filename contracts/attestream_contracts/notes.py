@@ -72,6 +72,8 @@ class CancelRequest(Note, frozen=True):
     by: str | None = None
     via: str | None = None
     reason: str | None = None
+    origin: str | None = None
+    """The ancestor that was asked, if it was not this run."""
 
 
 class Notes(Note, frozen=True):

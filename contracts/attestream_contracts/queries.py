@@ -1,20 +1,28 @@
 """Reads. Each is a request on `attest.query.<namespace>.<name>`, whose body is one of these."""
 
-from typing import Annotated, ClassVar, Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
 from attestream_contracts.events import NamespaceSettings
-from attestream_contracts.limits import DEFAULT_PAGE_ITEMS, MAX_LABEL_FILTERS, MAX_PAGE_ITEMS
+from attestream_contracts.limits import (
+    DEFAULT_PAGE_ITEMS,
+    DEFAULT_POLL_S,
+    MAX_LABEL_FILTERS,
+    MAX_PAGE_ITEMS,
+    MAX_POLL_S,
+)
 from attestream_contracts.outcome import StopReason
 from attestream_contracts.views import (
     Axes,
+    Cancellation,
     Lineage,
     ProfilePage,
     RunPage,
     RunState,
     RunView,
+    Stats,
     StepPage,
     TraceText,
     Trajectory,
@@ -22,6 +30,8 @@ from attestream_contracts.views import (
 
 AnswerT = TypeVar("AnswerT", covariant=True)
 PageSize = Annotated[int, Meta(ge=1, le=MAX_PAGE_ITEMS)]
+Bucket = Literal["minute", "hour", "day"]
+Grouping = Literal["role", "model"]
 LATEST = "latest"
 
 
@@ -95,6 +105,26 @@ class GetTrace(Query[TraceText], frozen=True, kw_only=True):
     run: str
 
 
+class GetCancellation(Query[Cancellation], frozen=True, kw_only=True):
+    """Waits up to `wait` seconds for a run to be asked to stop, or to stop."""
+
+    name, service, answer = "cancellation", "supervisor", Cancellation
+
+    run: str
+    wait: Annotated[float, Meta(ge=0, le=MAX_POLL_S)] = DEFAULT_POLL_S
+
+
+class GetStats(Query[Stats], frozen=True, kw_only=True):
+    """Outcomes, tokens and durations of runs, by the time bucket of their start and by group."""
+
+    name, service, answer = "stats", "lineage", Stats
+
+    bucket: Bucket | None = None
+    by: tuple[Grouping, ...] = ()
+    since: str | None = None
+    until: str | None = None
+
+
 class ListProfiles(Paged[ProfilePage], frozen=True, kw_only=True):
     """The profiles that have history."""
 
@@ -153,6 +183,8 @@ QUERIES: tuple[type[Query[object]], ...] = (
     ListSteps,
     GetLineage,
     GetTrace,
+    GetCancellation,
+    GetStats,
     ListProfiles,
     ListAxes,
     GetTrajectory,

@@ -95,7 +95,7 @@ def summary_of(event: RunStopped, notes: Notes) -> str | None:
 
 
 def cancel_request(record: Record, event: RunCancelRequested) -> CancelRequest:
-    return CancelRequest(record.entry.seq, record.entry.time, event.by, event.via, event.reason)
+    return CancelRequest(record.entry.seq, record.entry.time, event.by, event.via, event.reason, event.origin)
 
 
 def _started(record: Record) -> Run:

@@ -20,7 +20,7 @@ from attestream_contracts.events import (
     RunStopped,
 )
 from attestream_contracts.jsontext import is_null, value_of
-from attestream_contracts.notes import NO_NOTES, Attachment, Flag, Notes, Outcome, Pin
+from attestream_contracts.notes import NO_NOTES, Attachment, CancelRequest, Flag, Notes, Outcome, Pin
 from attestream_contracts.outcome import (
     Evidence,
     flatten_summary,
@@ -42,6 +42,7 @@ class Facts(msgspec.Struct, frozen=True):
     unseen_ancestor: str | None = None
     """The first run above this one that has not started. If that is this very run, it closes a cycle."""
     profile: Pin | None = None
+    ancestors_cancel: CancelRequest | None = None
 
 
 def decide_run(
@@ -152,7 +153,7 @@ def _stop(run: Run, event: RunStopped, report_attached: bool, facts: Facts) -> N
         outcome=outcome,
         summary=flatten_summary(summary) if isinstance(summary, list | dict) else None,
         missing=run.awaited,
-        cancel=run.cancel,
+        cancel=run.cancel or facts.ancestors_cancel,
     )
 
 

@@ -111,6 +111,10 @@ def cancel_subject(namespace: str, run_id: str) -> str:
     return f"attest.view.{namespace}.cancel.{escape(run_id)}"
 
 
+def settings_subject(namespace: str) -> str:
+    return f"attest.view.{namespace}.settings"
+
+
 def admin_subject(service: str, action: str) -> str:
     return f"attest.admin.{service}.{action}"
 

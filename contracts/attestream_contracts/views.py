@@ -68,6 +68,8 @@ class RunView(msgspec.Struct, frozen=True, kw_only=True):
     step_count: int = 0
     events_dropped: int = 0
     usage: UsageTotals = UsageTotals()
+    usage_by_model: dict[str, UsageTotals] = {}
+    """The part of `usage` whose steps name a model."""
     flags: tuple[str, ...] = ()
 
 
@@ -120,6 +122,32 @@ class Lineage(msgspec.Struct, frozen=True):
 
 class TraceText(msgspec.Struct, frozen=True):
     markdown: str
+
+
+class Cancellation(msgspec.Struct, frozen=True):
+    """Whether a run, or a run that spawned it, was asked to stop."""
+
+    cancel_requested: bool
+    cancel: CancelRequest | None
+    stopped: bool
+
+
+class Tally(msgspec.Struct, frozen=True, kw_only=True):
+    """A group of runs. `outcomes` counts stop reasons, and the states of runs that have not stopped."""
+
+    start: str | None
+    role: str | None
+    model: str | None
+    runs: int
+    outcomes: dict[str, int]
+    usage: UsageTotals
+    duration_ms: int
+    mean_duration_ms: int | None
+
+
+class Stats(msgspec.Struct, frozen=True):
+    tallies: list[Tally]
+    total: Tally
 
 
 class ProfileView(msgspec.Struct, frozen=True):

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from attestream_contracts.entry import Record
 from attestream_contracts.jsontext import encode
-from attestream_contracts.queries import GetLineage, GetRun, ListRuns, ListSteps
+from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRuns, ListSteps
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
+from attestream_projections import tallies
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
 from attestream_projections.runs import tables
@@ -108,6 +109,7 @@ class LineageProjection(Projection):
     kinds = frozenset({"run"})
     schema = f"""
         {tables.SCHEMA}
+        {tallies.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
             {", ".join(f"{facet} TEXT" for facet in _FACETS)}
@@ -124,6 +126,7 @@ class LineageProjection(Projection):
             GetRun: get_run,
             ListSteps: list_steps,
             GetLineage: get_lineage,
+            GetStats: tallies.get_stats,
         }
 
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
@@ -133,6 +136,7 @@ class LineageProjection(Projection):
             return
         if before is None:
             db.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, run.key) for tag in _tags(run.view)])
+        tallies.retally(db, chain.namespace, before.view if before else None, run.view)
         node = _node(run.view)
         if before is None or (node, run.view.model) != (_node(before.view), before.view.model):
             facets = (getattr(run.view, facet) for facet in _FACETS)

@@ -42,9 +42,9 @@ class Store:
         self.projection = projection
         self._path = path
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(self._path)
+        self.db = sqlite3.connect(self._path)
         try:
-            usable = self._db.execute("PRAGMA user_version").fetchone()[0] == projection.layout
+            usable = self.db.execute("PRAGMA user_version").fetchone()[0] == projection.layout
             if usable:
                 self._open()
         except sqlite3.DatabaseError as error:
@@ -54,25 +54,25 @@ class Store:
             self.reset()
 
     def _open(self) -> None:
-        self._db.execute("PRAGMA journal_mode = WAL")
+        self.db.execute("PRAGMA journal_mode = WAL")
         # A power cut may lose the last transactions, whole. The stream still has their commits.
-        self._db.execute("PRAGMA synchronous = NORMAL")
-        self.cursor = Cursor(*self._db.execute("SELECT * FROM cursor").fetchone())
+        self.db.execute("PRAGMA synchronous = NORMAL")
+        self.cursor = Cursor(*self.db.execute("SELECT * FROM cursor").fetchone())
 
     def reset(self) -> None:
         """Go back to before the first commit."""
         with suppress(sqlite3.DatabaseError):  # a new or damaged store knows of nothing to discard
-            self.projection.discard(self._db)
-        self._db.close()
+            self.projection.discard(self.db)
+        self.db.close()
         for suffix in ("-wal", "-shm", ""):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        self._db = sqlite3.connect(self._path)
+        self.db = sqlite3.connect(self._path)
         version = f"PRAGMA user_version = {self.projection.layout}"
-        self._db.executescript(f"BEGIN; {_SCHEMA} {self.projection.schema}; {version}; COMMIT;")
+        self.db.executescript(f"BEGIN; {_SCHEMA} {self.projection.schema}; {version}; COMMIT;")
         self._open()
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def fold(self, commits: Sequence[Commit]) -> dict[str, Notice]:
         """Fold in the stream's next commits, and return a notice for each namespace that changed."""
@@ -81,7 +81,7 @@ class Store:
             return {}
         changed: dict[str, dict[str, None]] = {}
         left_out = self.cursor.left_out
-        with self._db:
+        with self.db:
             for commit in commits:
                 chain = chain_of_log_subject(commit.subject)
                 if chain and chain.kind not in self.projection.kinds:
@@ -92,23 +92,23 @@ class Store:
                 if chain and taken:
                     changed.setdefault(chain.namespace, {})[chain.subject] = None
             cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out)
-            self._db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
+            self.db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
             notices = {name: self._notice(name, list(subjects), cursor) for name, subjects in changed.items()}
         self.cursor = cursor
         return notices
 
     def settle(self) -> None:
-        with self._db:
-            self.projection.settle(self._db)
+        with self.db:
+            self.projection.settle(self.db)
 
     def answer(self, namespace: str, query: Query[Any]) -> object:
-        return self.projection.answerers[type(query)](self._db, namespace, query)
+        return self.projection.answerers[type(query)](self.db, namespace, query)
 
     def _fold_commit(self, chain: ChainName | None, commit: Commit, lines: list[bytes]) -> int:
         if chain is None:
             self._report(commit, "its subject names no chain")
             return 0
-        row = self._db.execute("SELECT seq, hash FROM heads WHERE chain = ?", (commit.subject,)).fetchone()
+        row = self.db.execute("SELECT seq, hash FROM heads WHERE chain = ?", (commit.subject,)).fetchone()
         head = Head(*row) if row else Head()
         records: list[Record] = []
         for line in lines:
@@ -122,7 +122,7 @@ class Store:
                 head = record.head
         if not records:
             return 0
-        self._db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (commit.subject, *head))
+        self.db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (commit.subject, *head))
         return self._apply(chain, commit, records)
 
     def _apply(self, chain: ChainName, commit: Commit, records: list[Record]) -> int:
@@ -136,18 +136,18 @@ class Store:
         return 0
 
     def _try(self, chain: ChainName, records: list[Record]) -> Exception | None:
-        self._db.execute("SAVEPOINT entries")
+        self.db.execute("SAVEPOINT entries")
         try:
             for record in records:
                 parse_time(record.entry.time)  # so that no later query or rendering can trip over it
-            self.projection.apply(self._db, chain, records)
+            self.projection.apply(self.db, chain, records)
         except (Refused, ValueError, OverflowError, RecursionError) as error:
             # Entries that link up, and hold what the ledger would never have written.
-            self._db.execute("ROLLBACK TO entries")
+            self.db.execute("ROLLBACK TO entries")
             return error
         finally:
-            if self._db.in_transaction:  # a full disk ends the whole transaction
-                self._db.execute("RELEASE entries")
+            if self.db.in_transaction:  # a full disk ends the whole transaction
+                self.db.execute("RELEASE entries")
         return None
 
     def _report(self, commit: Commit, cause: str) -> None:
@@ -160,6 +160,6 @@ class Store:
         )
 
     def _notice(self, namespace: str, subjects: list[str], cursor: Cursor) -> Notice:
-        row = self._db.execute("SELECT position FROM notices WHERE namespace = ?", (namespace,)).fetchone()
-        self._db.execute("REPLACE INTO notices VALUES (?, ?)", (namespace, str(cursor.position)))
+        row = self.db.execute("SELECT position FROM notices WHERE namespace = ?", (namespace,)).fetchone()
+        self.db.execute("REPLACE INTO notices VALUES (?, ?)", (namespace, str(cursor.position)))
         return Notice(subjects, str(cursor.position), row[0] if row else None)

@@ -1,7 +1,7 @@
 """A run and its steps as readers see them, entry by entry."""
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
 from attestream_contracts.contract import stored_contract
@@ -23,6 +23,8 @@ from attestream_contracts.notes import Attachment, Outcome
 from attestream_contracts.run import NOT_RUN, cancel_request, kind_and_status, summary_of
 from attestream_contracts.views import NULL, Reported, RunState, RunView, StepView, UsageTotals
 
+MAX_MODELS_OF_A_RUN = 100
+"""Further models count in `usage`, and are not told apart."""
 _COST_DECIMALS = 10
 
 
@@ -69,7 +71,7 @@ def started(run_id: str, record: Record) -> RunView:
 
 
 def evolve(run: RunView, record: Record) -> RunView:
-    """Everything but usage and model, which need the step's earlier state: see `with_usage`, `with_model`."""
+    """Everything but usage and model, which need the step's earlier state: see `with_step`."""
     match record.event:
         case RunStep():
             count = max(run.step_count, record.notes.step or 0)
@@ -115,6 +117,7 @@ def _stopped(run: RunView, record: Record, event: RunStopped, outcome: Outcome) 
         summary=summary_of(event, record.notes),
         result=NULL if event.result is UNSET else event.result,
         missing=_missing(event, record.notes.missing),
+        cancel=run.cancel or record.notes.cancel,
         profile_at_stop=record.notes.profile,
         attachments=run.attachments | attached,
     )
@@ -150,18 +153,27 @@ def evolve_step(before: StepView | None, record: Record, event: RunStep) -> Step
     }
 
 
-def with_model(run: RunView, step: StepView) -> RunView:
-    """A run whose contract names no model shows the first that really ran."""
-    if run.model or "model" not in step or text_of(step["status"]) in NOT_RUN:
+def with_step(run: RunView, before: StepView | None, step: StepView) -> RunView:
+    """A step counts once: what it reports now takes the place of what it reported before.
+
+    A run whose contract names no model shows the first that really ran.
+    """
+    if "usage" not in step and "model" not in step:
         return run
-    return replace(run, model=text_of(step["model"]) or None)
+    totals, by_model, model = run.usage, dict(run.usage_by_model), None
+    for state, sign in ((before or {}, -1), (step, 1)):
+        usage = msgspec.json.decode(state["usage"], type=Usage) if "usage" in state else Usage()
+        totals = _plus(totals, usage, sign)
+        model = (
+            text_of(state["model"]) if "model" in state and text_of(state["status"]) not in NOT_RUN else None
+        )
+        if model and (model in by_model or len(by_model) < MAX_MODELS_OF_A_RUN):
+            by_model[model] = _plus(by_model.get(model, UsageTotals()), usage, sign)
+    return replace(run, usage=totals, usage_by_model=by_model, model=run.model or model or None)
 
 
-def with_usage(run: RunView, usage: Usage, replaces: Raw | None) -> RunView:
-    """A step counts once: its new usage takes the place of what it reported before."""
-    old = Usage() if replaces is None else msgspec.json.decode(replaces, type=Usage)
+def _plus(totals: UsageTotals, usage: Usage, sign: int) -> UsageTotals:
     *tokens, cost = (
-        total + (added or 0) - (removed or 0)
-        for total, added, removed in zip(astuple(run.usage), astuple(usage), astuple(old), strict=True)
+        total + sign * (used or 0) for total, used in zip(astuple(totals), astuple(usage), strict=True)
     )
-    return replace(run, usage=replace(UsageTotals(*tokens), cost_usd=max(0.0, round(cost, _COST_DECIMALS))))
+    return replace(UsageTotals(*tokens), cost_usd=max(0.0, round(cost, _COST_DECIMALS)))

@@ -134,6 +134,4 @@ def _fold_step(db: Connection, key: int, view: RunView, record: Record, event: R
         before = decode_fields(row[0]) if row else None
     step = fold.evolve_step(before, record, event)
     db.execute("REPLACE INTO steps VALUES (?, ?, ?)", (*place, encode(step)))
-    if event.usage:
-        view = fold.with_usage(view, event.usage, before.get("usage") if before else None)
-    return fold.with_model(view, step)
+    return fold.with_step(view, before, step)
