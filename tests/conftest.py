@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -7,7 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from attestream_services.local.nats_server import find_nats_server
 from tests.support import REPOSITORY
+from tests.support.api import Api, run_cli
 from tests.support.broker import ContainerBroker, ProcessBroker, docker_runs
+from tests.support.services import Services
 from tests.support.stack import Stack
 
 # The same examples on every run, and no limit that a busy machine could trip.
@@ -54,6 +57,13 @@ def broker(request, tmp_path_factory):
         yield server
 
 
+@pytest.fixture
+async def services(broker, tmp_path):
+    """Starts services in this process, on a broker of their own."""
+    async with Services(broker.url, tmp_path / "home") as running:
+        yield running
+
+
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory, nats_server):
     """The whole system, shared between tests: keep to your `namespace`, and kill nothing."""
@@ -71,6 +81,20 @@ def own_stack(tmp_path_factory, nats_server):
 @pytest.fixture
 def namespace():
     return f"t{uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def api(stack, namespace):
+    """The test's namespace of the shared stack, over HTTP."""
+    return Api(stack, namespace)
+
+
+@pytest.fixture
+def cli(stack, namespace, capsys, monkeypatch):
+    """Runs a command in this process, on the test's namespace of the shared stack."""
+    monkeypatch.setenv("ATTESTREAM_HOME", str(stack.home))
+    monkeypatch.setenv("ATTESTREAM_NAMESPACE", namespace)
+    return partial(run_cli, capsys)
 
 
 @pytest.fixture(scope="session")

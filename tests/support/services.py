@@ -1,0 +1,100 @@
+"""Services inside the test's own event loop: real code on a real broker, at no cost in processes."""
+
+import asyncio
+import json
+from contextlib import suppress
+from pkgutil import resolve_name
+
+import nats
+
+from attestream._client import Client
+from attestream._settings import Settings
+from attestream_contracts.errors import Refused
+from attestream_contracts.queries import ReadLines
+from attestream_contracts.wire import Rejection
+from attestream_services.registry import SERVICES
+from tests.support.waiting import async_wait_until
+
+
+def codes(results):
+    """The error code of each result, and None for a receipt."""
+    return [result.error.code if isinstance(result, Rejection) else None for result in results]
+
+
+class Services:
+    """An async context manager. `client` is the project's client, and `nats` a plain connection."""
+
+    def __init__(self, url, home):
+        self.settings = Settings(home=home, nats_url=url)
+        self.client = Client(self.settings)
+        self._tasks = []
+
+    async def __aenter__(self):
+        self.nats = await nats.connect(
+            self.settings.nats_url, reconnect_time_wait=0.05, max_reconnect_attempts=-1, error_cb=_ignore
+        )
+        return self
+
+    async def __aexit__(self, *_):
+        try:
+            await self.stop()
+        finally:
+            await self.client.close()
+            with suppress(nats.errors.Error, OSError):
+                await self.nats.close()
+
+    def launch(self, name):
+        """Begin one more instance of a service on NATS, and give its task."""
+        task = asyncio.create_task(resolve_name(SERVICES[name])(self.settings), name=name)
+        self._tasks.append(task)
+        return task
+
+    async def start(self, *names):
+        for name in names:
+            self.launch(name)
+            await self.wait_ready(name)
+
+    async def wait_ready(self, name):
+        async def is_ready():
+            for task in self._tasks:
+                if task.done():
+                    task.result()
+            with suppress(Refused):
+                return (await self.client.admin(name)).ready
+
+        await async_wait_until(is_ready)
+
+    async def stop(self, *names):
+        """Stop every instance of the named services, or of all. Raises what any of them died of."""
+        tasks = [task for task in self._tasks if not names or task.get_name() in names]
+        self._tasks = [task for task in self._tasks if task not in tasks]
+        for task in tasks:
+            task.cancel()
+        for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def restart(self, name):
+        await self.stop(name)
+        await self.start(name)
+
+    async def append(self, *events, namespace="default"):
+        return await self.client.append(namespace, json.dumps(events).encode())
+
+    async def record(self, *events, namespace="default"):
+        """Append events that must all be accepted, and give their receipts."""
+        receipts = await self.append(*events, namespace=namespace)
+        assert not any(codes(receipts)), receipts
+        return receipts
+
+    async def lines(self, subject=None, namespace="default"):
+        pages = self.client.pages(namespace, ReadLines(subject=subject))
+        return b"".join([page async for page, _ in pages]).splitlines()
+
+    async def stored(self, stream):
+        """How many messages a stream holds."""
+        return (await self.nats.jetstream().stream_info(stream)).state.messages
+
+
+async def _ignore(_error):
+    pass
