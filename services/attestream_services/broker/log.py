@@ -13,7 +13,6 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MIB
 from attestream_contracts.wire import Commit
 from attestream_services.broker.api import (
-    BROKER_TIMEOUT_S,
     WRONG_LAST_SEQUENCE,
     BrokerError,
     call,
@@ -24,10 +23,8 @@ from attestream_services.broker.streams import LOG
 
 MAX_PULL_COMMITS = 1000
 MAX_PULL_BYTES = 4 * MIB
-PULL_EXPIRY_S = 2
+PULL_EXPIRY_S = 2.0
 CONSUMER_IDLE_S = 60
-
-_PULL = encode({"batch": MAX_PULL_COMMITS, "max_bytes": MAX_PULL_BYTES, "expires": PULL_EXPIRY_S * 10**9})
 
 
 class Conflict(Exception):
@@ -92,6 +89,10 @@ class Log:
             await consumer.close()
 
 
+def _commit_lost() -> Unreachable:
+    return Unreachable("a commit was lost on its way from the broker; try again")
+
+
 class _Consumer:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -131,15 +132,14 @@ class _Consumer:
 
     async def next_batch(self) -> Batch:
         if not self._asked_for:
-            self._asked_for = MAX_PULL_COMMITS
-            await self._link.publish(
-                f"$JS.API.CONSUMER.MSG.NEXT.{LOG}.{self._name}", _PULL, reply=self._inbox
-            )
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PULL_EXPIRY_S + BROKER_TIMEOUT_S):
+            await self._pull()
+        try:
+            async with asyncio.timeout(2 * PULL_EXPIRY_S):
                 await self._wake.wait()
-        if self._lost or not self._arrived:
-            raise Unreachable("the broker stopped sending the log; try again")
+        except TimeoutError:
+            await self._explain_silence()
+        if self._lost:
+            raise Unreachable("the connection to the broker was lost during a read of the log; try again")
         messages, self._arrived = self._arrived, []
         self._wake.clear()
         commits, at_end = [], False
@@ -151,19 +151,37 @@ class _Consumer:
                 at_end = self._end_pull(message) or at_end
         return Batch(commits, at_end)
 
+    async def _pull(self) -> None:
+        self._asked_for = MAX_PULL_COMMITS
+        pull = {"batch": MAX_PULL_COMMITS, "max_bytes": MAX_PULL_BYTES, "expires": int(PULL_EXPIRY_S * 10**9)}
+        await self._link.publish(
+            f"$JS.API.CONSUMER.MSG.NEXT.{LOG}.{self._name}", encode(pull), reply=self._inbox
+        )
+
+    async def _explain_silence(self) -> None:
+        """A pull whose commits fill its bytes exactly ends without a word. Any other silence is a loss."""
+        info = await call(self._link, f"CONSUMER.INFO.{LOG}.{self._name}")
+        if self._arrived:
+            return
+        if info["delivered"]["consumer_seq"] != self._delivered:
+            raise _commit_lost()
+        self._asked_for = 0
+
     def _commit(self, message: Msg) -> tuple[Commit, bool]:
         about = message.metadata
         self._delivered += 1
         self._asked_for -= 1
         if about.sequence.consumer != self._delivered or about.num_delivered != 1:
-            raise Unreachable("a commit was lost on its way from the broker; try again")
+            raise _commit_lost()
         return Commit(about.sequence.stream, message.subject, message.data), about.num_pending == 0
 
     def _end_pull(self, status: Msg) -> bool:
         """Whether the pull ended because nothing came, and not because it was full."""
         headers = status.headers or {}
-        # The broker says how much of the pull is unserved. Any other count means that a commit was lost.
-        if headers.get("Nats-Pending-Messages") != str(self._asked_for):
+        unserved = headers.get("Nats-Pending-Messages")
+        if unserved == "0":  # it trails the last commit of a full pull, so the next may have begun
+            return False
+        if unserved != str(self._asked_for):  # a commit was lost, or the consumer is gone
             raise Unreachable(f"the broker ended a read of the log ({headers.get('Description')}); try again")
         nothing_came, self._asked_for = self._asked_for == MAX_PULL_COMMITS, 0
         return nothing_came and headers.get("Status") == "408"
