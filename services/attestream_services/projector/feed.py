@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MAX_FOLD_COMMITS = 500
 """Bounds a transaction, and so a notice: it stays well inside one message."""
+GATHER_S = 0.005
+"""The pause after catching up. Without it, a busy log costs a transaction for every commit."""
 FAULT_WAIT_S = 1.0
 _CANCEL_WAIT_S = 0.02
 
@@ -33,7 +35,7 @@ class Feed:
         self._link, self._store, self._log = link, store, Log(link)
         self._name = store.projection.name
         self._reached: int | None = None
-        """None until the store has caught up once: before that, an answer could be far from whole."""
+        """None until the store has caught up, and again after a fault: the log may be another by then."""
         self._problem: str | None = None
         self._moved = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
@@ -63,11 +65,13 @@ class Feed:
             try:
                 await self._follow()
             except Refused:  # the broker is away, or has no stream yet
+                self._reach(None)
                 await asyncio.sleep(RETRY_WAIT_S)
-            except (Diverged, sqlite3.OperationalError, OSError) as fault:
+            except (Diverged, sqlite3.DatabaseError, OSError) as fault:
                 if str(fault) != self._problem:
                     log.error("%s has stopped: %s", self._name, fault)
                 self._problem = str(fault)
+                self._reach(None)
                 await asyncio.sleep(FAULT_WAIT_S)
 
     async def _follow(self) -> None:
@@ -83,6 +87,8 @@ class Feed:
                 self._problem = None
                 if at_end or self._store.cursor.position >= end:
                     self._reach(max(end, self._store.cursor.position))
+                if at_end:
+                    await asyncio.sleep(GATHER_S)
 
     async def _check_cursor(self) -> None:
         cursor = self._store.cursor
@@ -102,7 +108,7 @@ class Feed:
             with suppress(Unreachable):  # the next notice names this one, so subscribers can tell
                 await self._link.publish(view_subject(namespace, self._name), encode(notice))
 
-    def _reach(self, position: int) -> None:
+    def _reach(self, position: int | None) -> None:
         self._reached = position
         self._moved.set()
         self._moved = asyncio.Event()
