@@ -28,9 +28,9 @@ async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT
             return cast(AnswerT, _filled(answer, await fetcher.fetch(answer.attachments)))
         case StepPage():
             for step in answer.steps:
-                step |= await fetcher.fetch(
-                    msgspec.json.decode(step["attachments"], type=dict[str, Attachment])
-                )
+                attached = msgspec.json.decode(step["attachments"], type=dict[str, Attachment])
+                # A producer's own key never replaces what the ledger says, such as `flags`.
+                step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
     return answer
 
 

@@ -1,13 +1,17 @@
 """The ASGI application."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import cache
+from urllib.parse import unquote
 
 from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
@@ -41,8 +45,19 @@ def create_app(client: Client) -> Starlette:
             routing.Route("/readyz", readyz),
             routing.Route("/openapi.json", describe),
         ],
+        middleware=[Middleware(_keep_slashes_in_ids)],
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )
+
+
+def _keep_slashes_in_ids(app: ASGIApp) -> ASGIApp:
+    """The server decodes a path before it is routed, so `/runs/a%2Fsteps` would give the steps of `a`."""
+
+    async def routed(scope: Scope, receive: Receive, send: Send) -> None:
+        path = unquote(re.sub(rb"%2[Ff]", b"~2F", scope["raw_path"]))
+        await app({**scope, "path": path}, receive, send)
+
+    return routed
 
 
 def _endpoint(client: Client, route: Route) -> Callable[[Request], Awaitable[Response]]:

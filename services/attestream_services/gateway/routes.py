@@ -1,5 +1,6 @@
 """The routes under `/api/v1/{namespace}`. The router and the OpenAPI document both come from here."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from inspect import cleandoc
 from typing import Any, NamedTuple, cast
@@ -21,6 +22,9 @@ from attestream_services.gateway.problems import json_response, status_of_result
 PREFIX = "/api/v1/{namespace}"
 JSON, JSON_LINES, MARKDOWN = "application/json", "application/jsonl", "text/markdown"
 SALT_HEADER = "Attestream-Salt"
+
+# In a query string a plus stands for a space, so `10:00+02:00` as people type it arrives without its sign.
+_UNSIGNED_OFFSET = re.compile(r"(:\d\d(?:[.,]\d+)?) (\d\d(?::?\d\d)?)$")
 
 
 class Call(NamedTuple):
@@ -67,6 +71,8 @@ def read_options(route: Route, request: Request) -> Query[Any] | None:
             values[field.name] = given
         elif len(given) > 1:
             raise Refused(Code.INVALID_REQUEST, f"parameter {field.name} is given twice; give it once")
+        elif given and field.name in ("since", "until"):
+            values[field.name] = _UNSIGNED_OFFSET.sub(r"\1+\2", given[0])
         elif given:
             values[field.name] = given[0]
     try:
