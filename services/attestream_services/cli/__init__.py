@@ -1,5 +1,6 @@
 """The `attestream` command. A command's module is imported only when it is run."""
 
+import io
 import logging
 import os
 import signal
@@ -44,6 +45,8 @@ def build_app() -> App:
 
 def main() -> None:
     logging.basicConfig(format="attestream: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal's encoding has every character
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

@@ -7,8 +7,8 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 from msgspec import Raw
 
-from attestream._link import Unreachable
 from attestream_contracts.entry import Damage, read_record, split_lines
+from attestream_contracts.errors import OUTAGES, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_PAGE_ITEMS
 from attestream_contracts.queries import ReadLines
@@ -55,9 +55,11 @@ async def tail(
             try:
                 await follower.print_new()
                 away = False
-            except Unreachable as outage:
+            except Refused as refusal:
+                if refusal.code not in OUTAGES:
+                    raise
                 if not away:
-                    complain(f"waiting for the ledger: {outage}")
+                    complain(f"waiting for the ledger: {refusal}")
                 away = True
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from attestream._client import request_too_large
-from attestream_contracts.errors import Refused
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import as_utf8, compact, split_values
 from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.notes import Flag
@@ -46,16 +46,17 @@ async def emit(
     """
     if file == STANDARD_INPUT and sys.stdin.isatty():
         raise UsageError("name a file of events, or pipe them in")
+    source = "standard input" if file == STANDARD_INPUT else str(file)
     text = as_utf8(read_input(file))
+    if not text.strip():
+        raise Refused(Code.INVALID_REQUEST, f"{source} is empty; check the program that wrote it")
     values = split_values(text)
     async with connect(common) as session:
         results = await _send(session, [_checked(value) for value in values])
     if common.json:
         print_json(Results(results))
     else:
-        _report(
-            "standard input" if file == STANDARD_INPUT else str(file), _line_numbers(text, values), results
-        )
+        _report(source, _line_numbers(text, values), results)
     return exit_code(results)
 
 
