@@ -25,22 +25,20 @@ _KEEPS_EVERYTHING = {
     "max_msgs": -1,
     "max_msgs_per_subject": -1,
 }
+# What each stream must have. Its limit in bytes and its replicas are the operator's to choose.
 _STREAMS: dict[str, dict[str, Any]] = {
     LOG: {"subjects": [WHOLE_LOG], "deny_delete": True, "deny_purge": True, **_KEEPS_EVERYTHING},
     BLOBS: {
         "subjects": [f"$O.{BUCKET}.C.>", f"$O.{BUCKET}.M.>"],
         "allow_rollup_hdrs": True,
-        "allow_direct": True,
         **_KEEPS_EVERYTHING,
     },
     # In memory, because a request may hold private fields, which must reach no disk but the object store's.
-    UPLOADS: {
-        "subjects": ["attest.upload.>"],
-        "storage": "memory",
-        "discard": "new",
-        "max_bytes": MAX_STAGED_BYTES,
-        "max_age": UPLOAD_LIFETIME_S * 10**9,
-    },
+    UPLOADS: {"subjects": ["attest.upload.>"], "storage": "memory", "discard": "new"},
+}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    BLOBS: {"allow_direct": True},
+    UPLOADS: {"max_bytes": MAX_STAGED_BYTES, "max_age": UPLOAD_LIFETIME_S * 10**9},
 }
 
 
@@ -51,7 +49,7 @@ class UnsafeStream(Exception):
 def hazards(config: Mapping[str, Any], server_version: tuple[int, ...]) -> list[str]:
     found = [
         f"{setting} is {config.get(setting)!r} and must be {safe!r}"
-        for setting, safe in _KEEPS_EVERYTHING.items()
+        for setting, safe in _STREAMS[config["name"]].items()
         if config.get(setting) != safe
     ]
     if config.get("num_replicas", 1) > 1 and server_version < _SAFE_CLUSTER_VERSION:
@@ -68,6 +66,7 @@ async def ensure_streams(link: Link) -> None:
         except BrokerError as error:
             if error.number != NO_STREAM:
                 raise
-            info = await call(link, f"STREAM.CREATE.{name}", {"name": name, **wanted})
-        if name != UPLOADS and (found := hazards(info["config"], (server.major, server.minor, server.patch))):
-            raise UnsafeStream(f"stream {name} could lose history: {'; '.join(found)}. Correct its settings.")
+            config = {"name": name, **wanted, **_DEFAULTS.get(name, {})}
+            info = await call(link, f"STREAM.CREATE.{name}", config)
+        if found := hazards(info["config"], (server.major, server.minor, server.patch)):
+            raise UnsafeStream(f"stream {name} is not safe to use: {'; '.join(found)}. Correct its settings.")

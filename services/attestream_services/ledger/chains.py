@@ -95,7 +95,9 @@ class Chains:
             raise damaged(name, f"the broker no longer has its commit at position {chain.position}")
         if last is None or position == chain.position:
             return chain
-        if _follows(chain, last):
+        # One commit behind is the usual case, and needs no consumer. That it links up proves too little:
+        # so does a copy of the chain's first commit, to a ledger that has not seen the rest.
+        if _follows(chain, last) and await self._log.next(name.log_subject, chain.position) == last:
             chain = fold_commit(chain, last)
         else:
             async with aclosing(self._log.read(name.log_subject, chain.position, position)) as batches:

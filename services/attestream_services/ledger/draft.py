@@ -1,6 +1,8 @@
 """Deciding a chain's waiting events into one commit. Nothing is written here."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec import Raw
@@ -13,11 +15,17 @@ from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Ref
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
 from attestream_contracts.submission import Submission, repeats
 from attestream_contracts.times import format_time
-from attestream_contracts.wire import Receipt, Rejection, Result
+from attestream_contracts.wire import Commit, Receipt, Rejection, Result
 from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Log
 from attestream_services.ledger.chains import Chains, damaged
 from attestream_services.ledger.slot import Slot, Turn
+
+
+def _records(commit: Commit) -> Iterator[Record]:
+    for line in split_lines(commit.payload):
+        with suppress(Damage):  # it was reported when the chain was loaded
+            yield read_record(line)
 
 
 class Draft:
@@ -92,18 +100,18 @@ class Draft:
             if not attachment.inherited:
                 blob = await self._blobs.get(sent.chain.namespace, attachment.digest)
                 stored[name] = blob and blob[SALT_BYTES:]
+        if sent.detached:  # comparing large values can take seconds
+            return await asyncio.to_thread(repeats, sent, record.entry.type, stored)
         return repeats(sent, record.entry.type, stored)
 
     async def _read(self, place: Place) -> tuple[Record, int]:
-        name = self.base.name
-        if place.seq not in self._stored and (commit := await self._log.next(name.log_subject, place.after)):
-            try:
-                records = [read_record(line) for line in split_lines(commit.payload)]
-            except Damage as damage:
-                raise damaged(name, str(damage)) from None
-            self._stored = {record.entry.seq: (record, commit.position) for record in records}
-        if place.seq not in self._stored:
-            raise damaged(name, f"the broker no longer has its entry {place.seq}")
+        name, after = self.base.name, place.after
+        while place.seq not in self._stored:  # more than once only where a stray message lies before it
+            commit = await self._log.next(name.log_subject, after)
+            if commit is None:
+                raise damaged(name, f"the broker no longer has its entry {place.seq}")
+            self._stored = {record.entry.seq: (record, commit.position) for record in _records(commit)}
+            after = commit.position
         return self._stored[place.seq]
 
     def _receipt(self, record: Record, position: int) -> Receipt:

@@ -14,7 +14,7 @@ from attestream_services.ledger.writer import Writer
 _READ_BY_RUNS = ("profile", "settings")
 
 
-async def take_request(writer: Writer, namespace: str, body: bytes, authid: str) -> Results:
+def read_request(namespace: str, body: bytes, authid: str) -> list[Slot | Rejection]:
     request_id = uuid4().hex
     turns: dict[ChainName, Turn] = {}
     items: list[Slot | Rejection] = []
@@ -25,6 +25,10 @@ async def take_request(writer: Writer, namespace: str, body: bytes, authid: str)
             items.append(Rejection(refusal.error))
         else:
             items.append(Slot(sent, turns.setdefault(sent.chain, Turn(authid))))
+    return items
+
+
+async def take_request(writer: Writer, items: list[Slot | Rejection]) -> Results:
     for wave in waves(item for item in items if isinstance(item, Slot)):
         for done in [writer.submit(name, slots) for name, slots in wave.items()]:
             await done

@@ -18,7 +18,7 @@ from attestream_services.broker.streams import UnsafeStream, ensure_streams
 from attestream_services.broker.uploads import Uploads, read_part
 from attestream_services.host import Host
 from attestream_services.ledger.chains import Chains
-from attestream_services.ledger.intake import take_request
+from attestream_services.ledger.intake import read_request, take_request
 from attestream_services.ledger.reads import read_attachment, read_lines
 from attestream_services.ledger.writer import Writer
 from attestream_services.local import CannotStart
@@ -48,10 +48,12 @@ class LedgerService:
     async def append(self, request: Msg) -> Results:
         namespace, headers = namespace_of(request.subject), request.headers or {}
         if UPLOAD_HEADER not in headers:
-            return await take_request(self._writer, namespace, request.data, ANONYMOUS)
+            return await take_request(self._writer, read_request(namespace, request.data, ANONYMOUS))
         async with self._uploads_in_memory:
             body = await self._uploads.take(read_part(namespace, headers))
-            return await take_request(self._writer, namespace, body, ANONYMOUS)
+            # Reading this much can take many seconds, in which other requests and the pulse must go on.
+            items = await asyncio.to_thread(read_request, namespace, body, ANONYMOUS)
+            return await take_request(self._writer, items)
 
     async def stage(self, request: Msg) -> object:
         await self._uploads.stage(

@@ -24,7 +24,8 @@ class Slot:
     turn: Turn
     salts: dict[str, bytes] = field(default_factory=dict)
     attachments: dict[str, Attachment] = field(default_factory=dict)
-    uploaded: bool = False
+    uploaded: set[str] = field(default_factory=set)
+    """The attachments, by field, that are in the object store."""
     unconfirmed: tuple[str, ...] = ()
     """Hashes that it had in commits whose fate is unknown."""
     settled: asyncio.Future[None] | None = None

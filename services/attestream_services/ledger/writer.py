@@ -73,9 +73,8 @@ class Writer:
             return [Rejection(refusal.error)] * len(slots)
         except Exception:
             log.exception("failed to write to %r", name)
-            return [Rejection(Refused(Code.INTERNAL, "the ledger failed; its log says why").error)] * len(
-                slots
-            )
+            failure = Refused(Code.INTERNAL, "the ledger failed; its log says why")
+            return [Rejection(failure.error)] * len(slots)
 
     async def _transact(self, name: ChainName, slots: list[Slot]) -> list[Result]:
         chain, fresh, unconfirmed = self._chains.cached(name), False, 0
@@ -118,14 +117,14 @@ class Writer:
 
     async def _store_blobs(self, slot: Slot) -> None:
         # Before the entry, so that no entry ever names an attachment that is not there.
-        if slot.attachments and not slot.uploaded:
-            for field, attachment in slot.attachments.items():
+        for field, attachment in slot.attachments.items():
+            if field not in slot.uploaded:
                 stored = slot.salts[field] + bytes(slot.sent.detached[field])
                 await self._blobs.put(slot.sent.chain.namespace, attachment.digest, stored)
-            slot.uploaded = True
+                slot.uploaded.add(field)
 
     async def _remove_unused_blobs(self, slot: Slot, result: Result) -> None:
-        """An event that lost a race to its own twin leaves no copy that an erasure could not find."""
+        """An event that failed, or lost a race to its twin, leaves no copy that an erasure could not find."""
         unused = result.duplicate if isinstance(result, Receipt) else not slot.unconfirmed
         for attachment in slot.attachments.values() if unused else ():
             try:

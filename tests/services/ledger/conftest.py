@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+async def ledger(services):
+    await services.start("ledger")
+    return services
