@@ -135,3 +135,7 @@ class Link:
 
     async def _note_error(self, error: Exception) -> None:
         log.debug("NATS: %r", error)
+        # On Python 3.11 a cancellation that meets a failed attempt to connect is swallowed, and nats-py
+        # would go on trying for ever. It calls this after each attempt, in the task that made it.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError

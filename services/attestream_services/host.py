@@ -127,6 +127,8 @@ class Host:
                 await subscription.drain()  # type: ignore[no-untyped-call]
             await self._responder.drain()
             await app.stop()
+        with suppress(nats.errors.Error, OSError):  # FastStream leaves a reconnecting connection open
+            await self.link.connection.close()
 
 
 async def persist(attempt: Callable[[], Awaitable[None]]) -> None:

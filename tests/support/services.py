@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 import nats
 
 from attestream._client import Client
+from attestream._link import Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.queries import ReadLines
@@ -30,9 +31,8 @@ class Services:
         self._tasks = []
 
     async def __aenter__(self):
-        self.nats = await nats.connect(
-            self.settings.nats_url, reconnect_time_wait=0.05, max_reconnect_attempts=-1, error_cb=_ignore
-        )
+        options = {"reconnect_time_wait": 0.05, "max_reconnect_attempts": -1, **Link().callbacks()}
+        self.nats = await nats.connect(self.settings.nats_url, **options)
         return self
 
     async def __aexit__(self, *_):
@@ -94,7 +94,3 @@ class Services:
     async def stored(self, stream):
         """How many messages a stream holds."""
         return (await self.nats.jetstream().stream_info(stream)).state.messages
-
-
-async def _ignore(_error):
-    pass
