@@ -9,7 +9,7 @@ import msgspec
 
 from attestream_contracts import subjects
 from attestream_contracts.entry import FORMAT, Entry
-from attestream_contracts.events import EVENT_TYPES, EXTENSION, EventType
+from attestream_contracts.events import EVENT_TYPES, EXTENSION, EventType, NamespaceConfigured
 from attestream_contracts.notes import NOTES_KEY, CancelRequest, Notes
 from attestream_contracts.queries import QUERIES
 from attestream_contracts.submission import Event
@@ -149,6 +149,8 @@ def asyncapi() -> Schema:
         "A run was asked to stop.",
         {"payload": schemas[CancelRequest]},
     )
+    change = {"payload": schemas[NamespaceConfigured]}
+    api.add("settings", subjects.settings_subject(namespace), "The namespace's settings changed.", change)
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "attestream on NATS", "version": "1"},

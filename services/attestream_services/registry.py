@@ -13,9 +13,10 @@ SERVICES = {
     "traces": "attestream_services.projector.service:serve_traces",
     "lineage": "attestream_services.projector.service:serve_lineage",
     "axes": "attestream_services.projector.service:serve_axes",
+    "supervisor": "attestream_services.supervisor.service:serve",
     "gateway": "attestream_services.gateway.service:serve",
 }
-PROJECTORS = ("traces", "lineage", "axes")
+PROJECTORS = tuple(name for name in SERVICES if name not in ("ledger", "gateway"))
 
 
 async def serve(names: Sequence[str], settings: Settings) -> None:

@@ -113,7 +113,7 @@ def test_the_stop_records_the_first_cancel_request_and_keeps_its_own_reason():
         started("r"), cancel_requested("r", by="ana", via="cli"), cancel_requested("r", by="bo")
     )
     notes = history.add(stopped("r")).notes
-    assert astuple(notes.cancel) == (2, "2026-05-22T10:00:02Z", "ana", "cli", None)
+    assert astuple(notes.cancel) == (2, "2026-05-22T10:00:02Z", "ana", "cli", None, None)
     assert notes.outcome.stop_reason == "completed"
 
 

@@ -1,9 +1,11 @@
 """What the commands share: options, exit codes, and output in which a producer's text stays text."""
 
+import os
 import re
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -27,6 +29,7 @@ from attestream_contracts.times import parse_time
 from attestream_contracts.wire import Rejection, Result
 
 EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE = 1, 2, 3
+GIT_TIMEOUT_S = 2
 
 AnswerT = TypeVar("AnswerT")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -61,15 +64,33 @@ class Session(NamedTuple):
         return read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
 
 
-@asynccontextmanager
-async def connect(common: Common) -> AsyncIterator[Session]:
-    settings = Settings()
+def settings_for(common: Common) -> Settings:
+    settings = Settings() if common.namespace is None else Settings(namespace=common.namespace)
     try:
-        namespace = check_namespace(settings.namespace if common.namespace is None else common.namespace)
+        check_namespace(settings.namespace)
     except Refused as refusal:
         raise UsageError(refusal.message) from None
+    return settings
+
+
+@asynccontextmanager
+async def connect(common: Common) -> AsyncIterator[Session]:
+    settings = settings_for(common)
     async with Client(settings) as client:
-        yield Session(client, namespace)
+        yield Session(client, settings.namespace)
+
+
+def whoami() -> str:
+    """A name to record beside an act. It is a courtesy: only an entry's `authid` is authenticated."""
+    for variable in ("ATTESTREAM_RECORDER", "USER"):
+        if name := os.environ.get(variable, "").strip():
+            return name
+    with suppress(OSError, subprocess.TimeoutExpired):
+        git = subprocess.run(
+            ["git", "config", "user.name"], capture_output=True, text=True, timeout=GIT_TIMEOUT_S
+        )
+        return git.stdout.strip() or "unknown"
+    return "unknown"
 
 
 def exit_code(results: Iterable[Result]) -> int:

@@ -1,8 +1,5 @@
 """`attestream history`: how a profile came to be what it is."""
 
-import os
-import subprocess
-from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -21,10 +18,9 @@ from attestream_services.cli.common import (
     print_table,
     say,
     short_time,
+    whoami,
 )
 from attestream_services.cli.write import append_one
-
-GIT_TIMEOUT_S = 2
 
 history = App(name="history", help="Read and record a profile's history.")
 
@@ -86,19 +82,6 @@ async def axis(
     return (
         print_json(receipt) if common.json else say(f"Recorded {name}: {old} -> {new} (entry {receipt.seq}).")
     )
-
-
-def whoami() -> str:
-    """A name to record beside an act. It is a courtesy: only an entry's `authid` is authenticated."""
-    for variable in ("ATTESTREAM_RECORDER", "USER"):
-        if name := os.environ.get(variable, "").strip():
-            return name
-    with suppress(OSError, subprocess.TimeoutExpired):
-        git = subprocess.run(
-            ["git", "config", "user.name"], capture_output=True, text=True, timeout=GIT_TIMEOUT_S
-        )
-        return git.stdout.strip() or "unknown"
-    return "unknown"
 
 
 async def _list(session: Session, profile: str, as_json: bool) -> None:

@@ -84,7 +84,13 @@ async def trace(
         write_output(output, answer.markdown.encode())
     elif common.json:
         print_json(answer)
-    elif sys.stdout.isatty():
-        print(plain(answer.markdown, keep="\n\t"), end="")
-    else:  # byte for byte, or its checksum would not hold
-        sys.stdout.buffer.write(answer.markdown.encode())
+    else:
+        print_document(answer.markdown)
+
+
+def print_document(text: str) -> None:
+    if sys.stdout.isatty():
+        print(plain(text, keep="\n\t"), end="")
+    else:  # byte for byte, or a checksum in it would not hold
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())

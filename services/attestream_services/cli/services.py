@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import sys
+from contextlib import nullcontext
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import uvloop
@@ -21,11 +23,13 @@ REBUILD_POLL_S = 0.1
 
 HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
 NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
+Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home that is thrown away after.")]
 
 
-def up(*, http_port: HttpPort = None, nats_port: NatsPort = None) -> None:
+def up(*, http_port: HttpPort = None, nats_port: NatsPort = None, demo: Demo = False) -> None:
     """Start a local broker and every service, on loopback."""
-    run_everything(_settings(http_port=http_port, nats_port=nats_port))
+    with TemporaryDirectory(prefix="attestream-demo-") if demo else nullcontext() as home:
+        run_everything(_settings(http_port=http_port, nats_port=nats_port, home=home), demo=demo)
 
 
 def serve(*names: str, http_port: HttpPort = None) -> None:

@@ -1,28 +1,85 @@
 """`attestream view`."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
+from cyclopts import Parameter, validators
+
+from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import text_of
+from attestream_contracts.limits import MAX_PAGE_ITEMS
+from attestream_contracts.notes import CancelRequest
 from attestream_contracts.queries import GetRun, ListSteps
 from attestream_contracts.views import RunView, StepView
-from attestream_services.cli.common import DEFAULTS, Common, brief, connect, print_json, print_table, say
+from attestream_services.cli.common import (
+    DEFAULTS,
+    Common,
+    Session,
+    UsageError,
+    brief,
+    connect,
+    print_json,
+    print_table,
+    say,
+)
 from attestream_services.cli.runs import outcome
+from attestream_services.cli.surface_output import say_window, show_from_trace, show_surface
+from attestream_services.cli.surfaces import FROM_THE_TRACE, SURFACES, window
+
+DEFAULT_ITEMS = 8
+OVERVIEW_STEPS = 20
 
 
-async def view(run: str, /, *, common: Common = DEFAULTS) -> None:
-    """Show one run: its outcome, its contract and its steps."""
+async def view(
+    run: str,
+    /,
+    *,
+    surface: str | None = None,
+    max_items: Annotated[
+        int | None, Parameter(validator=validators.Number(gte=1, lte=MAX_PAGE_ITEMS))
+    ] = None,
+    offset: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
+    common: Common = DEFAULTS,
+) -> None:
+    """Show one run: its outcome, its contract and its steps, or one surface of it.
+
+    Parameters
+    ----------
+    surface
+        summary, outcome, conversation-brief, request-summary, request-contract, timeline, status-history,
+        tool-ledger, tool-forensics, tool-summary, file-summary, lineage, carry-handoff,
+        latest-carry-package, rendered-output, traceable-markdown or state-json.
+    max_items
+        How many items of a list to show. Default: 8 on a surface, else 20.
+    offset
+        The first item to show, counted from 0. Default: so that the list's last items show.
+    """
+    if surface is not None and surface not in (known := (*SURFACES, *FROM_THE_TRACE)):
+        raise UsageError(f"the ledger holds no surface {quoted(surface)}; choose from {', '.join(known)}")
     async with connect(common) as session:
-        found = await session.read(GetRun(run=run))
-        if common.json:
-            return print_json(found)
-        page = await session.read(ListSteps(run=run))
+        if surface is None:
+            await _overview(session, run, offset, max_items or OVERVIEW_STEPS, common.json)
+        elif surface in FROM_THE_TRACE:
+            await show_from_trace(session, run, surface, common.json)
+        else:
+            await show_surface(session, run, surface, offset, max_items or DEFAULT_ITEMS, common.json)
+
+
+async def _overview(session: Session, run: str, offset: int | None, max_items: int, as_json: bool) -> None:
+    found = await session.read(GetRun(run=run))
+    if as_json:
+        return print_json(found)
+    steps = [
+        step async for page in session.pages(ListSteps(run=run, limit=MAX_PAGE_ITEMS)) for step in page.steps
+    ]
+    shown = window(len(steps), offset, max_items, from_first=False)
     print_table(("", ""), (row for row in _facts(found) if row[1]), header=False)
-    if page.steps:
+    if shown:
         say("")
-        print_table(("STEP", "KIND", "STATUS", "NAME", "OUTPUT"), map(_step_row, page.steps))
-    if page.next:
-        say(f"The first {len(page.steps):,} of {page.total:,} steps.")
-    return None
+        print_table(
+            ("STEP", "KIND", "STATUS", "NAME", "OUTPUT"), (_step_row(steps[index]) for index in shown)
+        )
+    return say_window(shown, len(steps))
 
 
 def _facts(run: RunView) -> Iterator[tuple[str, str | None]]:
@@ -34,6 +91,7 @@ def _facts(run: RunView) -> Iterator[tuple[str, str | None]]:
         f"reason {run.reported.reason!r}, claim {run.reported.claim!r}" if run.reported else None,
     )
     yield "summary", run.summary and brief(run.summary, 400)
+    yield "cancel", _asked(run.cancel) if run.cancel else None
     yield "missing", ", ".join(item.label for item in run.missing)
     yield "flags", ", ".join(run.flags)
     yield "started", run.started_at
@@ -41,6 +99,12 @@ def _facts(run: RunView) -> Iterator[tuple[str, str | None]]:
     yield "trace file", run.trace_file
     for name, value in run.contract.items():
         yield name, brief(text_of(value), 200) + ("  (inherited)" if name in run.inherited else "")
+
+
+def _asked(request: CancelRequest) -> str:
+    parts = {"by": request.by, "via": request.via, "of": request.origin, "at": request.requested_at}
+    asked = " ".join(f"{word} {value}" for word, value in parts.items() if value)
+    return f"requested {asked}" + (f": {request.reason}" if request.reason else "")
 
 
 def _step_row(step: StepView) -> list[str]:

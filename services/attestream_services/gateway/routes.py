@@ -158,6 +158,8 @@ ROUTES = (
     Route("/runs/{run}/steps", view, queries.ListSteps),
     Route("/runs/{run}/lineage", view, queries.GetLineage),
     Route("/runs/{run}/trace", trace, queries.GetTrace, gives=MARKDOWN),
+    Route("/runs/{run}/cancellation", view, queries.GetCancellation),
+    Route("/stats", view, queries.GetStats),
     Route("/profiles", view, queries.ListProfiles),
     Route("/profiles/{profile}/axes", view, queries.ListAxes),
     Route("/profiles/{profile}/axes/{axis}", view, queries.GetTrajectory),

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from attestream._link import Link, Unreachable
 from attestream_contracts.entry import Record
 from attestream_contracts.errors import Code, Refused
-from attestream_contracts.events import RunCancelRequested
+from attestream_contracts.events import NamespaceConfigured, RunCancelRequested
 from attestream_contracts.jsontext import encode
 from attestream_contracts.run import cancel_request
-from attestream_contracts.subjects import ChainName, cancel_subject
+from attestream_contracts.subjects import ChainName, cancel_subject, settings_subject
 from attestream_contracts.wire import Receipt, Rejection, Result
 from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Conflict, Log
@@ -112,7 +112,7 @@ class Writer:
             raise
         self._chains.remember(replace(draft.chain, position=position))
         for _, record in draft.admitted:
-            await self._announce_cancel(name, record)
+            await self._announce(name, record)
         return position
 
     async def _store_blobs(self, slot: Slot) -> None:
@@ -132,8 +132,17 @@ class Writer:
             except Refused as refusal:
                 log.warning("attachment %s belongs to no entry, and stays: %s", attachment.digest, refusal)
 
-    async def _announce_cancel(self, name: ChainName, record: Record) -> None:
-        if isinstance(record.event, RunCancelRequested):
-            notice = encode(cancel_request(record, record.event))
-            with suppress(Unreachable):  # the run's next receipt says so as well
-                await self._link.publish(cancel_subject(name.namespace, name.id), notice)
+    async def _announce(self, name: ChainName, record: Record) -> None:
+        """A lost notice is made up for: by a run's next receipt, and by the SDK asking for settings again."""
+        match record.event:
+            case RunCancelRequested() as request:
+                subject, notice = (
+                    cancel_subject(name.namespace, name.id),
+                    encode(cancel_request(record, request)),
+                )
+            case NamespaceConfigured() as change:
+                subject, notice = settings_subject(name.namespace), encode(change)
+            case _:
+                return
+        with suppress(Unreachable):
+            await self._link.publish(subject, notice)

@@ -11,6 +11,7 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from attestream._delivery.courier import deliver_spool
 from attestream._home import resolve_home
 from attestream._settings import Settings
 from attestream_services.local import CannotStart
@@ -40,7 +41,7 @@ In another terminal, try:
 Ctrl-C stops everything."""
 
 
-def up(settings: Settings) -> None:
+def up(settings: Settings, *, demo: bool = False) -> None:
     """Block until asked to stop. Raises `CannotStart` for whatever keeps the system from getting ready."""
     # Until the event loop takes the signals over, each of them unwinds a download as Ctrl-C does.
     for number in _stop_signals():
@@ -52,14 +53,16 @@ def up(settings: Settings) -> None:
         ):
             nats_server = find_nats_server(settings.nats_server)
         try:
-            asyncio.run(_supervise(settings, nats_server, nats_port, http_port))
+            asyncio.run(_supervise(settings, nats_server, nats_port, http_port, demo))
         except OSError as error:
             raise CannotStart(
                 f"cannot run on {settings.home} ({error}); check its disk and rights"
             ) from error
 
 
-async def _supervise(settings: Settings, nats_server: Path, nats_port: int, http_port: int) -> None:
+async def _supervise(
+    settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool
+) -> None:
     home = settings.paths
     nats_url, http_url = f"nats://{LOOPBACK}:{nats_port}", f"http://{LOOPBACK}:{http_port}"
     directory = Directory(home, nats_url, http_url)
@@ -67,34 +70,35 @@ async def _supervise(settings: Settings, nats_server: Path, nats_port: int, http
         "broker", broker_command(nats_server, home.broker, nats_port), os.environ, is_broker_trouble
     )
     welcome = WELCOME.format(
-        http_url=http_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(home.root)
+        http_url=http_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(home.root, demo)
     )
+    env = _children_env(home.root, nats_url, http_port)
+    python = [sys.executable, "-m"]
+    services = [Child(name, [*python, "attestream_services", "serve", name], env) for name in SERVICES]
+    agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
-        Stage(
-            "the services",
-            _services(home.root, nats_url, http_port),
-            partial(_gateway_is_ready, http_port),
-            partial(say, welcome),
-        ),
+        Stage("the services", services, partial(_gateway_is_ready, http_port)),
+        Stage("the agents", agents if demo else [], lambda: True, partial(say, welcome)),
     ]
     stop = asyncio.Event()
     for number in _stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await Supervisor(home.logs, directory.note).run(stages, stop)
+    spool = asyncio.create_task(deliver_spool(settings.model_copy(update={"nats_url": nats_url})))
+    try:
+        await Supervisor(home.logs, directory.note).run(stages, stop)
+    finally:
+        spool.cancel()
 
 
-def _services(home: Path, nats_url: str, http_port: int) -> list[Child]:
-    env = os.environ | {
+def _children_env(home: Path, nats_url: str, http_port: int) -> dict[str, str]:
+    return os.environ | {
         "ATTESTREAM_HOME": str(home),
         "ATTESTREAM_NATS_URL": nats_url,
         "ATTESTREAM_HTTP_PORT": str(http_port),
         "PYTHONUNBUFFERED": "1",
         "PYTHONSAFEPATH": "1",  # A `nats.py` in the user's working directory is not the library.
     }
-    return [
-        Child(name, [sys.executable, "-m", "attestream_services", "serve", name], env) for name in SERVICES
-    ]
 
 
 def _stop_signals() -> Sequence[signal.Signals]:
@@ -111,9 +115,10 @@ def _gateway_is_ready(port: int) -> bool:
         return False
 
 
-def _next_steps(home: Path) -> str:
+def _next_steps(home: Path, demo: bool) -> str:
     command = shlex.quote(os.environ.get("ATTESTREAM_COMMAND") or "attestream")  # `./run` names itself.
-    steps = [f"{command} import PATH", f"{command} runs", f"{command} lineage RUN"]
+    hints = ("tail", "runs", "cancel watcher-1") if demo else ("import PATH", "runs", "lineage RUN")
+    steps = [f"{command} {hint}" for hint in hints]
     if home != resolve_home(None):
         steps.insert(0, f"export ATTESTREAM_HOME={shlex.quote(str(home))}")
     return "\n".join(f"  {step}" for step in steps)

@@ -42,18 +42,24 @@ async def serve_projection(projection: Projection, settings: Settings) -> None:
 
 
 def route_projection(host: Host, store: Store) -> Feed:
-    feed = Feed(host.link, store)
+    feed = route_upkeep(host, store)
 
     async def answer(namespace: str, query: Query[Any]) -> object:
         await feed.wait_for(query.after)
         return store.answer(namespace, query)
 
+    for shape in store.projection.answerers:
+        host.on_query(shape, answer)
+    return feed
+
+
+def route_upkeep(host: Host, store: Store) -> Feed:
+    feed = Feed(host.link, store)
+
     async def rebuild(_: Msg) -> Status:
         await feed.rebuild()
         return await feed.status()
 
-    for shape in store.projection.answerers:
-        host.on_query(shape, answer)
     host.on_status(feed.status)
     host.on_request(admin_subject(host.name, "rebuild"), rebuild, every_instance=True)
     return feed

@@ -1,0 +1,94 @@
+"""A command in a process group of its own, so that ending it ends all that it started."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+POLL_S = 0.02
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+
+
+class Group:
+    """Its input and output are this process's own. Raises `OSError` if the command cannot be run."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        self.interrupted_by: signal.Signals | None = None
+        self._process = subprocess.Popen(command, env=env, process_group=0)
+        self._id = self._process.pid
+
+    def wait(self, must_end: Callable[[], bool], grace_s: float) -> int:
+        """The exit code, or minus the signal that ended it."""
+        with self._passing_signals_on():
+            try:
+                while (status := self._poll()) is None:
+                    if must_end():
+                        return self._end(grace_s)
+                    time.sleep(POLL_S)
+                return status
+            finally:
+                _move_terminal(self._id, os.getpgrp())
+
+    def _end(self, grace_s: float) -> int:
+        self._signal(signal.SIGTERM)
+        self._signal(signal.SIGCONT)
+        deadline = time.monotonic() + grace_s
+        while time.monotonic() < deadline and (self._process.poll() is None or self._signal(0)):
+            time.sleep(POLL_S)
+        self._signal(signal.SIGKILL)
+        return self._process.wait()
+
+    def _signal(self, number: int) -> bool:
+        """Whether any of the group is left."""
+        try:
+            os.killpg(self._id, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    def _poll(self) -> int | None:
+        pid, status = os.waitpid(self._id, os.WNOHANG | os.WUNTRACED)
+        if pid and os.WIFSTOPPED(status):
+            self._resume(os.WSTOPSIG(status))
+        elif pid:
+            self._process.returncode = os.waitstatus_to_exitcode(status)
+        return self._process.returncode
+
+    def _resume(self, stopped_by: int) -> None:
+        """Do for the group what a shell would: lend it the terminal when it asks, and pause with it."""
+        if stopped_by == signal.SIGSTOP:
+            return  # whoever stopped it will continue it
+        if stopped_by == signal.SIGTSTP or not _move_terminal(os.getpgrp(), self._id):
+            _move_terminal(self._id, os.getpgrp())
+            signal.raise_signal(signal.SIGSTOP)
+        self._signal(signal.SIGCONT)
+
+    @contextmanager
+    def _passing_signals_on(self) -> Iterator[None]:
+        def pass_on(number: int, _: object) -> None:
+            if number != signal.SIGTSTP:
+                self.interrupted_by = signal.Signals(number)
+            self._signal(number)
+
+        heeded = [number for number in _PASSED_ON if signal.getsignal(number) is not signal.SIG_IGN]
+        before = {number: signal.signal(number, pass_on) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _move_terminal(holder: int, receiver: int) -> bool:
+    """Make `receiver` the terminal's foreground group, if `holder` is that now."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    try:
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            if os.tcgetpgrp(terminal.fileno()) == holder:
+                os.tcsetpgrp(terminal.fileno(), receiver)
+                return True
+        return False
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
