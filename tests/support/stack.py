@@ -1,9 +1,11 @@
 """The whole system, started by the real `attestream up` on a home of its own."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 
@@ -19,13 +21,13 @@ COMMAND_TIMEOUT_S = 120
 class Stack:
     """A context manager: ready on entry, stopped on exit. After `stop()`, `start()` reuses the home."""
 
-    def __init__(self, folder, nats_server, command=ATTESTREAM):
+    def __init__(self, folder, nats_server, command=ATTESTREAM, flags=()):
         self.home = folder / "home"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("ATTESTREAM_")}
         self.env = inherited | {"ATTESTREAM_HOME": str(self.home), "ATTESTREAM_NATS_SERVER": str(nats_server)}
         self.process = None
         self.http = httpx.Client(trust_env=False, timeout=60)
-        self._command = command
+        self._command, self._flags = command, flags
         self._output = folder / "up.out"
 
     def __enter__(self):
@@ -41,12 +43,15 @@ class Stack:
         self.http.close()
 
     def start(self):
-        command = [*self._command, "up", "--http-port", "0", "--nats-port", "0"]
+        command = [*self._command, "up", "--http-port", "0", "--nats-port", "0", *self._flags]
         with self._output.open("wb") as output:
             self.process = subprocess.Popen(
                 command, env=self.env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         self._wait_while_up(lambda: "attestream is ready" in self.output())
+        if "--demo" in self._flags:  # it makes a home of its own
+            self.home = Path(re.search(r"Home +(.+)", self.output())[1])
+            self.env["ATTESTREAM_HOME"] = str(self.home)
         addresses = Home(self.home).addresses()
         self.nats_url, self.http_url = addresses.nats_url, addresses.http_url
         self.http.base_url = self.http_url

@@ -86,7 +86,8 @@ def execute(*command: Command, terms: Terms = NO_TERMS, grace: Grace = 5.0, comm
         complain(f"the command was not run: {breach}")
         return EXIT_REFUSED
     ledger.flush(START_WAIT_S)
-    return _run_command(run, command, grace)
+    with ledger:
+        return _run_command(run, command, grace)
 
 
 def _check_unused(ledger: Ledger, run_id: str) -> None:
@@ -140,7 +141,8 @@ def continue_run(
         complain(f"the continuation was stopped at its start: {breach}")
         return EXIT_REFUSED
     if execute:
-        return _run_command(run, command, grace)
+        with ledger:
+            return _run_command(run, command, grace)
     run._close()  # it stays open for whoever attaches to it
     if common.json:
         print_json(ledger.get_run(run.id))

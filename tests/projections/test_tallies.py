@@ -1,0 +1,92 @@
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attestream_contracts.queries import GetStats, ListRuns
+from attestream_projections.lineage import LineageProjection
+from attestream_projections.store import Store
+from tests.support.history import History, started, step, stopped
+
+
+def folded(folder, *events):
+    store = Store(LineageProjection(), Path(folder) / "store")
+    store.fold(History(*events).commits)
+    return lambda query: store.answer("default", query)
+
+
+def at(time, sent):
+    return sent | {"time": time}
+
+
+DAYS = (
+    at("2026-05-01T23:59:30Z", started("a", role="analyst", model="large")),
+    step("a", usage={"input_tokens": 100, "cost_usd": 0.1}),
+    step("a", model="small", usage={"input_tokens": 7, "cost_usd": 0.2}),
+    at("2026-05-02T00:00:30Z", stopped("a")),
+    at("2026-05-02T01:30:00+02:00", started("b", role="analyst", model="large")),
+    at("2026-05-01T23:30:20Z", stopped("b", "error")),
+    at("2026-05-02T09:00:00Z", started("c")),
+)
+
+
+def test_a_run_counts_in_the_utc_day_of_its_start(tmp_path):
+    first, second = folded(tmp_path, *DAYS)(GetStats(bucket="day")).tallies
+    assert (first.start, first.outcomes) == ("2026-05-01T00:00:00Z", {"completed": 1, "error": 1})
+    assert (first.duration_ms, first.mean_duration_ms, first.usage.cost_usd) == (80_000, 40_000, 0.3)
+    assert (second.start, second.outcomes, second.mean_duration_ms) == (
+        "2026-05-02T00:00:00Z",
+        {"running": 1},
+        None,
+    )
+
+
+def test_tokens_count_under_the_model_that_their_step_names(tmp_path):
+    tallies = folded(tmp_path, *DAYS)(GetStats(by=("model",))).tallies
+    assert [(each.model, each.runs, each.usage.input_tokens) for each in tallies] == [
+        (None, 1, 0),
+        ("large", 2, 100),
+        ("small", 0, 7),
+    ]
+
+
+def test_a_range_takes_runs_by_the_minute_of_their_start(tmp_path):
+    ask = folded(tmp_path, *DAYS)
+    assert ask(GetStats(since="2026-05-01T23:59:00Z", until="2026-05-02T09:00:00Z")).total.outcomes == {
+        "completed": 1
+    }
+
+
+def test_an_updated_step_counts_once(tmp_path):
+    update = step("a", step_id="s", usage={"input_tokens": 9})
+    ask = folded(tmp_path, started("a"), step("a", step_id="s", model="m", usage={"input_tokens": 5}), update)
+    assert [(each.model, each.usage.input_tokens) for each in ask(GetStats(by=("model",))).tallies] == [
+        ("m", 9)
+    ]
+
+
+STEPS = st.lists(
+    st.tuples(st.sampled_from("xyz"), st.sampled_from([None, "m", "n"]), st.integers(0, 999)), max_size=5
+)
+RUNS = st.lists(
+    st.tuples(st.sampled_from([None, "m"]), STEPS, st.sampled_from([None, "completed", "error"])), max_size=4
+)
+
+
+@given(RUNS)
+def test_the_tallies_add_up_to_the_runs(runs):
+    events = []
+    for run, (model, steps, reason) in enumerate(runs):
+        events.append(started(run, model=model))
+        events += (step(run, step_id=name, model=used, usage={"output_tokens": n}) for name, used, n in steps)
+        events += [stopped(run, reason)] if reason else []
+    with tempfile.TemporaryDirectory() as folder:
+        ask = folded(folder, *events)
+        views, stats = ask(ListRuns()).runs, ask(GetStats(bucket="minute", by=("role", "model")))
+    assert stats.total.outcomes == Counter(view.stop_reason or view.state for view in views)
+    assert sum(each.usage.output_tokens for each in stats.tallies) == sum(
+        view.usage.output_tokens for view in views
+    )
+    assert all(each.usage.output_tokens >= 0 for each in stats.tallies)
