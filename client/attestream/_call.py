@@ -1,13 +1,16 @@
 """A step with a body: a tool call, a model call, or any piece of work that takes time."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from attestream._capture import capture, describe_error
 from attestream._endings import is_clean_exit
+from attestream._errors import is_refusal
 from attestream._options import Usage
-from attestream._pending import Recorded
+from attestream._pending import Recorded, unless_failing
 
 if TYPE_CHECKING:
     from attestream._run import Run
@@ -28,18 +31,35 @@ class Call:
         self._failure = message
 
     def __enter__(self) -> Self:
-        self._open()._wait()
+        recorded = self._open()
+        with self._closed_unless_it_begins():
+            recorded._wait()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        self._close(error)._wait()
+        with unless_failing(error):
+            self._close(error)._wait()
 
     async def __aenter__(self) -> Self:
-        await self._open()
+        recorded = self._open()
+        with self._closed_unless_it_begins():
+            await recorded
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        await self._close(error)
+        with unless_failing(error):
+            await self._close(error)
+
+    @contextmanager
+    def _closed_unless_it_begins(self) -> Iterator[None]:
+        """A strict ledger's wait can fail while the attempt is still on its way."""
+        try:
+            yield
+        except BaseException as error:
+            if not is_refusal(error):
+                why = {"status": "skipped", "not_run": describe_error(error)["type"]}
+                self._run._record("run.step", self._same_step | why)
+            raise
 
     def _open(self) -> Recorded:
         self._same_step = {

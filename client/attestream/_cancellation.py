@@ -1,15 +1,26 @@
 """A cancel request on its way into running code."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from attestream._errors import RunCancelled
+from attestream_contracts.notes import CancelRequest
+
+
+def _current_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # no event loop is running
+        return None
 
 
 class Cancellation:
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, run_id: str, record_request: Callable[[dict[str, Any]], object]) -> None:
+        self._run_id, self._record_request = run_id, record_request
+        self._passed_on: dict[str, Any] = {}
+        """The copy of the request for its descendants, as the supervisor would write it."""
         self.requested = False
         self.noticed = False
         """The code has been told, so a normal end of its block is no longer a completion."""
@@ -19,37 +30,50 @@ class Cancellation:
         self._parent: Cancellation | None = None
         self._task: asyncio.Task[Any] | None = None
         self._cancels_before = 0
-        self._task_cancelled = False
+        self._task_cancelled = self._task_knows = False
 
-    def request(self) -> None:
+    def request(self, request: CancelRequest | None = None) -> None:
         """From any thread. Children in this process hear of it at once, and not by way of the ledger."""
+        fields = {name: getattr(request, name, None) for name in ("by", "via", "reason", "origin")}
+        self._spread({"origin": self._run_id} | {name: value for name, value in fields.items() if value})
+
+    def _inherit(self, data: dict[str, Any]) -> None:
         if not self.requested:
-            self.requested = True
+            if not self.too_late:
+                self._record_request(dict(data))  # before the code can stop, so that its stop says who asked
+            self._spread(data)
+
+    def _spread(self, data: dict[str, Any]) -> None:
+        if not self.requested:
+            self._passed_on, self.requested = data, True
+            for child in list(self._children):  # first, because cancelling this task may end them
+                child._inherit(data)
             self._interrupt()
-            for child in list(self._children):
-                child.request()
 
     def follow(self, parent: "Cancellation") -> None:
         self._parent = parent
         parent._children.add(self)
         if parent.requested:
-            self.request()
+            self._inherit(parent._passed_on)
 
     def end(self) -> None:
         self.too_late = True
-        if self._parent and not self._children:
-            self._parent._children.discard(self)
+        ended = self
+        while ended._parent and ended.too_late and not ended._children:
+            ended._parent._children.discard(ended)
+            ended = ended._parent
 
     def notice(self) -> bool:
         """Whether the code must stop now."""
         must_stop = self.requested and not self.too_late
-        self.noticed |= must_stop
+        if must_stop:
+            self.noticed = True
+            self._task_knows |= self._task is not None and self._task is _current_task()
         return must_stop
 
     def bind_task(self) -> None:
-        with suppress(RuntimeError):  # no event loop is running
-            self._task = asyncio.current_task()
-            self._cancels_before = self._task.cancelling() if self._task else 0
+        self._task = _current_task()
+        self._cancels_before = self._task.cancelling() if self._task else 0
         if self.requested:
             self._interrupt()
 
@@ -68,7 +92,7 @@ class Cancellation:
                 task.get_loop().call_soon_threadsafe(self._cancel_task)
 
     def _cancel_task(self) -> None:
-        # Once, and not if the code already knows: its cleanup may need to await.
-        if self._task and not self.noticed and self.notice():
-            self._task_cancelled = True
+        # Once, and not if the task already knows: its cleanup may need to await.
+        if self._task and not self._task_knows and self.notice():
+            self._task_cancelled = self._task_knows = True
             self._task.cancel(f"run {self._run_id!r} was cancelled")

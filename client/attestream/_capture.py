@@ -5,7 +5,7 @@ import math
 import sys
 from base64 import b64encode
 from collections import deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -17,7 +17,7 @@ from uuid import UUID
 from attestream_contracts.limits import MAX_NESTING_LEVELS
 
 MAX_LEVELS = MAX_NESTING_LEVELS // 2
-MAX_CONTAINERS = 1_000_000
+MAX_VALUES = 2_000_000
 """Shared references can make a small structure stand for an endless tree."""
 
 _MAX_DECIMAL_BITS = 14_000  # Python refuses to write an integer of more than 4,300 digits
@@ -48,11 +48,11 @@ def _describe(value: object, how: Any = repr) -> str:
 
 
 class _Capture:
-    __slots__ = ("_containers", "_path")
+    __slots__ = ("_path", "_values")
 
     def __init__(self) -> None:
         self._path: set[int] = set()
-        self._containers = 0
+        self._values = 0
 
     def take(self, value: Any) -> Any:
         kind = type(value)
@@ -66,12 +66,13 @@ class _Capture:
             return value if math.isfinite(value) else str(Decimal(value))
         if id(value) in self._path:
             return f"<cycle: {kind.__name__}>"
-        self._containers += 1
-        if len(self._path) >= MAX_LEVELS or self._containers > MAX_CONTAINERS:
+        if len(self._path) >= MAX_LEVELS or self._values > MAX_VALUES:
             return f"<not captured: {kind.__name__}>"
         self._path.add(id(value))
         try:
-            return self._open(value)
+            opened = self._open(value)
+            self._values += len(opened) if isinstance(opened, list | dict) else 0
+            return opened
         except Exception:
             return text(_describe(value))
         finally:
@@ -83,7 +84,7 @@ class _Capture:
             return self._pairs(list(value.items()))
         if (names := _field_names(value)) is not None:
             return self._pairs((name, getattr(value, name, None)) for name in names)
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, list | tuple | deque | ValuesView):
             return [self.take(item) for item in list(value)]
         if isinstance(value, Set):
             return sorted((self.take(item) for item in list(value)), key=_set_order)

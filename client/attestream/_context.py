@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from attestream_contracts.errors import quoted
@@ -52,28 +53,42 @@ def _received(text: str | None, through: str) -> Reference | None:
     return reference
 
 
-class Scope(NamedTuple):
+@dataclass(slots=True)
+class Scope:
     run: "Run | Reference | None"
     outer: "Scope | None"
+    void: bool = False
+    """A generator opened it in its consumer's context, and could not take it out again."""
 
 
 scope: ContextVar[Scope | None] = ContextVar("attestream_scope", default=None)
 
 
-def enclosing() -> Iterator["Run | Reference"]:
-    """The runs around this code, innermost first, and last the one that started this process."""
+def _scopes() -> Iterator[Scope]:
     current = scope.get()
     while current:
-        if current.run:
-            yield current.run
+        if not current.void:
+            yield current
         current = current.outer
+
+
+def leave(left: Scope, *, dropped: bool) -> None:
+    """A dropped generator is closed in any context, and interleaved ones end in any order."""
+    left.void = dropped or scope.get() is not left
+    if scope.get() is left:
+        scope.set(left.outer)
+
+
+def enclosing() -> Iterator["Run | Reference"]:
+    """The runs around this code, innermost first, and last the one that started this process."""
+    yield from (each.run for each in _scopes() if each.run)
     if inherited := _received(os.environ.get(RUN_VARIABLE), RUN_VARIABLE):
         yield inherited
 
 
 def current_run() -> "Run | None":
     """The run whose block, in this process, the calling code is in."""
-    current = scope.get()
+    current = next(_scopes(), None)
     return current.run if current and not isinstance(current.run, Reference) else None
 
 

@@ -1,15 +1,15 @@
 """From the arguments of the SDK's calls to the `data` of events. Every value is captured here."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from attestream._capture import capture, describe_error, text
-from attestream._endings import reason_for
+from attestream._endings import is_signalled_exit, reason_for
 from attestream._options import Private
 from attestream_contracts.attachments import ATTACHABLE
 from attestream_contracts.events import StepKind
 
-_VALUES = ("task", "context", "read_only", "input_mode", "validation_mode", "lease_s")
+_VALUES = ("task", "context", "input_mode", "validation_mode", "lease_s")
 _TEXTS = ("role", "model", "profile")
 _LIMITS = ("max_steps", "max_tool_calls", "max_depth")
 _NAME_LISTS = {
@@ -22,14 +22,11 @@ _NAME_LISTS = {
 }
 
 
-def names(given: Collection[str] | None) -> list[str]:
-    """One name is a list of one, not of its letters."""
-    captured = capture(given)
-    return [
-        text(name)
-        for name in (captured if isinstance(captured, list | dict) else [captured])
-        if name is not None
-    ]
+def names(given: object) -> list[str]:
+    """One name is a list of one, not of its letters. A function stands for its name."""
+    many = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    listed = [text(capture(getattr(name, "__name__", name))) for name in many if name is not None]
+    return sorted(listed) if isinstance(given, set | frozenset) else listed
 
 
 def start_data(input: object, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,6 +34,8 @@ def start_data(input: object, options: Mapping[str, Any]) -> dict[str, Any]:
     data = {} if input is None else {"input": capture(input)}
     data |= {name: capture(given[name]) for name in _VALUES if name in given}
     data |= {name: text(given[name]) for name in _TEXTS if name in given}
+    if "read_only" in given:
+        data["read_only"] = bool(given["read_only"])
     if budget := {name: capture(given[name]) for name in _LIMITS if name in given}:
         data["budget"] = budget
     for keyword, (field, key) in _NAME_LISTS.items():
@@ -70,6 +69,8 @@ def failure_data(error: BaseException) -> dict[str, Any]:
     summary = f"{described['type']}: {described['message']}".removesuffix(": ")
     if isinstance(error, GeneratorExit):
         summary = "The generator was closed before its end."
+    elif is_signalled_exit(error):
+        summary = "A signal's handler ended the process."
     return {"reason": reason_for(error), "summary": summary, "result": {"error": described}}
 
 

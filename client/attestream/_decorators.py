@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 from attestream._call import Call
 from attestream._capture import capture
-from attestream._context import scope
+from attestream._context import Scope, scope
 from attestream._run import Run
 
 MAX_YIELDS_RECORDED = 1000
@@ -33,9 +34,9 @@ def wrap(function: FunctionT, open_block: Open) -> FunctionT:
         )
 
     for is_kind, wrapper_for in _WRAPPERS:
-        if is_kind(function):
+        if is_kind(function) or is_kind(type(function).__call__):
             return cast(FunctionT, functools.wraps(function)(wrapper_for(function, block)))
-    raise TypeError(f"{function!r} is not a function")
+    return cast(FunctionT, functools.wraps(function)(_plain(function, block)))
 
 
 def _returned(block: Block, value: object) -> None:
@@ -47,11 +48,36 @@ def _returned(block: Block, value: object) -> None:
 
 def _plain(function: Any, block: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with block(args, kwargs) as opened:
-            _returned(opened, value := function(*args, **kwargs))
+        with _Suspension(), ExitStack() as stack:
+            opened = stack.enter_context(block(args, kwargs))
+            value = function(*args, **kwargs)
+            if inspect.iscoroutine(
+                value
+            ):  # an async function behind a plain wrapper: its work is yet to come
+                _release_task(opened)
+                return _awaited(value, opened, stack.pop_all(), scope.get())
+            _returned(opened, value)
             return value
 
     return wrapper
+
+
+async def _awaited(coroutine: Any, block: Block, stack: ExitStack, inside: Scope | None) -> Any:
+    with _Suspension(), stack:
+        scope.set(inside)
+        _bind_task(block)
+        _returned(block, value := await coroutine)
+        return value
+
+
+def _release_task(block: Block) -> None:
+    if isinstance(block, Run):
+        block._cancellation.release_task(None)
+
+
+def _bind_task(block: Block) -> None:
+    if isinstance(block, Run):
+        block._cancellation.bind_task()
 
 
 def _coroutine(function: Any, block: Any) -> Any:
@@ -84,15 +110,13 @@ class _Suspension:
             self._yielded[MAX_YIELDS_RECORDED:] = [f"<{self._count - MAX_YIELDS_RECORDED} more>"]
         own = scope.get()
         scope.set(self._consumers_scope)
-        if isinstance(self._block, Run):
-            self._block._cancellation.release_task(None)
+        _release_task(self._block)
         try:
             yield
         finally:
             self._consumers_scope = scope.get()
             scope.set(own)
-            if isinstance(self._block, Run):
-                self._block._cancellation.bind_task()
+            _bind_task(self._block)
 
     def __enter__(self) -> "_Suspension":
         return self
@@ -124,13 +148,23 @@ def _generator(function: Any, block: Any) -> Any:
     return wrapper
 
 
+def _first_step(inner: AsyncGenerator[Any, Any], given: object) -> Awaitable[Any]:
+    """Hidden from the event loop, which at its end would close it while its wrapper is closing it."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _: None)
+    try:
+        return inner.asend(given)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def _async_generator(function: Any, block: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with _Suspension() as suspension:
             async with block(args, kwargs) as opened:
                 suspension.opened(opened)
                 inner = function(*args, **kwargs)
-                resume, given = inner.asend, None
+                resume, given = functools.partial(_first_step, inner), None
                 while True:
                     try:
                         value = await resume(given)
@@ -152,5 +186,4 @@ _WRAPPERS = (
     (inspect.isasyncgenfunction, _async_generator),
     (inspect.isgeneratorfunction, _generator),
     (inspect.iscoroutinefunction, _coroutine),
-    (callable, _plain),
 )

@@ -2,6 +2,8 @@
 
 import asyncio
 import concurrent.futures
+from itertools import pairwise
+from traceback import walk_tb
 
 from attestream._errors import BoundExceeded, RunCancelled
 from attestream_contracts.outcome import StopReason
@@ -16,7 +18,7 @@ _CANCELLATIONS = (
 
 
 def reason_for(error: BaseException) -> StopReason:
-    if isinstance(error, _CANCELLATIONS):
+    if isinstance(error, _CANCELLATIONS) or is_signalled_exit(error):
         return "user_cancelled"
     if isinstance(error, BoundExceeded):
         return error.stop_reason
@@ -28,4 +30,18 @@ def reason_for(error: BaseException) -> StopReason:
 
 
 def is_clean_exit(error: BaseException | None) -> bool:
-    return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
+    if isinstance(error, SystemExit):
+        return error.code in (None, 0) and not is_signalled_exit(error)
+    return error is None
+
+
+def is_signalled_exit(error: BaseException) -> bool:
+    """`sys.exit(0)` in a signal handler cuts the work short. Only a handler is handed the frame above it."""
+    if not isinstance(error, SystemExit):
+        return False
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    for above, frame in pairwise(frames):
+        for value in list(frame.f_locals.values()):
+            if any(item is above for item in (value if type(value) is tuple else (value,))):
+                return True
+    return False

@@ -29,6 +29,11 @@ class BoundExceeded(Exception):
         return str(self.args[0])
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether the ledger has said no, so that the event is certainly not stored."""
+    return isinstance(error, Refused) and not isinstance(error, Unreachable)
+
+
 def as_exception(error: Error) -> Refused:
     if error.code == Code.UNAVAILABLE:
         return Unreachable(error.message)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
+from attestream._folders import make_private_folder
 from attestream._home import Home
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.jsontext import decode_fields, encode
@@ -32,6 +33,6 @@ def remember(home: Home, namespace: str, settings: NamespaceSettings) -> None:
         path = home.settings_file(namespace)
         draft = path.with_suffix(f".{os.urandom(4).hex()}")
         with suppress(OSError):  # a read-only home costs only the head start
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_private_folder(path.parent)
             draft.write_bytes(encode(settings))
             draft.replace(path)

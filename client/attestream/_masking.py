@@ -11,8 +11,9 @@ _SECRET_WORDS = (
     r"|(?:access|auth|api|bearer|refresh|session|id|github|slack|bot|hf)[_-]?token"
 )
 _SECRET_NAME = re.compile(
-    rf"(?:{_SECRET_WORDS}|authorization)$|^(?:token|pwd|(?:set-)?cookie)$", re.IGNORECASE
+    rf"(?:{_SECRET_WORDS}|authorization|-token|(?-i:_TOKEN))$|^(?:token|pwd|(?:set-)?cookie)$", re.IGNORECASE
 )
+_SECRET_HEADER = re.compile(r"(?:proxy-)?authorization|(?:set-)?cookie|(?:x-)?api-key", re.IGNORECASE)
 
 # Every pattern begins with literal text and has no nested repetition, so the time is linear in the text.
 _KEYS = re.compile(
@@ -24,7 +25,8 @@ _KEYS = re.compile(
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}"
     r"|xox[abeprs]-[A-Za-z0-9-]{10,}"  # Slack
     r"|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|pypi-[A-Za-z0-9_-]{50,}"
-    r"|eyJ[A-Za-z0-9_-]{8,2000}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"  # a JSON Web Token
+    # A JSON Web Token. Not inside a word, or each of many beginnings would be followed to the word's end.
+    r"|eyJ(?:(?<![A-Za-z0-9_-]eyJ)|(?<=\\.eyJ)|(?<=%..eyJ))[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))"
 )
 _AFTER_A_CUE = (
@@ -39,10 +41,14 @@ _AFTER_A_CUE = (
 )
 _ASSIGNED = re.compile(
     rf"""((?:{_SECRET_WORDS}|(?<=[?&_])token)\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
-    r"""(?:(\\?["'])[^\n]{1,512}?\2|[^\s"'\\,;&=][^\s"'\\,;&]*)""",
+    r"""(?:b?(\\?["'])(?:(?!\2)[^\n]){1,512}+\2|\\?["'][\w+/-][^\s"'\\]*+(?!\\?["'])|[^\s"'\\,;&=][^\s"'\\,;&]*)""",
     re.IGNORECASE,
 )
-_ASSIGNMENT_CUES = ("pass", "secret", "key", "token")
+# Searching for one literal word is many times quicker than `_ASSIGNED`, which most texts never need.
+_ASSIGNMENT_CUES = [
+    re.compile(rf"""{word}\\?["']?[ \t]{{0,3}}[:=]""")
+    for word in ("pass(?:word|wd|phrase)", "secret", "key", "token")
+]
 _SHORTEST_SECRET_CHARS = 8
 
 
@@ -51,12 +57,31 @@ def mask(value: Any) -> Any:
     if isinstance(value, str):
         return mask_text(value)
     if isinstance(value, dict):
-        return {
-            _mask_name(name): MASK if _is_secret(name, item) else mask(item) for name, item in value.items()
-        }
+        return _mask_fields(value)
     if isinstance(value, list):
+        if len(value) == 2 and isinstance(value[0], str) and _SECRET_HEADER.fullmatch(value[0]):
+            return [value[0], _mask_secret(value[1])]
         return [mask(item) for item in value]
     return value
+
+
+def _mask_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    masked: dict[str, Any] = {}
+    for name, value in fields.items():
+        is_secret = _is_secret_name(name[-40:]) and not (name == "token" and "logprob" in fields)
+        shown = _KEYS.sub(MASK, name) if len(name) >= 20 else name
+        masked[f"{shown} {len(masked)}" if shown in masked else shown] = (
+            _mask_secret(value) if is_secret else mask(value)
+        )
+    return masked
+
+
+def _mask_secret(value: Any) -> Any:
+    """An object under a secret's name describes it, as a JSON Schema does, and is not the secret."""
+    if isinstance(value, list):
+        return [_mask_secret(item) for item in value]
+    is_binary = isinstance(value, dict) and value.keys() == {"base64"}
+    return MASK if is_binary or (type(value) in (str, int) and value != "") else mask(value)
 
 
 def mask_text(text: str) -> str:
@@ -67,17 +92,9 @@ def mask_text(text: str) -> str:
     for cue, pattern in _AFTER_A_CUE:
         if cue in lower:
             text = pattern.sub(rf"\1{MASK}", text)
-    if any(cue in lower for cue in _ASSIGNMENT_CUES):
+    if any(cue.search(lower) for cue in _ASSIGNMENT_CUES):
         text = _ASSIGNED.sub(rf"\1\2{MASK}\2", text)
     return text
-
-
-def _mask_name(name: str) -> str:
-    return _KEYS.sub(MASK, name) if len(name) >= 20 else name
-
-
-def _is_secret(name: str, value: Any) -> bool:
-    return type(value) in (str, int) and value != "" and _is_secret_name(name[-40:])
 
 
 @lru_cache(maxsize=4096)

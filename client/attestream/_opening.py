@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
@@ -12,9 +13,11 @@ from attestream import _records
 from attestream._capture import text
 from attestream._context import RUN_VARIABLE, Reference, enclosing, parse_reference
 from attestream._data import private_fields, private_names, start_data, step_data
+from attestream._delivery.locks import uninterrupted
 from attestream._errors import BoundExceeded
 from attestream._guard import Guard, refusal
 from attestream._options import Private
+from attestream._pending import Recorded
 from attestream._recorder import Reader, Recorder
 from attestream._run import Run
 from attestream_contracts.bounds import depth_left_for, start_breaches
@@ -29,10 +32,8 @@ from attestream_contracts.views import RunView
 
 log = logging.getLogger("attestream")
 
-START_WAIT_S = 3.0
-"""How long `attach` waits for a start that another process has recorded and may not have sent yet."""
 _START_POLL_S = 0.05
-_NO_CONTRACT = Contract({}, {}, RunStarted())
+_BOUNDS = ("budget", "input_mode", "validation_mode")
 
 
 class Opener:
@@ -83,20 +84,22 @@ class Opener:
         data = start_data(input, options)
         if above:
             data["parent"] = {"run": above.id, "relation": "spawned"}
-        contract = _contract(data)
+        contract, fault = _contract(data)
         left = depth_left_for(contract.terms, above.depth_left if above else None)
-        breach = self._breach(contract, left)
+        breach = fault or self._breach(contract, left)
         if breach and breach.bound == Flag.OVER_MAX_DEPTH and isinstance(parent, Run):
             parent._skip(
                 step_data(f"spawn {data.get('role', 'a run')}", "note", None, None, False), (), breach
             )
         reference = Reference(self._namespace, _new_id(options), above.depth + 1 if above else 0, left)
-        run = self._run(reference, Guard(contract.terms), options.get("private"), owned=True)
-        run.contract = dict(data)
+        with uninterrupted(), self.recorder.lock:  # no sign of life, and no stop, may come before the start
+            run = self._run(reference, Guard(contract.terms), options.get("private"), owned=True)
+            run.contract = dict(data)
+            recorded = run._record("run.started", data)
         if isinstance(parent, Run):
             run._cancellation.follow(parent._cancellation)
         try:
-            run._waited(run._record("run.started", data))
+            run._waited(recorded)
         except BaseException as error:
             raise run._never_entered(error) from None
         return _unless(breach, run)
@@ -118,8 +121,7 @@ class Opener:
             "run.started", run._subject, data, private and private_fields(data, private), wait=True
         )
         try:
-            assert receipt
-            await asyncio.wrap_future(receipt)
+            await Recorded(receipt)
             contract = _adopt(run, await ask(GetRun(run=run_id)))
         except BaseException as error:
             raise run._never_entered(error) from None
@@ -135,7 +137,7 @@ class Opener:
     async def attachment(self, ask: Reader, reference: Reference, private: Private) -> Run:
         run = self._run(reference, Guard(RunStarted()), private, owned=False)
         try:
-            view = await _once_started(ask, reference.id)
+            view = await _once_started(ask, reference.id, self.recorder.start_wait_s)
             terms = _adopt(run, view).terms
             if terms.budget:
                 ran = [
@@ -157,8 +159,8 @@ class Opener:
         return next(filter(None, map(refusal, breaches)), None)
 
 
-async def _once_started(ask: Reader, run_id: str) -> RunView:
-    for _ in range(round(START_WAIT_S / _START_POLL_S)):
+async def _once_started(ask: Reader, run_id: str, wait_s: float) -> RunView:
+    for _ in range(round(wait_s / _START_POLL_S)):
         try:
             return await ask(GetRun(run=run_id))
         except Refused as error:
@@ -172,11 +174,21 @@ def _new_id(options: Mapping[str, Any]) -> str:
     return uuid4().hex if options.get("id") is None else text(options["id"])
 
 
-def _contract(data: dict[str, Any]) -> Contract:
-    try:
-        return contract_of(decode_fields(encode(data)), NO_NOTES)
-    except msgspec.ValidationError:  # the ledger refuses it and says why, which is logged
-        return _NO_CONTRACT
+def _contract(data: dict[str, Any]) -> tuple[Contract, BoundExceeded | None]:
+    """The ledger refuses a malformed start, and says why. Its bounds hold all the same, or nothing runs."""
+    fields, fault = decode_fields(encode(data)), None
+    with suppress(msgspec.ValidationError):
+        return contract_of(fields, NO_NOTES), None
+    for name in list(fields):
+        try:
+            contract_of({name: fields[name]}, NO_NOTES)
+        except msgspec.ValidationError as error:
+            del fields[name]
+            if name in _BOUNDS:
+                fault = BoundExceeded(
+                    f"the run's bounds cannot be enforced: {error}", "invalid_bound", "policy_stop"
+                )
+    return contract_of(fields, NO_NOTES), fault
 
 
 def _adopt(run: Run, view: RunView) -> Contract:
@@ -188,7 +200,7 @@ def _adopt(run: Run, view: RunView) -> Contract:
     run._guard = Guard(contract.terms)
     run._lease_s = run._lease_s and (contract.terms.lease_s or run._lease_s)
     if view.cancel:
-        run._on_cancel()
+        run._on_cancel(view.cancel)
     return contract
 
 

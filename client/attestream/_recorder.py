@@ -12,6 +12,7 @@ from attestream._delivery.item import Encoder
 from attestream._delivery.outbox import Stats
 from attestream._settings import Settings
 from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.notes import CancelRequest
 from attestream_contracts.queries import Query
 from attestream_contracts.wire import Receipt
 
@@ -26,7 +27,8 @@ class Watched(Protocol):
     """None where another process keeps the run alive."""
     _last_event: float
 
-    def _on_cancel(self) -> None: ...
+    def _on_cancel(self, request: CancelRequest | None = None) -> None: ...
+    def _after_fork(self) -> None: ...
     def _keep_alive(self) -> None: ...
     def _abandon(self, reason: str, summary: str) -> None: ...
 
@@ -36,6 +38,9 @@ class Reader(Protocol):
 
 
 class Recorder:
+    start_wait_s = 3.0
+    """How long `attach` waits for a start that another process has recorded and may not have sent yet."""
+
     def __init__(self, settings: Settings, encoder: Encoder, *, strict: bool) -> None:
         self.settings, self.encoder, self.strict = settings, encoder, strict
         self.namespace_settings = NamespaceSettings()
@@ -65,9 +70,12 @@ class Recorder:
     def watched(self) -> list[Watched]:
         return [run for runs in list(self.runs.values()) for run in runs]
 
-    def cancel(self, run_id: str) -> None:
+    def cancel(self, run_id: str, request: CancelRequest | None = None) -> None:
         for run in self.runs.get(run_id, ()):
-            run._on_cancel()
+            run._on_cancel(request)
+
+    def listen(self) -> None:
+        """Make sure that a cancel request can arrive, although nothing is being recorded."""
 
     def put(
         self,

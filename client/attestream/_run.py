@@ -1,26 +1,26 @@
 """A run as the code inside it sees it: its steps, its cancellation, and its end."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
 from attestream._call import Call
 from attestream._cancellation import Cancellation
 from attestream._capture import capture, text
-from attestream._context import RUN_HEADER, RUN_VARIABLE, Reference, Scope, scope
+from attestream._context import RUN_HEADER, RUN_VARIABLE, Reference, Scope, leave, scope
 from attestream._data import failure_data, private_fields, private_names, report_data, step_data
+from attestream._delivery.locks import uninterrupted
 from attestream._endings import is_clean_exit
-from attestream._errors import RunCancelled
+from attestream._errors import RunCancelled, is_refusal
 from attestream._guard import Guard
-from attestream._link import Unreachable
 from attestream._options import Private, Usage
-from attestream._pending import TAKEN, Recorded
+from attestream._pending import TAKEN, Recorded, unless_failing
 from attestream._recorder import Recorder
-from attestream_contracts.errors import Refused
 from attestream_contracts.events import DEFAULT_LEASE_S, StepKind, StepStatus
-from attestream_contracts.notes import Carried
+from attestream_contracts.notes import CancelRequest, Carried
 from attestream_contracts.run import NOT_RUN
 
 
@@ -53,12 +53,14 @@ class Run:
         self._lease_s = (guard.terms.lease_s or DEFAULT_LEASE_S) if owned else None
         self._last_event = time.time()
         self._stopped = False
-        self._cancellation = Cancellation(self.id)
+        self._cancellation = Cancellation(
+            self.id, partial(recorder.put, "run.cancel_requested", self._subject)
+        )
         self._finished: dict[str, Any] | None = None
         self._result: object = None
         """What a decorated function returned."""
         self._scope: Scope | None = None
-        self._unanswered: list[Recorded] = []
+        self._unanswered: deque[Recorded] = deque()
         recorder.watch(self)
 
     def __repr__(self) -> str:
@@ -77,6 +79,8 @@ class Run:
     @property
     def cancelled(self) -> bool:
         """Whether the run was asked to stop. Once it has said so, the block ends as `user_cancelled`."""
+        if not self._stopped:
+            self._recorder.listen()
         return self._cancellation.notice() or self._cancellation.requested
 
     def step(
@@ -146,7 +150,7 @@ class Run:
     def __enter__(self) -> Self:
         self._enter()
         try:
-            for recorded in self._unanswered:
+            for recorded in list(self._unanswered):
                 recorded._wait()
         except BaseException as error:
             raise self._never_entered(error) from None
@@ -154,8 +158,8 @@ class Run:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         replacement = self._leave(error)
-        with suppress(Refused) if error else nullcontext():  # a refusal is logged, and never hides a failure
-            for recorded in self._unanswered:
+        with unless_failing(error):
+            for recorded in list(self._unanswered):
                 recorded._wait()
         if replacement:
             raise replacement from error
@@ -163,7 +167,7 @@ class Run:
     async def __aenter__(self) -> Self:
         self._enter()
         try:
-            for recorded in self._unanswered:
+            for recorded in list(self._unanswered):
                 await recorded
         except BaseException as error:
             raise self._never_entered(error) from None
@@ -171,15 +175,15 @@ class Run:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         replacement = self._leave(error)
-        with suppress(Refused) if error else nullcontext():
-            for recorded in self._unanswered:
+        with unless_failing(error):
+            for recorded in list(self._unanswered):
                 await recorded
         if replacement:
             raise replacement from error
 
     def _never_entered(self, error: BaseException) -> BaseException:
         """End a run whose start failed, and give what to raise."""
-        if isinstance(error, Refused) and not isinstance(error, Unreachable):
+        if is_refusal(error):
             self._owner = None  # the start was refused, so a run with this id is someone else's
         return self._leave(error) or error
 
@@ -190,8 +194,8 @@ class Run:
 
     def _leave(self, error: BaseException | None) -> RunCancelled | None:
         """End the block, and give the exception to raise in the place of `error`, if any."""
-        if self._scope and scope.get() is self._scope:  # a dropped generator is closed in any context
-            scope.set(self._scope.outer)
+        if self._scope:
+            leave(self._scope, dropped=isinstance(error, GeneratorExit))
         replacement = self._cancellation.release_task(error)
         if self._owner != self._recorder.pid:  # attached to, or inherited by a fork
             self._close()
@@ -205,7 +209,7 @@ class Run:
         return {"reason": "user_cancelled" if self._cancellation.noticed else "completed", **report}
 
     def _stop(self, data: dict[str, Any]) -> Recorded:
-        with self._recorder.lock:
+        with uninterrupted(), self._recorder.lock:  # a SIGTERM must find it either open or with its stop
             if self._stopped:
                 return TAKEN
             self._close()
@@ -254,7 +258,10 @@ class Run:
         if receipt is None:
             return TAKEN
         recorded = Recorded(receipt)
-        self._unanswered = [*(each for each in self._unanswered if not each._is_settled), recorded]
+        with self._recorder.lock:
+            while self._unanswered and self._unanswered[0]._is_settled:
+                self._unanswered.popleft()
+            self._unanswered.append(recorded)
         return recorded
 
     def _waited(self, recorded: Recorded) -> Recorded:
@@ -262,5 +269,10 @@ class Run:
             recorded._wait()
         return recorded
 
-    def _on_cancel(self) -> None:
-        self._cancellation.request()
+    def _on_cancel(self, request: CancelRequest | None = None) -> None:
+        self._cancellation.request(request)
+
+    def _after_fork(self) -> None:
+        """The parent keeps the run alive, and gets the receipts that it was waiting for."""
+        self._lease_s = None
+        self._unanswered.clear()

@@ -90,6 +90,7 @@ class Courier:
                 await self._empty(spool, released)
             except (sqlite3.Error, OSError) as error:  # it must not keep newer events from the ledger
                 self._log_trouble(spool, error)
+                self.hold({str(spool.path)}, released)  # it is tried again as a waiting chain is
 
     async def _empty(self, spool: Spool, released: dict[str, _Hold]) -> None:
         after = 0
@@ -112,13 +113,13 @@ class Courier:
     def _log_once(self, event_type: str, subject: str, error: Error) -> None:
         if (subject, error.code) not in self._logged:
             _remember(self._logged, (subject, error.code))
-            log.error(
-                "the ledger refused a %s on %s: %s [%s]",
-                event_type,
-                quoted(subject),
-                error.message,
-                error.code,
-            )
+            log_refusal(event_type, subject, error)
+
+
+def log_refusal(event_type: str, subject: str, error: Error) -> None:
+    log.error(
+        "the ledger refused a %s on %s: %s [%s]", event_type, quoted(subject), error.message, error.code
+    )
 
 
 def _remember(memory: set[ItemT], item: ItemT) -> None:
@@ -146,6 +147,7 @@ async def deliver_spool(settings: Settings) -> None:
                 for namespace in spool.namespaces():
                     courier = couriers.setdefault(namespace, Courier(client, namespace, lambda _: None))
                     with suppress(Refused):
+                        await client.link()  # what has been taken can no longer make room for a stop
                         await courier.empty([spool])
             except (sqlite3.Error, OSError) as error:
                 if trouble != (trouble := str(error)):

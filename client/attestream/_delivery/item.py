@@ -13,6 +13,7 @@ from attestream._masking import mask
 from attestream_contracts.attachments import ATTACHABLE
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_ATTACHMENT_BYTES, MIB
+from attestream_contracts.subjects import NAME_RULE, is_name
 from attestream_contracts.times import format_time
 from attestream_contracts.wire import Receipt, Result
 
@@ -57,6 +58,10 @@ class Encoder:
     mask: bool
     redact: Redact | None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, str) or not is_name(self.source):
+            raise ValueError(f"source must be {NAME_RULE}")
+
     def line(self, item: Item) -> bytes:
         if item.line is None:
             item.line, item.data = self._encode(item), {}
@@ -87,7 +92,9 @@ def _redacted(redact: Redact, item: Item, data: dict[str, Any]) -> dict[str, Any
     event = {"type": item.type, "subject": item.subject, "data": capture(data)}
     try:
         redacted: dict[str, Any] = capture(dict((redact(event) or event)["data"]))
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # even `sys.exit` in the hook must not end the sender
         # Fail closed: the event stays, so that the run is whole, and what the hook might have removed goes.
         log.error(
             "the redact hook raised %s on a %s, whose content is withheld", type(error).__name__, item.type

@@ -1,6 +1,6 @@
 """The recorder that sends to a real ledger, as its callers' threads see it."""
 
-import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,6 +13,7 @@ from attestream._delivery.item import Encoder, Item
 from attestream._delivery.outbox import Outbox, Stats
 from attestream._delivery.worker import Worker
 from attestream._link import Unreachable
+from attestream._pending import on_sender_thread
 from attestream._recorder import Reader, Recorder
 from attestream._settings import Settings
 from attestream_contracts.wire import Receipt
@@ -27,15 +28,17 @@ _inherited: list[Worker] = []
 class Sender(Recorder):
     def __init__(self, settings: Settings, encoder: Encoder, *, strict: bool) -> None:
         self._worker: Worker | None = None
+        self._retired: list[Worker] = []
+        """They may still be in their last round."""
         super().__init__(settings, encoder, strict=strict)
         self.namespace_settings = _known_settings.last_seen(settings.paths, settings.namespace)
         self._start()
 
     def _begin_process(self) -> None:
         super()._begin_process()
-        if self._worker:  # its socket is the parent's: closing it, even by collecting it, would speak on it
-            _inherited.append(self._worker)
-        self._worker = None
+        # Their sockets are the parent's: closing one, even by collecting it, would speak on it.
+        _inherited.extend(filter(None, [self._worker, *self._retired]))
+        self._worker, self._retired = None, []
         self._outbox = Outbox(self.settings, self.encoder)
         self._recorded = self._lost_before = 0
 
@@ -43,7 +46,7 @@ class Sender(Recorder):
         """The parent sends what was unsent, keeps its runs alive, and ends them."""
         self._begin_process()
         for run in self.watched():
-            run._lease_s = None
+            run._after_fork()
 
     def _start(self) -> Worker | None:
         with self.lock:
@@ -52,6 +55,10 @@ class Sender(Recorder):
                 with suppress(RuntimeError):  # Python is exiting, and starts no thread
                     self._worker = Worker(self, self._outbox)
             return self._worker
+
+    def listen(self) -> None:
+        if self._worker is None:
+            self._start()
 
     def put(
         self,
@@ -71,16 +78,19 @@ class Sender(Recorder):
         self._outbox.memory.append(item)
         worker = self._worker or self._start()
         if worker is None or len(self._outbox.memory) > MAX_MEMORY_EVENTS:
-            self.spill()
+            self._outbox.spill("the ledger has not answered in time")
         if worker:
             worker.wake(hurry=wait)
         return item.waiter
 
     def _on_worker(self, work: Callable[[Worker], Coroutine[Any, Any, AnswerT]]) -> Future[AnswerT]:
-        worker = self._worker or self._start()
-        if worker is None:
-            raise Unreachable("the process is exiting")
-        return asyncio.run_coroutine_threadsafe(work(worker), worker.loop)
+        if on_sender_thread():
+            raise Unreachable("a redact hook or a log handler cannot wait for the ledger")
+        with self.lock:  # it must not retire before it has the work
+            worker = self._start()
+            if worker is None:
+                raise Unreachable("the process is exiting")
+            return worker.submit(work(worker))
 
     def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> Future[AnswerT]:
         return self._on_worker(lambda worker: worker.read(reading))
@@ -95,7 +105,7 @@ class Sender(Recorder):
             return self._on_worker(all_stored)
         except Unreachable:
             unsent: Future[bool] = Future()
-            unsent.set_result(not self._outbox.spooled)
+            unsent.set_result(self.stats() == (self._recorded, 0, 0, 0))
             return unsent
 
     def stats(self) -> Stats:
@@ -103,20 +113,27 @@ class Sender(Recorder):
         return Stats(self._recorded, len(box.memory) + box.spooled, box.refused, box.dropped)
 
     def last_round(self, timeout_s: float) -> Future[bool] | None:
-        worker = self._worker
-        if worker is None or not (self._outbox.memory or self._outbox.backlog):
+        box = self._outbox
+        if not (box.memory or box.backlog or box.spooled or box.emptying):
             return None
-        return asyncio.run_coroutine_threadsafe(worker.flush(timeout_s, through_outage=False), worker.loop)
+        with self.lock:
+            if worker := self._worker:
+                return worker.submit(worker.flush(timeout_s, through_outage=False))
+            return self._retired[-1].ended if self._retired else None
 
     def spill(self) -> None:
-        self._outbox.spill("the ledger has not answered in time")
+        self._outbox.save()
+
+    def take_precautions(self) -> None:
+        self._outbox.spill_if_older(math.inf)
 
     def retire(self) -> None:
         """Let the thread end after one more round. Recording again starts a new one."""
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.retire()
+        with self.lock:
+            if worker := self._worker:
+                self._retired = [*(each for each in self._retired if not each.ended.done()), worker]
+                self._worker = None
+                worker.retire()
 
     def close(self) -> None:
         process.hand_over([self])
-        self.retire()

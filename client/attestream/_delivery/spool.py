@@ -3,6 +3,7 @@
 Anyone may send from it, even several at once. Each sends in order, and the ledger stores an id once.
 """
 
+import logging
 import os
 import sqlite3
 import threading
@@ -10,15 +11,19 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from attestream._delivery.eviction import can_be_stored, note_losses, shrink, worth_of
 from attestream._delivery.item import Encoder, Item
+from attestream._delivery.locks import holding
+from attestream._folders import make_private_folder
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
 
-BUSY_TIMEOUT_S = 10.0
+log = logging.getLogger("attestream")
+
+BUSY_TIMEOUT_S = 3.0
 MAX_TAKEN_EVENTS = 1000
 MAX_AGE_S = 7 * 24 * 3600
 """How long an event may wait for a start or a parent that never comes."""
@@ -38,6 +43,7 @@ CREATE INDEX IF NOT EXISTS droppable ON events (worth, number) WHERE NOT taken;
 CREATE INDEX IF NOT EXISTS gaps ON events (namespace, subject) WHERE gap AND NOT taken;
 CREATE INDEX IF NOT EXISTS owners ON events (owner);
 CREATE TABLE IF NOT EXISTS losses (owner TEXT, dropped INTEGER, refused INTEGER, at REAL);
+CREATE TABLE IF NOT EXISTS unstarted (namespace TEXT, subject TEXT, UNIQUE (namespace, subject));
 CREATE TABLE IF NOT EXISTS size AS SELECT 0 AS bytes;
 CREATE TRIGGER IF NOT EXISTS grow AFTER INSERT ON events
     BEGIN UPDATE size SET bytes = bytes + length(new.line); END;
@@ -46,8 +52,9 @@ CREATE TRIGGER IF NOT EXISTS shrink AFTER DELETE ON events
 PRAGMA user_version = 1;
 COMMIT;
 """
-_OPEN_GAP = "gap AND NOT taken AND namespace = ? AND subject = ?"
-_GAP_ENCODER = Encoder("attestream-spool", mask=False, redact=None)
+_COLUMNS = "namespace, owner, type, subject, at, worth, taken, gap, line"
+_INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 # A process that forks in the middle of a transaction hands its child a lock that nobody will release.
 _in_use = threading.RLock()
@@ -59,16 +66,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class Worth(IntEnum):
-    """What a full spool drops first."""
-
-    STEP = 0
-    MILESTONE = 1
-    """A start, a stop, or a change of a profile."""
-    GAP = 2
-    """Last, because without it a run would look whole."""
-
-
 class Spooled(NamedTuple):
     number: int
     owner: str
@@ -78,8 +75,10 @@ class Spooled(NamedTuple):
     line: bytes
 
 
-class Losses(NamedTuple):
+class Account(NamedTuple):
+    waiting: int
     dropped: int
+    """This and `refused` count from when the owner last asked."""
     refused: int
 
 
@@ -88,6 +87,7 @@ class Spool:
 
     def __init__(self, path: Path | None, max_bytes: int) -> None:
         self.path = path
+        self.written = False
         self._max_bytes = max_bytes
         self._memory = None if path else _prepared(sqlite3.connect(":memory:", check_same_thread=False))
 
@@ -97,7 +97,7 @@ class Spool:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with _in_use, self._connection() as db, db:
+        with holding(_in_use), self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
             yield db
 
@@ -107,37 +107,43 @@ class Spool:
             assert self._memory
             yield self._memory
             return
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.path, timeout=BUSY_TIMEOUT_S)) as db:
-            yield _prepared(db)
+        make_private_folder(self.path.parent)
+        try:
+            with closing(sqlite3.connect(self.path, timeout=BUSY_TIMEOUT_S)) as db:
+                yield _prepared(db)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) in _DAMAGE:
+                _set_aside(self.path, error)
+            raise
 
     def add(self, namespace: str, owner: str, items: Sequence[Item], encoder: Encoder) -> None:
-        rows = [
-            (namespace, owner, item.type, item.subject, item.at, _worth(item), encoder.line(item))
-            for item in items
-        ]
+        lines = list(map(encoder.line, items))  # before the lock: this runs the user's redact hook
         with self._transaction() as db:
-            db.executemany(
-                "INSERT INTO events (namespace, owner, type, subject, at, worth, line)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                rows,
-            )
-            for worth in Worth:
-                while (excess := _size(db) - self._max_bytes) > 0 and _drop(db, excess, worth):
-                    pass
+            rows = [
+                (namespace, owner, item.type, item.subject, item.at, worth_of(item), False, 0, line)
+                for item, line in zip(items, lines, strict=True)
+                if can_be_stored(db, namespace, item)
+            ]
+            db.executemany(_INSERT, rows)
+            note_losses(db, Counter({owner: len(items) - len(rows)}), Counter())
+            shrink(db, self._max_bytes)
+        self.written = True
+
+    def absorb(self, other: "Spool") -> None:
+        """Take over what another spool holds, which is emptied only once this one has it."""
+        with other._transaction() as source, self._transaction() as db:
+            db.executemany(_INSERT, source.execute(f"SELECT {_COLUMNS} FROM events ORDER BY number"))
+            db.executemany("REPLACE INTO unstarted VALUES (?, ?)", source.execute("SELECT * FROM unstarted"))
+            db.executemany("INSERT INTO losses VALUES (?, ?, ?, ?)", source.execute("SELECT * FROM losses"))
+            source.execute("DELETE FROM events")
+            shrink(db, self._max_bytes)
+        self.written = True
 
     def namespaces(self) -> list[str]:
         if not self.exists:
             return []
         with self._transaction() as db:
             return [name for (name,) in db.execute("SELECT DISTINCT namespace FROM events")]
-
-    def waiting(self, owner: str) -> int:
-        if not self.exists:
-            return 0
-        with self._transaction() as db:
-            found = db.execute("SELECT count(*) FROM events WHERE owner = ?", (owner,))
-            return int(found.fetchone()[0])
 
     def take(self, namespace: str, after: int, held: Collection[str]) -> list[Spooled]:
         """The next request's worth of events. They stay until they are removed."""
@@ -159,21 +165,30 @@ class Spool:
             return taken
 
     def remove(self, stored: Sequence[Spooled], refused: Sequence[Spooled]) -> None:
+        delete = "DELETE FROM events WHERE number = ?"
         with self._transaction() as db:
-            db.executemany(
-                "DELETE FROM events WHERE number = ?", [(each.number,) for each in (*stored, *refused)]
-            )
-            _note_losses(db, Counter(), Counter(each.owner for each in refused))
+            db.executemany(delete, [(each.number,) for each in stored])
+            # Of two senders that got the same refusal, only the one that removes the event counts it.
+            owners = Counter(each.owner for each in refused if db.execute(delete, (each.number,)).rowcount)
+            note_losses(db, Counter(), owners)
 
-    def collect_losses(self, owner: str) -> Losses:
-        """What became of an owner's events since it last asked, whichever process dropped or sent them."""
+    def account(self, owner: str) -> Account:
+        """What became of an owner's events, whichever process dropped or sent them."""
         if not self.exists:
-            return Losses(0, 0)
+            return Account(0, 0, 0)
         with self._transaction() as db:
+            (waiting,) = db.execute("SELECT count(*) FROM events WHERE owner = ?", (owner,)).fetchone()
             sums = db.execute("SELECT total(dropped), total(refused) FROM losses WHERE owner = ?", (owner,))
-            losses = Losses(*map(int, sums.fetchone()))
+            account = Account(waiting, *map(int, sums.fetchone()))
             db.execute("DELETE FROM losses WHERE owner = ? OR at < ?", (owner, time.time() - MAX_AGE_S))
-            return losses
+            return account
+
+
+def _set_aside(path: Path, error: sqlite3.Error) -> None:
+    """A damaged file must not cost every later process its spool."""
+    aside = path.with_suffix(".damaged")
+    path.replace(aside)
+    log.error("the spool is damaged (%s); it is kept as %s, and a new one begins", error, aside)
 
 
 def _prepared(db: sqlite3.Connection) -> sqlite3.Connection:
@@ -181,60 +196,3 @@ def _prepared(db: sqlite3.Connection) -> sqlite3.Connection:
     if db.execute("PRAGMA user_version").fetchone()[0] == 0:
         db.executescript(_SCHEMA)
     return db
-
-
-def _size(db: sqlite3.Connection) -> int:
-    return int(db.execute("SELECT bytes FROM size").fetchone()[0])
-
-
-def _worth(item: Item) -> Worth:
-    is_step = item.subject.startswith("run/") and (item.type == "run.step" or item.type.startswith("x."))
-    return Worth.STEP if is_step else Worth.MILESTONE
-
-
-def _drop(db: sqlite3.Connection, excess: int, worth: Worth) -> bool:
-    """Drop the newest events of one worth, up to `excess` bytes of them. Give whether there were any."""
-    candidates = db.execute(
-        "SELECT number, namespace, subject, owner, at, type, length(line) FROM events"
-        " WHERE NOT taken AND worth = ? ORDER BY number DESC",
-        (worth,),
-    )
-    numbers, starts, owners = [], [], Counter[str]()
-    gaps: dict[tuple[str, str], tuple[int, str, float, int]] = {}
-    for number, namespace, subject, owner, at, event_type, size in candidates:
-        numbers.append((number,))
-        owners[owner] += worth != Worth.GAP
-        if worth == Worth.STEP:
-            gaps[namespace, subject] = number, owner, at, gaps.get((namespace, subject), (0,))[-1] + 1
-        elif event_type == "run.started":
-            starts.append((namespace, subject))
-        if (excess := excess - size) <= 0:
-            break
-    db.executemany("DELETE FROM events WHERE number = ?", numbers)
-    db.executemany(f"DELETE FROM events WHERE {_OPEN_GAP}", starts)
-    _note_losses(db, owners, Counter())
-    for (namespace, subject), gap in gaps.items():
-        _leave_gap(db, namespace, subject, *gap)
-    return bool(numbers)
-
-
-def _leave_gap(
-    db: sqlite3.Connection, namespace: str, subject: str, number: int, owner: str, at: float, count: int
-) -> None:
-    """In the place of the earliest event that it stands for, so that it comes before the run's stop."""
-    earlier = db.execute(
-        f"DELETE FROM events WHERE {_OPEN_GAP} RETURNING number, at, gap",
-        (namespace, subject),
-    )
-    for other_number, other_at, other_count in earlier.fetchall():
-        number, at, count = min(number, other_number), min(at, other_at), count + other_count
-    line = _GAP_ENCODER.line(Item("run.gap", subject, {"count": count}, f"{owner}-{number}", at))
-    db.execute(
-        "INSERT INTO events VALUES (?, ?, ?, 'run.gap', ?, ?, ?, 0, ?, ?)",
-        (number, namespace, owner, subject, at, Worth.GAP, count, line),
-    )
-
-
-def _note_losses(db: sqlite3.Connection, dropped: Counter[str], refused: Counter[str]) -> None:
-    rows = [(owner, dropped[owner], refused[owner], time.time()) for owner in dropped + refused]
-    db.executemany("INSERT INTO losses VALUES (?, ?, ?, ?)", rows)

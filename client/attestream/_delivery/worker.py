@@ -6,10 +6,12 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import msgspec
 import nats.errors
 from msgspec.structs import replace
 from nats.aio.msg import Msg
@@ -20,10 +22,11 @@ from attestream._delivery.courier import Courier, Fate, raise_outage
 from attestream._delivery.item import Item
 from attestream._delivery.outbox import Outbox
 from attestream._link import Link, Unreachable
+from attestream._pending import SENDER_THREAD
 from attestream._reading import read
 from attestream._recorder import Reader, Recorder, Watched
 from attestream_contracts.errors import Refused
-from attestream_contracts.notes import Flag
+from attestream_contracts.notes import CancelRequest, Flag
 from attestream_contracts.queries import LATEST, GetRun, GetSettings, Query
 from attestream_contracts.subjects import unescape, view_subject
 from attestream_contracts.wire import Receipt
@@ -59,13 +62,29 @@ class Worker:
         self._courier = Courier(self._client, self._namespace, self._on_receipt)
         self._link: Link | None = None
         self._settings_due = 0.0
-        self._unchecked: list[Watched] = []
-        """Runs whose cancel request may have come while there was no connection."""
+        self._may_have_missed = True
+        """A cancel request may have come while there was no connection."""
+        self._enquiry: asyncio.Task[None] | None = None
+        self._jobs: set[Future[Any]] = set()
         self._watchers: list[asyncio.Future[Refused | None]] = []
         self._work, self._hurry = asyncio.Event(), asyncio.Event()
         self._woken = self._retiring = self._away = self._warned = False
+        self.ended: Future[bool] = Future()
         self.loop = _Loop()
-        threading.Thread(target=self._run, name="attestream-sender", daemon=True).start()
+        outbox.backlog |= any(spool.exists for spool in outbox.spools)
+        threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True).start()
+
+    def submit(self, work: Coroutine[Any, Any, AnswerT]) -> Future[AnswerT]:
+        """From any thread, before `retire`. The worker stays until the work is done."""
+        job = asyncio.run_coroutine_threadsafe(work, self.loop)
+        self._jobs.add(job)
+        job.add_done_callback(self._job_done)
+        return job
+
+    def _job_done(self, job: Future[Any]) -> None:
+        self._jobs.discard(job)
+        if self._retiring:
+            self.wake(hurry=True)
 
     def wake(self, *, hurry: bool = False) -> None:
         """From any thread. Only the first event of a batch pays for the system call."""
@@ -84,8 +103,11 @@ class Worker:
             self._hurry.set()
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._serve())
+        try:
+            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+                runner.run(self._serve())
+        finally:
+            self.ended.set_result(True)
 
     async def _serve(self) -> None:
         ticking = asyncio.create_task(self._tick())
@@ -99,7 +121,7 @@ class Worker:
                         await self._hurry.wait()
                 self._work.clear()
                 self._hurry.clear()
-                self._woken, last = False, self._retiring
+                self._woken, last = False, self._retiring and not self._jobs
                 await self._round()
         ticking.cancel()
 
@@ -112,6 +134,7 @@ class Worker:
             outage = error if isinstance(error, Refused) else Unreachable(f"the sender failed: {error!r}")
             self._outbox.spill(outage.message)
             self._outbox.backlog |= bool(self._outbox.spooled)
+            self._settings_due, self._may_have_missed = 0.0, True  # asking for them shows when it is back
             if self._outbox.spooled and not self._warned:
                 log.warning("events go to the spool until the ledger is back: %s", outage)
         self._away = outage is not None
@@ -126,14 +149,26 @@ class Worker:
         left = len(outbox.memory)
         while True:
             if outbox.backlog or courier.due:
-                await courier.empty(outbox.spools)
-                outbox.backlog = False
-                outbox.count_losses()
+                await self._empty_spool()
             items, lines = outbox.next_batch(courier.holds) if left > 0 else ([], [])
-            if not items:
+            if items:
+                left -= len(items)
+                await self._send(items, lines)
+            elif not outbox.backlog:
                 return
-            left -= len(items)
-            await self._send(items, lines)
+
+    async def _empty_spool(self) -> None:
+        outbox = self._outbox
+        with outbox.lock:  # before, not after: another thread may add to the spool meanwhile
+            outbox.emptying, outbox.backlog = True, False
+        try:
+            await self._courier.empty(outbox.spools)
+        except BaseException:
+            outbox.backlog = True
+            raise
+        finally:
+            outbox.emptying = False
+        outbox.count_losses()
 
     async def _send(self, items: list[Item], lines: list[bytes]) -> None:
         results = await self._courier.send(lines)
@@ -151,7 +186,7 @@ class Worker:
         )
 
     async def _connect(self) -> None:
-        link = await self._client.link()
+        link, was_connected = await self._client.link(), self._link is not None
         if link is not self._link:
             # Subscribe first and ask second, so that no cancel request falls between the two.
             try:
@@ -161,27 +196,41 @@ class Worker:
                 )
             except nats.errors.Error as error:
                 raise Unreachable(f"cannot subscribe ({error})") from error
-            self._unchecked = self._recorder.watched() if self._link or self._away else []
-            self._link, self._settings_due = link, 0.0
+            self._link, self._settings_due, self._may_have_missed = link, 0.0, True
         if time.monotonic() >= self._settings_due:
+            self._settings_due = time.monotonic() + SETTINGS_REFRESH_S  # first, so that a notice can undo it
             settings = await self._client.ask(self._namespace, GetSettings())
             self._recorder.namespace_settings = settings
             _known_settings.remember(self._recorder.settings.paths, self._namespace, settings)
-            self._settings_due = time.monotonic() + SETTINGS_REFRESH_S
-        await self._ask_for_missed_cancels()
+        if self._may_have_missed:
+            self._may_have_missed = False
+            self._ask_for_missed_cancels(after_outage=was_connected or self._away)
 
-    async def _ask_for_missed_cancels(self) -> None:
-        while self._unchecked:
-            run = self._unchecked.pop()
-            if run._lease_s:
-                run._keep_alive()  # its receipt says whether a cancel was requested
-                continue
-            with suppress(Refused):  # then the receipt of its next step says so
-                if (await self._client.ask(self._namespace, GetRun(run=run.id, after=LATEST))).cancel:
-                    run._on_cancel()
+    def _ask_for_missed_cancels(self, *, after_outage: bool) -> None:
+        runs = self._recorder.watched()
+        for run in runs if after_outage else ():
+            run._keep_alive()  # its receipt says whether a cancel was requested
+        if self._enquiry:
+            self._enquiry.cancel()
+        self._enquiry = asyncio.create_task(self._enquire([run for run in runs if not run._lease_s]))
+
+    async def _enquire(self, runs: list[Watched]) -> None:
+        """About runs that others keep alive. The projection may come back later than the ledger."""
+        for run in runs:
+            while run in self._recorder.runs.get(run.id, ()):
+                try:
+                    view = await self._client.ask(self._namespace, GetRun(run=run.id, after=LATEST))
+                    if view.cancel:
+                        run._on_cancel(view.cancel)
+                    break
+                except Refused as refusal:
+                    if not refusal.retryable:
+                        break
+                await asyncio.sleep(RETRY_S)
 
     async def _on_cancel(self, message: Msg) -> None:
-        self._recorder.cancel(unescape(message.subject.rpartition(".")[2]))
+        request = msgspec.json.decode(message.data, type=CancelRequest)
+        self._recorder.cancel(unescape(message.subject.rpartition(".")[2]), request)
 
     async def _on_settings(self, _: Msg) -> None:
         self._settings_due = 0.0
@@ -224,7 +273,7 @@ class Worker:
                     if not self._outbox.spooled or not through_outage:
                         return not self._outbox.spooled
                     await asyncio.sleep(RETRY_S)
-        return False
+        return not (self._outbox.memory or self._outbox.spooled)
 
     async def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         if outage := await self._next_round():
