@@ -1,0 +1,161 @@
+"""Ledgers for your own tests: the real rules and outcomes, with no broker, disk or thread."""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from time import time as now
+from typing import Any, TypeVar, cast
+
+from attestream._delivery.courier import log_refusal
+from attestream._delivery.item import Encoder, Item
+from attestream._delivery.outbox import Stats
+from attestream._ledger import AsyncLedger, Ledger
+from attestream._memory import MemoryLedger
+from attestream._memory_views import run_view, step_views
+from attestream._recorder import Reader, Recorder
+from attestream._recording import Recording
+from attestream._settings import Settings
+from attestream_contracts.entry import Record
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.queries import GetRun, ListRuns, ListSteps, Query
+from attestream_contracts.times import format_time
+from attestream_contracts.views import RunPage, RunView, StepPage
+from attestream_contracts.wire import Receipt, Rejection, Result
+
+__all__ = ["AsyncRecordingLedger", "RecordingLedger"]
+
+_AnswerT = TypeVar("_AnswerT")
+_FILTERS = ("state", "stop_reason", "role", "model", "profile", "parent")
+
+
+class _MemoryRecorder(Recorder):
+    start_wait_s = 0.0
+
+    def __init__(self, settings: Settings, encoder: Encoder, *, strict: bool) -> None:
+        super().__init__(settings, encoder, strict=strict)
+        self._ledger = MemoryLedger(settings.namespace, lambda _: format_time(datetime.now(UTC)))
+        self._records: dict[str, list[Record]] = {}
+        self.lines: list[bytes] = []
+        self.refusals: list[Refused] = []
+        self._refused_before = 0
+
+    def put(
+        self,
+        type: str,
+        subject: str,
+        data: dict[str, Any],
+        private: Sequence[str] = (),
+        *,
+        wait: bool = False,
+        time: str | None = None,
+    ) -> Future[Receipt] | None:
+        item = Item(type, subject, data, self.next_id(), now(), private, time, Future() if wait else None)
+        with self.lock:
+            item.answer(self._store(item))
+        return item.waiter
+
+    def _store(self, item: Item) -> Result:
+        line = self.encoder.line(item)
+        try:
+            record = self._ledger.append(line)
+        except Refused as refusal:
+            self.refusals.append(refusal)
+            log_refusal(item.type, item.subject, refusal.error)
+            return Rejection(refusal.error)
+        self.lines.append(line)
+        self._records.setdefault(item.subject, []).append(record)
+        chain = self._ledger.chain(item.subject)
+        if item.type == "namespace.configured":
+            self.namespace_settings = chain.settings
+        if chain.run and chain.run.cancel:
+            self.cancel(chain.name.id, chain.run.cancel)
+        return Receipt(item.subject, *record.head, str(chain.position), False)
+
+    def read(self, reading: Callable[[Reader], Awaitable[_AnswerT]]) -> Future[_AnswerT]:
+        answer: Future[_AnswerT] = Future()
+        try:
+            with self.lock:
+                next(reading(self._ask).__await__())  # nothing in memory has to wait, so this runs it all
+        except StopIteration as done:
+            answer.set_result(done.value)
+        except Exception as error:
+            answer.set_exception(error)
+        return answer
+
+    async def _ask(self, query: Query[_AnswerT]) -> _AnswerT:
+        answer: object
+        match query:
+            case GetRun():
+                answer = self._view(query.run)
+            case ListSteps():
+                steps = step_views(self._records_of(query.run), self._ledger.attached)
+                answer = StepPage(steps, len(steps), None)
+            case ListRuns(label=(), since=None, until=None):
+                answer = self._list(query)
+            case _:
+                raise NotImplementedError(
+                    "a recording ledger answers get_run, steps, and runs without label, since and until; "
+                    f"for {query.name!r} as asked, look at its events, or use a real Ledger"
+                )
+        return cast(_AnswerT, answer)
+
+    def _records_of(self, run_id: str) -> list[Record]:
+        if self._ledger.chain(f"run/{run_id}").run is None:
+            raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
+        return self._records[f"run/{run_id}"]
+
+    def _view(self, run_id: str) -> RunView:
+        records, run = self._records_of(run_id), self._ledger.chain(f"run/{run_id}").run
+        assert run
+        return run_view(run_id, run, records, self._ledger.attached)
+
+    def _list(self, query: ListRuns) -> RunPage:
+        wanted = {name: getattr(query, name) for name in _FILTERS if getattr(query, name) is not None}
+        views = (self._view(name.id) for name, chain in reversed(self._ledger.chains.items()) if chain.run)
+        runs = [run for run in views if all(getattr(run, name) == value for name, value in wanted.items())]
+        start = int(query.cursor or 0)
+        end = start + query.limit
+        return RunPage(runs[start:end], len(runs), str(end) if end < len(runs) else None)
+
+    def flush(self, timeout_s: float) -> Future[bool]:
+        stored: Future[bool] = Future()
+        before, self._refused_before = self._refused_before, len(self.refusals)
+        stored.set_result(before == self._refused_before)
+        return stored
+
+    def stats(self) -> Stats:
+        return Stats(len(self.lines) + len(self.refusals), 0, len(self.refusals), 0)
+
+
+class _InMemory(Recording):
+    def _make_recorder(
+        self, settings: Settings, encoder: Encoder, strict: bool, handle_sigterm: bool
+    ) -> Recorder:
+        self._memory = _MemoryRecorder(settings, encoder, strict=strict)
+        return self._memory
+
+    def events(self, type: str | None = None, *, run: str | None = None) -> list[dict[str, Any]]:
+        """The accepted events, in order, as they would have left the process: masked and redacted."""
+        events = map(json.loads, list(self._memory.lines))
+        return [
+            event
+            for event in events
+            if type in (None, event["type"]) and (run is None or event["subject"] == f"run/{run}")
+        ]
+
+    @property
+    def refusals(self) -> list[Refused]:
+        """Why each of the other events was refused."""
+        return list(self._memory.refusals)
+
+
+class RecordingLedger(_InMemory, Ledger):
+    """A `Ledger` that keeps its events in memory. `cancel` takes effect before it returns."""
+
+
+class AsyncRecordingLedger(_InMemory, AsyncLedger):
+    """The same for an `AsyncLedger`."""
+
+    async def close(self) -> None:
+        """There is nothing to send, and no thread to end."""
