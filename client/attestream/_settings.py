@@ -19,6 +19,8 @@ class Settings(BaseSettings):
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
     http_port: int = Field(default=8420, ge=0, le=65535)
+    allowed_hosts: str = ""
+    """Names beside loopback's that the gateway answers to, with commas between: a proxy's, for example."""
     spool_bytes: int = Field(default=256 * MIB, ge=0)
     """How much the SDK may keep under the home while the ledger is away."""
 

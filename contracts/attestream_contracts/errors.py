@@ -33,6 +33,7 @@ class Code(StrEnum):
     LAZY_REASON = "lazy_reason"
     REASON_TOO_SHORT = "reason_too_short"
 
+    FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
     CHAIN_DAMAGED = "chain_damaged"

@@ -36,6 +36,14 @@ MAX_SHOWN_ATTACHMENT_BYTES = 1 * MIB
 MAX_WAIT_S = 10.0
 """How long a read waits for its projector to reach `after`."""
 
+MAX_QUERY_CHARS = 200
+MAX_SEARCHED_CHARS = 2000
+"""A text search reads this much of each of a run's fields."""
+
+MAX_LIVE_STREAMS = 1000
+MAX_LIVE_BYTES = 1 * MIB
+"""The recent changes of a namespace from which a live stream can resume."""
+
 DEFAULT_POLL_S = 25.0
 MAX_POLL_S = 60.0
 """How long a long poll for a cancel request may wait."""

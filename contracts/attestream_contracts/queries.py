@@ -12,6 +12,7 @@ from attestream_contracts.limits import (
     MAX_LABEL_FILTERS,
     MAX_PAGE_ITEMS,
     MAX_POLL_S,
+    MAX_QUERY_CHARS,
 )
 from attestream_contracts.outcome import StopReason
 from attestream_contracts.views import (
@@ -69,6 +70,8 @@ class ListRuns(Paged[RunPage], frozen=True, kw_only=True):
     label: Annotated[tuple[str, ...], Meta(max_length=MAX_LABEL_FILTERS)] = ()
     """`key=value`, a key alone, or a lineage label such as `01-02`."""
     parent: str | None = None
+    q: Annotated[str, Meta(max_length=MAX_QUERY_CHARS)] | None = None
+    """Words that must all occur in the run's id, role, model, labels, input, task or summary."""
     since: str | None = None
     until: str | None = None
 

@@ -86,6 +86,10 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     """Projectors: stored lines that did not parse or did not extend their chain."""
 
 
+class Namespaces(msgspec.Struct, frozen=True):
+    namespaces: list[str]
+
+
 def read_position(position: str) -> int:
     """Positions are opaque to users. Inside the services they are stream sequences."""
     if not re.fullmatch(r"[0-9]{1,18}", position):

@@ -13,7 +13,7 @@ from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRuns,
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
-from attestream_projections import tallies
+from attestream_projections import search, tallies
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
 from attestream_projections.runs import tables
@@ -59,6 +59,7 @@ def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, str]]:
             yield f"{facet} = ?", value
     for label in query.label:
         yield "run IN (SELECT run FROM tags WHERE tag = ?)", label
+    yield from search.conditions(query.q or "")
     if query.since is not None:
         yield "started >= ?", parse_time(query.since).key
     if query.until is not None:
@@ -110,6 +111,7 @@ class LineageProjection(Projection):
     schema = f"""
         {tables.SCHEMA}
         {tallies.SCHEMA}
+        {search.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
             {", ".join(f"{facet} TEXT" for facet in _FACETS)}
@@ -142,3 +144,4 @@ class LineageProjection(Projection):
             facets = (getattr(run.view, facet) for facet in _FACETS)
             row = (run.key, chain.namespace, parse_time(run.view.started_at).key, encode(node), *facets)
             db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
+            search.index(db, run.key, run.view)

@@ -101,6 +101,10 @@ class Store:
         with self.db:
             self.projection.settle(self.db)
 
+    def namespaces(self) -> list[str]:
+        """Those in which the projection has folded anything."""
+        return [name for (name,) in self.db.execute("SELECT namespace FROM notices")]
+
     def answer(self, namespace: str, query: Query[Any]) -> object:
         return self.projection.answerers[type(query)](self.db, namespace, query)
 

@@ -35,6 +35,7 @@ class Filters:
     profile: str | None = None
     label: Annotated[tuple[str, ...], Parameter(help="KEY=VALUE, a key alone, or a lineage label.")] = ()
     parent: Annotated[str | None, Parameter(help="Only the children of this run.")] = None
+    q: Annotated[str | None, Parameter(name="--search", help="Words that its text must hold.")] = None
     since: Annotated[str | None, Parameter(help="Started at or after this time.")] = None
     until: Annotated[str | None, Parameter(help="Started before this time.")] = None
 

@@ -1,7 +1,7 @@
 """The ASGI application."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from urllib.parse import unquote
 
@@ -16,13 +16,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
-from attestream_services.gateway.health import readiness
+from attestream_services.gateway.health import namespaces, readiness
+from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
+from attestream_services.gateway.origins import keep_other_sites_out
 from attestream_services.gateway.problems import json_response, problem_response
 from attestream_services.gateway.routes import PREFIX, ROUTES, Call, Route, read_options
 
 
-def create_app(client: Client) -> Starlette:
+def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette:
     document = cache(openapi)
 
     async def healthz(_: Request) -> Response:
@@ -35,19 +37,28 @@ def create_app(client: Client) -> Starlette:
     async def describe(_: Request) -> Response:
         return json_response(document())
 
-    return Starlette(
+    async def list_namespaces(_: Request) -> Response:
+        try:
+            return json_response(await namespaces(client))
+        except Refused as refusal:
+            return problem_response(refusal.error)
+
+    app = Starlette(
         routes=[
             *(
                 routing.Route(PREFIX + each.path, _endpoint(client, each), methods=[each.method])
                 for each in ROUTES
             ),
+            routing.Route("/api/v1/namespaces", list_namespaces),
             routing.Route("/healthz", healthz),
             routing.Route("/readyz", readyz),
             routing.Route("/openapi.json", describe),
         ],
-        middleware=[Middleware(_keep_slashes_in_ids)],
+        middleware=[Middleware(keep_other_sites_out, allowed_hosts), Middleware(_keep_slashes_in_ids)],
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )
+    app.state.live = Live(client)
+    return app
 
 
 def _keep_slashes_in_ids(app: ASGIApp) -> ASGIApp:

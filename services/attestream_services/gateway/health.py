@@ -1,13 +1,15 @@
-"""Whether every service answers."""
+"""What the gateway asks of every service: whether it is ready, and which namespaces it knows."""
 
 import asyncio
 
 import msgspec
 
 from attestream._client import Client
+from attestream._link import Answer, Unreachable
 from attestream_contracts.errors import Refused
-from attestream_contracts.wire import Status
-from attestream_services.registry import SERVICES
+from attestream_contracts.subjects import admin_subject
+from attestream_contracts.wire import Namespaces, Status
+from attestream_services.registry import PROJECTORS, SERVICES
 
 STATUS_TIMEOUT_S = 3.0
 
@@ -28,3 +30,19 @@ async def _status(client: Client, name: str) -> Status:
         return await client.admin(name, silence_s=STATUS_TIMEOUT_S)
     except Refused as refusal:
         return Status(ready=False, problem=refusal.message)
+
+
+async def namespaces(client: Client) -> Namespaces:
+    """Those that any projector has seen. One that is away does not hide what the others know."""
+    link = await client.link()
+    asked = (
+        link.request(admin_subject(name, "namespaces"), b"", silence_s=STATUS_TIMEOUT_S)
+        for name in PROJECTORS
+    )
+    answers = await asyncio.gather(*asked, return_exceptions=True)
+    known = [
+        msgspec.json.decode(each.payload, type=Namespaces) for each in answers if isinstance(each, Answer)
+    ]
+    if not known:
+        raise Unreachable("no projector answers; try again")
+    return Namespaces(sorted({name for each in known for name in each.namespaces}))

@@ -5,7 +5,7 @@ from typing import Any
 
 from attestream_contracts.schemas import Schema, event_schema, event_types, schemas_of
 from attestream_contracts.subjects import NAMESPACE_PATTERN
-from attestream_contracts.wire import Results
+from attestream_contracts.wire import Namespaces, Results
 from attestream_services.gateway.health import Readiness
 from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
@@ -15,9 +15,23 @@ _ESCAPED = "Write each byte outside `A-Za-z0-9_-` as `~XX`, in hex."
 
 def openapi() -> Schema:
     queries = [route.query for route in ROUTES if route.query]
-    types = [*event_types(), Results, Problem, Readiness, *queries, *(query.answer for query in queries)]
+    types = [
+        *event_types(),
+        Results,
+        Problem,
+        Readiness,
+        Namespaces,
+        *queries,
+        *(query.answer for query in queries),
+    ]
     schemas, definitions = schemas_of(types, "#/components/schemas/")
     paths: Schema = {
+        "/api/v1/namespaces": {
+            "get": {
+                "summary": "The namespaces in use.",
+                "responses": {"200": _body("Their names.", JSON, schemas[Namespaces])},
+            }
+        },
         "/healthz": {"get": {"summary": "The gateway is running.", "responses": {"200": _body("Alive.")}}},
         "/readyz": {
             "get": {
@@ -48,8 +62,11 @@ def _operation(route: Route, schemas: dict[Any, Schema], definitions: dict[str, 
     parameters = [_path_parameter(name) for name in re.findall(r"{(\w+)}", PREFIX + route.path)]
     responses = {"default": _body("The request was refused.", PROBLEM_TYPE, schemas[Problem])}
     operation = {"summary": route.description, "parameters": parameters, "responses": responses}
-    if route.query is None:
+    if route.method == "POST":
         return operation | _append(schemas, responses)
+    if route.query is None:
+        responses["200"] = _body("The answer.", route.gives)
+        return operation
     fields = definitions[route.query.__name__]["properties"]
     parameters += ({"name": name, "in": "query", "schema": fields[name]} for name in route.options)
     typed = route.gives == JSON and route.query.answer is not bytes

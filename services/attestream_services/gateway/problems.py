@@ -18,6 +18,7 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.RUN_NOT_STARTED, Code.RUN_ALREADY_STARTED, Code.RUN_ALREADY_STOPPED), 409),
     **dict.fromkeys((Code.PARENT_NOT_STOPPED, Code.PARENT_CYCLE, Code.RUN_NOT_LOST), 409),
     **dict.fromkeys((Code.ID_CONFLICT, Code.CHAIN_DAMAGED), 409),
+    Code.FORBIDDEN: 403,
     Code.NOT_FOUND: 404,
     Code.TOO_LARGE: 413,
 }

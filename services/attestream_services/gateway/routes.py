@@ -1,11 +1,12 @@
 """The routes under `/api/v1/{namespace}`. The router and the OpenAPI document both come from here."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from inspect import cleandoc
 from typing import Any, NamedTuple, cast
 
 import msgspec
+from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -21,6 +22,7 @@ from attestream_services.gateway.problems import json_response, status_of_result
 
 PREFIX = "/api/v1/{namespace}"
 JSON, JSON_LINES, MARKDOWN = "application/json", "application/jsonl", "text/markdown"
+EVENT_STREAM = "text/event-stream"
 SALT_HEADER = "Attestream-Salt"
 
 # In a query string a plus stands for a space, so `10:00+02:00` as people type it arrives without its sign.
@@ -135,6 +137,20 @@ async def lines(call: Call) -> Response:
     return StreamingResponse(body(), media_type=JSON_LINES)
 
 
+async def live(call: Call) -> Response:
+    events = await call.request.app.state.live.stream(
+        call.namespace, call.request.headers.get("last-event-id")
+    )
+    unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(
+        events, headers=unbuffered, media_type=EVENT_STREAM, background=BackgroundTask(_end, events)
+    )
+
+
+async def _end(events: AsyncGenerator[bytes, None]) -> None:
+    await events.aclose()
+
+
 ROUTES = (
     Route("/events", append, method="POST", about="Appends one event, an array of events, or JSON Lines."),
     Route(
@@ -159,6 +175,7 @@ ROUTES = (
     Route("/runs/{run}/lineage", view, queries.GetLineage),
     Route("/runs/{run}/trace", trace, queries.GetTrace, gives=MARKDOWN),
     Route("/runs/{run}/cancellation", view, queries.GetCancellation),
+    Route("/live", live, gives=EVENT_STREAM, about="Change notices as server-sent events."),
     Route("/stats", view, queries.GetStats),
     Route("/profiles", view, queries.ListProfiles),
     Route("/profiles/{profile}/axes", view, queries.ListAxes),

@@ -27,8 +27,9 @@ class _Server(uvicorn.Server):
 
 async def serve(settings: Settings) -> None:
     async with Client(settings, "attestream-gateway") as client:
+        app = create_app(client, settings.allowed_hosts.lower().replace(",", " ").split())
         config = uvicorn.Config(
-            create_app(client),
+            app,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -43,6 +44,7 @@ async def serve(settings: Settings) -> None:
         try:
             await asyncio.shield(serving)
         finally:
+            app.state.live.close()
             server.should_exit = True
             await serving
 

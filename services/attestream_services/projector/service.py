@@ -9,9 +9,9 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from attestream._settings import Settings
-from attestream_contracts.queries import Query
+from attestream_contracts.queries import LATEST, Query
 from attestream_contracts.subjects import admin_subject
-from attestream_contracts.wire import Status
+from attestream_contracts.wire import Namespaces, Status
 from attestream_projections.axes import AxesProjection
 from attestream_projections.lineage import LineageProjection
 from attestream_projections.projection import Projection
@@ -60,7 +60,12 @@ def route_upkeep(host: Host, store: Store) -> Feed:
         await feed.rebuild()
         return await feed.status()
 
+    async def namespaces(_: Msg) -> Namespaces:
+        await feed.wait_for(LATEST)
+        return Namespaces(store.namespaces())
+
     host.on_status(feed.status)
+    host.on_request(admin_subject(host.name, "namespaces"), namespaces)
     host.on_request(admin_subject(host.name, "rebuild"), rebuild, every_instance=True)
     return feed
 

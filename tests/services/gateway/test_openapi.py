@@ -42,9 +42,9 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     digest = api.read("/runs/triage/steps")["steps"][-1]["attachments"]["output"]["digest"]
     values = {"namespace": api.namespace, "kind": "run", "id": "logs", "run": "follow-up", "digest": digest}
     values |= {"profile": "default", "axis": "risk_tolerance"}
-    for path in ("/healthz", "/readyz"):
+    for path in ("/healthz", "/readyz", "/api/v1/namespaces"):
         check(document, path, stack.http.get(path))
-    for path in (PREFIX + route.path for route in ROUTES if route.method == "GET"):
+    for path in (PREFIX + route.path for route in ROUTES if route.query):
         for params, status in (({"after": "latest"}, 200), ({"typo": "1"}, 400)):
             response = stack.http.get(path.format(**values), params=params)
             assert response.status_code == status, path
