@@ -5,6 +5,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +21,10 @@ decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _ARRAY = msgspec.json.Decoder(list[Raw])
 _STRUCTURE = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 _OPENS_MANY_LINES = re.compile(rb"\{[ \t\r]*\n")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f]\w\w)|.)", re.IGNORECASE)
+_MAX_INT_DIGITS = 640
+"""The least at which Python can be told to refuse a conversion."""
 
 
 class Number(msgspec.Struct, frozen=True):
@@ -38,6 +43,25 @@ def _number(digits: str) -> Number:
 def value_of(text: bytes | Raw) -> object:
     """Decode valid JSON exactly: two texts give equal results only if they are the same JSON value."""
     return json.loads(bytes(text), parse_int=_number, parse_float=_number)
+
+
+def editable(text: bytes | str) -> Any:
+    """Decode into plain values that `encode` writes back with the same digits, for a fraction stays `Raw`.
+
+    NaN and Infinity, which Python writes although JSON lacks them, become strings.
+    """
+    return json.loads(text, parse_int=_whole_number, parse_float=Raw, parse_constant=str)
+
+
+def _whole_number(digits: str) -> int | Raw:
+    return int(digits) if len(digits) <= _MAX_INT_DIGITS and digits != "-0" else Raw(digits)
+
+
+def whole_characters(text: str) -> str:
+    """JSON in which U+FFFD stands for each half of a surrogate pair that a cut has left as an escape."""
+    if not _SURROGATE.search(text):
+        return text
+    return _ESCAPE.sub(lambda found: r"\ufffd" if found["half"] else found[0], text)
 
 
 def text_of(value: Raw) -> str:
@@ -119,7 +143,7 @@ def split_values(body: bytes) -> list[bytes]:
 
     The values are not checked here, so that a bad one costs only itself.
     """
-    text = as_utf8(body).strip()
+    text = _with_line_feeds(as_utf8(body)).strip()
     if text.startswith(b"["):
         try:
             return [bytes(item) for item in _ARRAY.decode(text)]
@@ -133,6 +157,22 @@ def split_values(body: bytes) -> list[bytes]:
         if all(map(_is_one_value, objects)):
             return objects
     return _trimmed(text.split(b"\n"))
+
+
+def numbered_values(body: bytes) -> list[tuple[int, bytes]]:
+    """The values of `split_values`, each with the number of the line on which it begins, from 1."""
+    text = _with_line_feeds(as_utf8(body))
+    numbered, line, end = [], 1, 0
+    for value in split_values(text):
+        start = text.index(value, end)
+        numbered.append((line := line + text.count(b"\n", end, start), value))
+        line, end = line + value.count(b"\n"), start + len(value)
+    return numbered
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    """A carriage return alone ends a line only in a text that has no other line ends."""
+    return text if b"\n" in text else text.replace(b"\r", b"\n")
 
 
 def _trimmed(pieces: Iterable[bytes]) -> list[bytes]:

@@ -27,6 +27,7 @@ from attestream_contracts.subjects import check_namespace
 from attestream_contracts.text import smart_truncate
 from attestream_contracts.times import parse_time
 from attestream_contracts.wire import Rejection, Result
+from attestream_services.saved import name_of, read_saved
 
 EXIT_REFUSED, EXIT_USAGE, EXIT_UNREACHABLE = 1, 2, 3
 GIT_TIMEOUT_S = 2
@@ -99,11 +100,13 @@ def exit_code(results: Iterable[Result]) -> int:
 
 
 def read_input(path: Path) -> bytes:
-    """A file's bytes, or standard input's for `-`."""
+    """A file's text, or standard input's for `-`: inflated, as UTF-8, with no byte order mark."""
     try:
-        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        return read_saved(path)
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        raise UsageError(f"cannot read {name_of(path)}: {error.strerror}") from None
+    except Refused as refusal:
+        raise Refused(refusal.code, f"{name_of(path)}: {refusal.message}") from None
 
 
 def write_output(path: Path, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """`attestream emit`, and appending a single event for the other commands."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from attestream._client import request_too_large
 from attestream_contracts.errors import Code, Refused
-from attestream_contracts.jsontext import as_utf8, compact, split_values
+from attestream_contracts.jsontext import compact, numbered_values
 from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.notes import Flag
 from attestream_contracts.wire import Receipt, Rejection, Result, Results
@@ -27,8 +27,7 @@ from attestream_services.cli.common import (
     read_input,
     say,
 )
-
-STANDARD_INPUT = Path("-")
+from attestream_services.saved import STANDARD_INPUT, name_of
 
 
 async def emit(
@@ -46,17 +45,16 @@ async def emit(
     """
     if file == STANDARD_INPUT and sys.stdin.isatty():
         raise UsageError("name a file of events, or pipe them in")
-    source = "standard input" if file == STANDARD_INPUT else str(file)
-    text = as_utf8(read_input(file))
+    source, text = name_of(file), read_input(file)
     if not text.strip():
         raise Refused(Code.INVALID_REQUEST, f"{source} is empty; check the program that wrote it")
-    values = split_values(text)
+    values = numbered_values(text)
     async with connect(common) as session:
-        results = await _send(session, [_checked(value) for value in values])
+        results = await _send(session, [_checked(value) for _, value in values])
     if common.json:
         print_json(Results(results))
     else:
-        _report(source, _line_numbers(text, values), results)
+        _report(source, (line for line, _ in values), results)
     return exit_code(results)
 
 
@@ -99,15 +97,7 @@ async def _send(session: Session, events: list[bytes | Rejection]) -> list[Resul
     return results
 
 
-def _line_numbers(text: bytes, values: list[bytes]) -> Iterator[int]:
-    line, end = 1, 0
-    for value in values:
-        start = text.index(value, end)
-        yield (line := line + text.count(b"\n", end, start))
-        line, end = line + value.count(b"\n"), start + len(value)
-
-
-def _report(source: str, lines: Iterator[int], results: list[Result]) -> None:
+def _report(source: str, lines: Iterable[int], results: list[Result]) -> None:
     previous = None
     for line, result in zip(lines, results, strict=True):
         if isinstance(result, Receipt):

@@ -1,0 +1,43 @@
+"""Files as people save them. Every command that reads a user's text gets it from here."""
+
+import gzip
+import io
+import sys
+import zlib
+from pathlib import Path
+
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.jsontext import as_utf8
+from attestream_contracts.limits import MIB
+
+STANDARD_INPUT = Path("-")
+MAX_INFLATED_BYTES = 512 * MIB
+"""A small gzip file can stand for more than any machine holds."""
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+def read_saved(path: Path) -> bytes:
+    """A file's text, or standard input's for `-`: inflated, as UTF-8, with no byte order mark.
+
+    Raises `OSError`, or `Refused` with a message that does not name the file.
+    """
+    content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
+    return as_utf8(_inflated(content) if content.startswith(_GZIP_MAGIC) else content)
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def _inflated(content: bytes) -> bytes:
+    inflated = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
+            while inflated.write(packed.read(MIB)):
+                if inflated.tell() > MAX_INFLATED_BYTES:
+                    limit = f"{MAX_INFLATED_BYTES // MIB} MiB"
+                    raise Refused(Code.TOO_LARGE, f"it inflates to more than {limit}; unpack it first")
+    except (OSError, EOFError, zlib.error) as error:
+        raise Refused(Code.INVALID_REQUEST, f"its gzip data is damaged ({error}); copy it again") from None
+    return inflated.getvalue()
