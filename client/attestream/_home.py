@@ -18,14 +18,19 @@ def resolve_root(value: str | Path | None, default: Path, setting: str) -> Path:
     text = str(value or "").strip()
     if not text:
         return default
-    try:
-        path = Path(text).expanduser()
-    except RuntimeError:  # `~name` of a user who does not exist
-        path = Path(text)
-    if path.is_absolute():
+    if path := absolute_root(text):
         return path
     log.warning("%s=%r is not an absolute path, so %s is used instead", setting, text, default)
     return default
+
+
+def absolute_root(text: str) -> Path | None:
+    """Only `~` is expanded. Variables, `..` and links stay as they are written."""
+    try:
+        path = Path(text.strip()).expanduser()
+    except RuntimeError:  # `~name` of a user who does not exist
+        return None
+    return path if path.is_absolute() else None
 
 
 def resolve_home(value: str | Path | None) -> Path:

@@ -12,7 +12,7 @@ from attestream_contracts.limits import MIB
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ATTESTREAM_", env_ignore_empty=True, frozen=True)
 
-    home: Path = Field(default=Path(), validate_default=True)
+    home: Path = Field(default=None, validate_default=True)
     namespace: str = "default"
     nats_url: str | None = None
     nats_server: Path | None = None
@@ -27,7 +27,7 @@ class Settings(BaseSettings):
     @field_validator("home", mode="before")
     @classmethod
     def _resolve_home(cls, value: str | Path | None) -> Path:
-        return resolve_home(None if value == Path() else value)
+        return resolve_home(value)
 
     @property
     def paths(self) -> Home:
