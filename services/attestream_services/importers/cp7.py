@@ -3,19 +3,18 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from attestream_contracts.errors import quoted
 from attestream_contracts.events import AxisChanged
-from attestream_contracts.jsontext import raw
+from attestream_contracts.jsontext import numbered_values, raw
 from attestream_contracts.submission import Event
 from attestream_services.importers.reading import Options, Problem, Reading, Source
 
 GENESIS = "sha256:GENESIS"
 
-_ENVELOPE = re.compile(rb'^[ \t]*\{[^\n]*"(?:cp7-chained|prev_hash"|entry_hash")', re.MULTILINE)
+_ENVELOPE = re.compile(rb'^[ \t]*(?:[\[{][^\n]*)?"(?:cp7-chained|prev_hash"|entry_hash")', re.MULTILINE)
 _AXIS_CHANGE = "profile_axis_change"
 
 
@@ -58,7 +57,7 @@ def read(source: Source, options: Options) -> Reading:
 def verify(content: bytes) -> tuple[list[Link], Problem | None]:
     """The entries up to the first that fails a check, and that failure."""
     links: list[Link] = []
-    for number, line in _numbered_lines(content):
+    for number, line in numbered_values(content):
         try:
             links.append(_link(number, line, links[-1].hash if links else GENESIS))
         except _Broken as broken:
@@ -74,11 +73,6 @@ def verify(content: bytes) -> tuple[list[Link], Problem | None]:
 def entry_hash(prev_hash: str, ts: str, payload: dict[str, Any]) -> str:
     canonical = json.dumps(payload, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{sha256(f'{prev_hash}|{ts}|{canonical}'.encode()).hexdigest()}"
-
-
-def _numbered_lines(content: bytes) -> Iterator[tuple[int, bytes]]:
-    # As bytes, so that U+2028 in a reason ends no line, and a torn character fails only its own.
-    return ((number, line) for number, line in enumerate(content.splitlines(), 1) if line.strip())
 
 
 def _link(number: int, line: bytes, previous: str) -> Link:
