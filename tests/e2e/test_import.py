@@ -142,7 +142,7 @@ def test_a_bad_file_stops_no_other_and_the_summary_says_so(stack, namespace, tmp
     done = stack.cli("import", tmp_path, *named, "--namespace", namespace)
     assert done.returncode == 1
     assert done.stdout.splitlines()[-1] == "7 files: 1 imported, 2 skipped, 4 failed. Added 3 events."
-    causes = ("no JSON object", "neither a Tiinex trace", "cannot be read", "the folder holds no")
+    causes = ("no JSON object", "its format is none of", "cannot be read", "the folder holds no")
     assert all(cause in line for cause, line in zip(causes, done.stderr.splitlines(), strict=True))
 
 

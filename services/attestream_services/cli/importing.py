@@ -1,16 +1,21 @@
 """`attestream import`."""
 
+import asyncio
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, NoReturn, get_args
 
+from cyclopts import Parameter
+
+from attestream_contracts.errors import OUTAGES, Refused
 from attestream_contracts.subjects import NAME_RULE, is_name
 from attestream_services.cli.common import (
     DEFAULTS,
     EXIT_REFUSED,
     Common,
+    Session,
     UsageError,
     complain,
     connect,
@@ -20,36 +25,52 @@ from attestream_services.cli.common import (
     progress_bar,
     say,
 )
+from attestream_services.importers.follow import Follower
 from attestream_services.importers.importer import FileReport, Status, run_import
 from attestream_services.importers.reading import Options
+from attestream_services.saved import STANDARD_INPUT
+
+FOLLOW_POLL_S = 0.5
 
 
 async def import_files(
-    *paths: Path, profile: str = "default", good_prefix: bool = False, common: Common = DEFAULTS
+    *paths: Annotated[Path, Parameter(allow_leading_hyphen=True)],
+    profile: str = "default",
+    good_prefix: bool = False,
+    follow: Annotated[bool, Parameter(alias="-f")] = False,
+    common: Common = DEFAULTS,
 ) -> int:
-    """Import Tiinex trace files and episteme profile histories. Importing again adds only what is new.
+    """Import other tools' traces, captures and histories. Importing again adds only what is new.
 
     Parameters
     ----------
     paths
-        Files, and folders to search for them.
+        Files, folders to search for them, or - for standard input.
     profile
         The profile that takes the changes of a history.
     good_prefix
         Of a history whose chain is broken, import the entries before the break.
+    follow
+        Go on importing what the files and folders gain, until Ctrl-C.
     """
     if not paths:
         raise UsageError("name the files or folders to import")
+    if unknown := next((path for path in paths if str(path).startswith("--") and not path.exists()), None):
+        raise UsageError(f"there is no option or file {unknown}; see `attestream import --help`")
     if not is_name(profile):
         raise UsageError(f"--profile must be {NAME_RULE}")
+    if STANDARD_INPUT in paths and (follow or sys.stdin.isatty()):
+        raise UsageError("standard input must be piped in, and cannot be followed; name the file")
+    options = Options(profile, good_prefix)
     async with connect(common) as session:
+        if follow:
+            await _follow(session, paths, options, common.json)
         with progress_bar() as bar:
             task = bar.add_task("")
 
             def progress(stage: str, done: int, total: int) -> None:
                 bar.update(task, description=stage, completed=done, total=total)
 
-            options = Options(profile, good_prefix)
             reports = await run_import(session.client, session.namespace, paths, options, progress)
     totals = _totals(reports)
     if common.json:
@@ -58,6 +79,29 @@ async def import_files(
         _show(reports, totals)
     _complain_of(reports)
     return EXIT_REFUSED if totals["failed"] else 0
+
+
+async def _follow(session: Session, paths: Sequence[Path], options: Options, as_json: bool) -> NoReturn:
+    follower, away = Follower(session.client, session.namespace, paths, options), False
+    await session.client.link()
+    complain("following until Ctrl-C")
+    while True:
+        try:
+            reports, away = await follower.news(), False
+        except Refused as refusal:
+            if refusal.code not in OUTAGES:
+                raise
+            if not away:
+                complain(f"waiting for the ledger: {refusal}")
+            reports, away = [], True
+        for report in reports:
+            if as_json:
+                print_json(report, indent=-1)
+            else:
+                added = f"{report.subject or '-'}  {report.status}  +{report.added:,}  {report.path}"
+                say("  ".join([added, *report.notes]))
+        _complain_of(reports)
+        await asyncio.sleep(FOLLOW_POLL_S)
 
 
 def _totals(reports: Sequence[FileReport]) -> dict[str, int]:

@@ -1,5 +1,5 @@
 """Other tools' files as events. `docs/import.md` is the manual.
 
 A format is a pure reader, bytes in and a `Reading` out, and a row in `formats.FORMATS`.
-Only `files` touches the disk, and only `known` and `importer` the ledger.
+Only `files` and `amplifier.layout` touch the disk, and only `known` and `importer` the ledger.
 """

@@ -104,7 +104,7 @@ class Draft(NamedTuple):
     """Of a step: its `step_id`, else its number."""
 
     def event(self, run_id: str) -> Event:
-        return Event(self.type, f"run/{run_id}", raw(self.data), self.id, SOURCE, raw(self.time))
+        return Event(self.type, f"run/{run_id}", raw(self.data), self.id, SOURCE, raw(str(self.time)))
 
 
 def step_draft(step: str | int, time: str, data: dict[str, object]) -> Draft:

@@ -6,8 +6,16 @@ from typing import NamedTuple
 
 from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import as_utf8
-from attestream_services.importers import cp7, tiinex
-from attestream_services.importers.reading import Options, Problem, Reading, Source, Unreadable
+from attestream_services.importers import amplifier, cp7, tiinex
+from attestream_services.importers.reading import (
+    Beside,
+    Options,
+    Problem,
+    Reading,
+    Source,
+    Unreadable,
+    nothing_beside,
+)
 
 
 class Format(NamedTuple):
@@ -20,20 +28,28 @@ class Format(NamedTuple):
 
 FORMATS = (
     Format("tiinex", ".trace.md", tiinex.recognises, tiinex.read),
+    Format("amplifier", ".jsonl", amplifier.recognises, amplifier.read),
     Format("cp7", ".jsonl", cp7.recognises, cp7.read),
 )
 
-UNKNOWN_FORMAT = "neither a Tiinex trace nor an episteme history; `attestream emit` takes plain events"
+UNKNOWN_FORMAT = (
+    f"its format is none of {', '.join(each.name for each in FORMATS)}; `attestream emit` takes plain events"
+)
+TOO_DEEP = "its JSON nests too deeply to be read; restore the file"
 
 
-def read(path: PurePath, content: bytes, options: Options) -> tuple[str | None, Reading | None]:
+def read(
+    path: PurePath, content: bytes, options: Options, beside: Beside = nothing_beside
+) -> tuple[str | None, Reading | None]:
     """The format's name and what the file holds. There is no reading of a file that no format knows."""
     known = None
     try:
-        source = Source(path, as_utf8(content))
+        source = Source(path, as_utf8(content), beside)
         if not source.content.strip():
             return None, Reading(notes=["it is empty"])
         known = next((each for each in FORMATS if each.recognises(source)), None)
         return (known.name, known.read(source, options)) if known else (None, None)
     except (Unreadable, Refused) as error:
         return known.name if known else None, Reading(problem=Problem(str(error)))
+    except RecursionError:
+        return known.name if known else None, Reading(problem=Problem(TOO_DEEP))

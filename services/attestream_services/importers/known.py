@@ -1,11 +1,14 @@
 """What the ledger held when the import began. Each question is asked once."""
 
+from collections.abc import AsyncIterator
 from typing import Protocol, TypeVar
+
+import msgspec
 
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import text_of
 from attestream_contracts.limits import MAX_PAGE_ITEMS
-from attestream_contracts.queries import LATEST, GetRun, ListRuns, ListSteps, Query
+from attestream_contracts.queries import LATEST, GetRun, ListRuns, ListSteps, Query, ReadLines
 from attestream_contracts.views import RunView, StepView
 
 AnswerT = TypeVar("AnswerT")
@@ -13,6 +16,15 @@ AnswerT = TypeVar("AnswerT")
 
 class Asker(Protocol):
     async def ask(self, namespace: str, query: Query[AnswerT]) -> AnswerT: ...
+
+    def pages(self, namespace: str, query: ReadLines) -> AsyncIterator[tuple[bytes, str]]: ...
+
+
+class _Identified(msgspec.Struct):
+    id: str
+
+
+_ENTRY_IDS = msgspec.json.Decoder(_Identified)
 
 
 class Known:
@@ -48,6 +60,14 @@ class Known:
             steps += page.steps
             if (cursor := page.next) is None:
                 return {text_of(s["step_id"]) if "step_id" in s else n: s for n, s in enumerate(steps, 1)}
+
+    async def entry_ids(self, subject: str) -> set[str]:
+        """Of a chain that exists."""
+        pages = self._ledger.pages(self._namespace, ReadLines(subject=subject))
+        try:
+            return {entry.id async for page, _ in pages for entry in _ENTRY_IDS.decode_lines(page)}
+        except msgspec.DecodeError:  # a damaged chain, of which the ledger will say more
+            return set()
 
     async def _list(self, label: str) -> list[RunView]:
         runs: list[RunView] = []

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Raw
 
+from attestream._masking import mask
 from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode, text_of, value_of
 from attestream_contracts.submission import Event
@@ -54,10 +55,11 @@ def _same(value: object, stored: Raw) -> bool:
 
 
 def _ends_alike(stop: Draft, held: RunView) -> bool:
-    reported = (held.reported.reason, held.reported.claim) if held.reported else None
+    """The stop is masked, and a run that was not imported may be held without that."""
+    reported = (mask(held.reported.reason), mask(held.reported.claim)) if held.reported else None
     summary = value_of(encode(stop.data.get("summary")))
     # The ledger holds no text of a summary that is an attachment, and only a flat one of a structure.
     comparable = isinstance(summary, str) and held.summary is not None
     return reported == (stop.data["reason"], stop.data.get("claim")) and (
-        not comparable or str(summary).strip() == held.summary
+        not comparable or str(summary).strip() == mask(held.summary)
     )

@@ -1,5 +1,6 @@
 """What goes into a reader, and what comes out."""
 
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -8,12 +9,20 @@ import msgspec
 from attestream_contracts.submission import Event
 from attestream_services.importers.file_run import FileRun
 
+Beside = Callable[[str], bytes | None]
+"""Gives the content of a file in the same folder by its name, or None if there is none."""
+
+
+def nothing_beside(_: str) -> None:
+    return None
+
 
 class Source(NamedTuple):
     path: PurePath
-    """Absolute. A reader never opens it."""
+    """Absolute, and without a last `.gz`. A reader never opens it."""
     content: bytes
-    """Recoded as UTF-8, with no byte order mark. It may still hold bytes that are not valid."""
+    """Inflated, and recoded as UTF-8 with no byte order mark. It may still hold bytes that are not valid."""
+    beside: Beside = nothing_beside
 
 
 class Options(NamedTuple):
@@ -35,6 +44,14 @@ class Unreadable(Exception):
     """Nothing can be taken from the file. The message says why, and what to do."""
 
 
+class Capture(NamedTuple):
+    """Says of a file's events that they are runs under ids of their own, and that more may follow."""
+
+    parent: str | None
+    times: frozenset[str]
+    """The keys of its lines' times. A run that started at none of them is another run."""
+
+
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
     events: list[Event] = []
     """Ready to send. Each has an id that its content decides, so sending it again adds nothing."""
@@ -42,6 +59,9 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     """The line that an event came from, by its id, in formats that have one for each."""
     run: FileRun | None = None
     """A run whose id and parent cannot be told from its file alone."""
+    capture: Capture | None = None
     notes: list[str] = []
     """What was skipped, and whatever else the user should know."""
     problem: Problem | None = None
+    left_out: list[Problem] = []
+    """Lines that cost only themselves."""

@@ -25,6 +25,11 @@ def sent(text):
     return [(draft.time, json.loads(encode(draft.data))) for draft in read(text).run.drafts]
 
 
+def test_spaces_at_the_ends_of_lines_do_not_hide_the_raw_output():
+    text = FILE.replace("## Traceable", "### Raw Child Output \n\n```text \nsaid\n``` \n\n## Traceable")
+    assert sent(text)[-1][1]["imported"]["raw_output"] == "said"
+
+
 def test_the_start_holds_the_contract_and_keeps_the_rest():
     request = {
         "userInput": "Why?",

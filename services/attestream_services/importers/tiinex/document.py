@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Raw
 
 from attestream_contracts.errors import quoted
-from attestream_contracts.jsontext import decode_fields, text_of
+from attestream_contracts.jsontext import decode_fields, text_of, whole_characters
 from attestream_projections.runs.naming import is_label
 from attestream_projections.traces.checksums import checksum_v1, retired_checksum
 from attestream_projections.traces.trace import STATE_SCHEMA
 from attestream_services.importers.file_run import Clues, printable, stem
 from attestream_services.importers.reading import Source, Unreadable
+from attestream_services.importers.tiinex.shapes import written_time
 
 ShapeT = TypeVar("ShapeT")
 
@@ -21,8 +22,6 @@ _OPENING = re.compile(r"## Traceable State\s+```json[ \t]*\n")
 _CLOSING = re.compile(r"^[ \t]*```[ \t]*$", re.MULTILINE)
 _RUN_ID = re.compile(r"^## Metadata\s+- Run Id: (\S+)", re.MULTILINE)
 _LABEL = re.compile(r"[0-9]+(?:-[0-9]+)*(?![^-])")
-# JavaScript cuts text inside a character, and writes the half that is left as an escape.
-_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f]\w\w)|.)", re.IGNORECASE)
 _RESTORE = "restore the file, or export the run again"
 
 
@@ -45,7 +44,7 @@ class Document(NamedTuple):
 
     def part(self, key: str, shape: type[ShapeT]) -> ShapeT:
         try:
-            return msgspec.json.decode(self.state.get(key, b"null"), type=shape)
+            return msgspec.json.decode(self.state.get(key, b"null"), type=shape, dec_hook=written_time)
         except (msgspec.ValidationError, RecursionError) as error:
             cause = str(error).replace("`$", f"`{key}")
             raise Unreadable(f"the state block's {key} is malformed ({cause}); {_RESTORE}") from None
@@ -91,7 +90,7 @@ def _block(text: str, opening: re.Match[str]) -> str:
 
 
 def _parse(text: str, opening: re.Match[str]) -> dict[str, Raw]:
-    whole = _ESCAPE.sub(lambda found: r"\ufffd" if found["half"] else found[0], _block(text, opening))
+    whole = whole_characters(_block(text, opening))  # JavaScript cuts text inside a character
     try:
         return decode_fields(msgspec.json.format(whole, indent=-1))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -6,6 +6,16 @@ from msgspec import UNSET
 from attestream_contracts.events import Json
 
 
+class WrittenTime(str):
+    """A time as text, also where the file has a number."""
+
+
+def written_time(_: type, value: object) -> WrittenTime:
+    if type(value) not in (str, int, float):
+        raise TypeError("Expected a time")
+    return WrittenTime(value)
+
+
 class Shape(msgspec.Struct, frozen=True, rename="camel"):
     pass
 
@@ -28,7 +38,7 @@ class RecentTool(Shape, frozen=True):
     input: Json = UNSET
     note: str | None = None
     elapsed_ms: float | None = None
-    occurred_at: str | None = None
+    occurred_at: WrittenTime | None = None
 
 
 class EvidenceFile(Shape, frozen=True):
@@ -36,8 +46,8 @@ class EvidenceFile(Shape, frozen=True):
 
 
 class Snapshot(Shape, frozen=True):
-    started_at: str | None = None
-    updated_at: str | None = None
+    started_at: WrittenTime | None = None
+    updated_at: WrittenTime | None = None
     header: Header | None = None
     request_summary: list[RequestItem] | None = None
     recent_tools: list[RecentTool] | None = None
@@ -108,4 +118,4 @@ class Result(Shape, frozen=True):
     expected_but_missing: list[Missing | str] | None = None
     stopped_by: str | None = None
     stop_source: str | None = None
-    stop_requested_at: str | None = None
+    stop_requested_at: WrittenTime | None = None

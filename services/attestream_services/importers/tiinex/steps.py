@@ -7,6 +7,7 @@ from typing import get_args
 from msgspec import UNSET
 
 from attestream_contracts.events import StepStatus
+from attestream_contracts.times import parse_time
 from attestream_services.importers.file_run import Draft, given, step_draft
 from attestream_services.importers.tiinex.shapes import RecentTool, Result, Snapshot, Step, ToolCall
 
@@ -35,7 +36,10 @@ def steps_of(snapshot: Snapshot, result: Result | None, ended: str) -> Iterator[
 
 
 def _tool_calls(snapshot: Snapshot, result: Result | None, ended: str) -> Iterator[_Timed]:
-    recent = sorted(snapshot.recent_tools or (), key=lambda tool: tool.occurred_at or "")
+    recent = sorted(
+        snapshot.recent_tools or (),
+        key=lambda tool: parse_time(tool.occurred_at).key if tool.occurred_at else "",
+    )
     if result is None:
         for tool in recent:
             call = ToolCall(tool.call_id, tool.tool_name, result=tool.phase, note=tool.note)

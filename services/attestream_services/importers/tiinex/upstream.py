@@ -28,7 +28,7 @@ from attestream_services.importers.tiinex.shapes import Header, Missing, Named, 
 from attestream_services.importers.tiinex.steps import steps_of
 
 _CREATED_AT = re.compile(r"^- Current[ \t]*\n(?:  .*\n)*?  - Created At: (.+)", re.MULTILINE)
-_RAW_OUTPUT = re.compile(r"^### Raw Child Output\s+```text\n(.*)\n```", re.MULTILINE | re.DOTALL)
+_RAW_OUTPUT = re.compile(r"^### Raw Child Output\s+```text[ \t]*\n(.*)\n```", re.MULTILINE | re.DOTALL)
 _NO_ROLE = "Trace lane"
 _SENT_OF_THE_REQUEST = frozenset({"userInput", "carriedContext"})
 _SENT_OF_THE_RESULT = frozenset({"request", "steps", "toolCalls", "finalSummary", "expectedButMissing"})
