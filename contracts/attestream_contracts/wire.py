@@ -84,6 +84,9 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     target: int | None = None
     left_out: int | None = None
     """Projectors: stored lines that did not parse or did not extend their chain."""
+    home: str | None = None
+    """The folder under which it writes, on `machine`."""
+    machine: str | None = None
 
 
 class Namespaces(msgspec.Struct, frozen=True):

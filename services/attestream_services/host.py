@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import socket
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -52,6 +54,7 @@ class Host:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name = name
         self.link = Link()
+        self._home = os.fsencode(settings.home).decode(errors="replace")
         self._responder = Responder(self.link)
         self._direct: dict[str, Handler] = {}
         self._broker = NatsBroker(
@@ -79,7 +82,10 @@ class Host:
         self.on_request(query_subject("*", shape.name), answer)
 
     def on_status(self, status: Callable[[], Awaitable[Status]]) -> None:
-        self.on_request(admin_subject(self.name, "status"), lambda _: status())
+        async def answer(_: Msg) -> Status:
+            return msgspec.structs.replace(await status(), home=self._home, machine=socket.gethostname())
+
+        self.on_request(admin_subject(self.name, "status"), answer)
 
     def on_hot_path(self, subject: str, handler: Handler) -> None:
         """Like `on_request`, straight on the connection: FastStream's pipeline costs more than an append."""

@@ -21,11 +21,13 @@ class Readiness(msgspec.Struct, frozen=True):
 
 async def readiness(client: Client) -> Readiness:
     names = [name for name in SERVICES if name != "gateway"]
-    statuses = await asyncio.gather(*(_status(client, name) for name in names))
+    statuses = await asyncio.gather(*(status_of(client, name) for name in names))
+    # Anyone may ask for this, and is not told the machines' names and folders.
+    statuses = [msgspec.structs.replace(status, home=None, machine=None) for status in statuses]
     return Readiness(all(status.ready for status in statuses), dict(zip(names, statuses, strict=True)))
 
 
-async def _status(client: Client, name: str) -> Status:
+async def status_of(client: Client, name: str) -> Status:
     try:
         return await client.admin(name, silence_s=STATUS_TIMEOUT_S)
     except Refused as refusal:
