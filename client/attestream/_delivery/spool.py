@@ -145,6 +145,13 @@ class Spool:
         with self._transaction() as db:
             return [name for (name,) in db.execute("SELECT DISTINCT namespace FROM events")]
 
+    def unsent(self) -> dict[str, int]:
+        """How many events wait, by namespace."""
+        if not self.exists:
+            return {}
+        with self._transaction() as db:
+            return dict(db.execute("SELECT namespace, count(*) FROM events GROUP BY namespace"))
+
     def take(self, namespace: str, after: int, held: Collection[str]) -> list[Spooled]:
         """The next request's worth of events. They stay until they are removed."""
         if not self.exists:

@@ -78,7 +78,7 @@ async def _supervise(
     agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
-        Stage("the services", services, partial(_gateway_is_ready, http_port)),
+        Stage("the services", services, partial(gateway_answers, http_port, "/readyz")),
         Stage("the agents", agents if demo else [], lambda: True, partial(say, welcome)),
     ]
     stop = asyncio.Event()
@@ -106,10 +106,10 @@ def _stop_signals() -> Sequence[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
-def _gateway_is_ready(port: int) -> bool:
+def gateway_answers(port: int, path: str) -> bool:
     try:
         with closing(HTTPConnection(LOOPBACK, port, timeout=READYZ_TIMEOUT_S)) as connection:
-            connection.request("GET", "/readyz")
+            connection.request("GET", path)
             return connection.getresponse().status == 200
     except (OSError, HTTPException):
         return False
