@@ -19,6 +19,7 @@ COMMANDS = {
     "serve": ("services:serve", "Run services against any broker."),
     "emit": ("write:emit", "Append events from a file or standard input."),
     "import": ("importing:import_files", "Read other tools' files into the ledger."),
+    "discover": ("discover:discover", "Find Amplifier's captures on disk."),
     "runs": ("runs:runs", "List runs, newest first."),
     "view": ("view:view", "Show one run."),
     "lineage": ("lineage:lineage", "Draw the tree that a run belongs to."),
@@ -35,6 +36,7 @@ COMMANDS = {
     "history": ("history:history", "Read and record a profile's history."),
     "chain": ("audit:chain", "Audit the ledger."),
     "rebuild": ("services:rebuild", "Fold projections again from the log."),
+    "doctor": ("doctor:doctor", "Check the home, the broker and the services."),
 }
 
 
