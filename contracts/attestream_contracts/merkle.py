@@ -1,0 +1,135 @@
+"""The RFC 6962 tree: growing it, and making and checking its proofs. Leaves are counted from 0."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from hashlib import sha256
+
+HASH_BYTES = 32
+EMPTY_ROOT = sha256().digest()
+
+Nodes = Callable[[int, int], bytes]
+"""Gives the root of a complete subtree, by its level (0 for a leaf) and its index within that level."""
+
+
+def node_hash(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\1" + left + right).digest()
+
+
+def _peaks(nodes: Nodes, start: int, end: int) -> Iterator[bytes]:
+    """The complete subtrees that cover a range of leaves, largest first."""
+    while start < end:
+        level = (end - start).bit_length() - 1
+        yield nodes(level, start >> level)
+        start += 1 << level
+
+
+def _join(peaks: Sequence[bytes]) -> bytes:
+    return reduce(lambda right, left: node_hash(left, right), reversed(peaks)) if peaks else EMPTY_ROOT
+
+
+def _range_root(nodes: Nodes, start: int, end: int) -> bytes:
+    return _join(list(_peaks(nodes, start, end)))
+
+
+def root_at(nodes: Nodes, size: int) -> bytes:
+    return _range_root(nodes, 0, size)
+
+
+class Frontier:
+    """All that a tree needs in order to grow: one hash for each set bit of its size."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._peaks: list[bytes] = []
+
+    @classmethod
+    def of(cls, nodes: Nodes, size: int) -> "Frontier":
+        frontier = cls()
+        frontier.size, frontier._peaks = size, list(_peaks(nodes, 0, size))
+        return frontier
+
+    def append(self, leaf: bytes) -> list[tuple[int, int, bytes]]:
+        """Add a leaf hash. Gives the level, index and hash of each larger subtree that it completes."""
+        completed: list[tuple[int, int, bytes]] = []
+        index, peak = self.size, leaf
+        while index & 1:
+            index, peak = index >> 1, node_hash(self._peaks.pop(), peak)
+            completed.append((len(completed) + 1, index, peak))
+        self._peaks.append(peak)
+        self.size += 1
+        return completed
+
+    def root(self) -> bytes:
+        return _join(self._peaks)
+
+
+def _split(start: int, end: int) -> int:
+    return start + (1 << (end - start - 1).bit_length() - 1)
+
+
+def inclusion_proof(nodes: Nodes, index: int, size: int) -> list[bytes]:
+    """For `0 <= index < size`. The leaf's sibling comes first."""
+    proof, start, end = [], 0, size
+    while end - start > 1:
+        middle = _split(start, end)
+        if index < middle:
+            proof.append(_range_root(nodes, middle, end))
+            end = middle
+        else:
+            proof.append(_range_root(nodes, start, middle))
+            start = middle
+    return proof[::-1]
+
+
+def consistency_proof(nodes: Nodes, old_size: int, size: int) -> list[bytes]:
+    """For `0 < old_size <= size`."""
+    proof, start, end = [], 0, size
+    while end != old_size:
+        middle = _split(start, end)
+        if old_size <= middle:
+            proof.append(_range_root(nodes, middle, end))
+            end = middle
+        else:
+            proof.append(_range_root(nodes, start, middle))
+            start = middle
+    if start:  # otherwise this subtree is the old tree, whose root the verifier has
+        proof.append(_range_root(nodes, start, end))
+    return proof[::-1]
+
+
+def _climb(index: int, last: int, start: bytes, proof: Sequence[bytes]) -> tuple[bytes, bytes] | None:
+    """The roots of the tree that ends with `start` and of the whole. None if the proof's length is wrong."""
+    old = new = start
+    for sibling in proof:
+        if last == 0 or len(sibling) != HASH_BYTES:
+            return None
+        if index & 1 or index == last:
+            old, new = node_hash(sibling, old), node_hash(sibling, new)
+            while index and not index & 1:
+                index, last = index >> 1, last >> 1
+        else:
+            new = node_hash(new, sibling)
+        index, last = index >> 1, last >> 1
+    return None if last else (old, new)
+
+
+def proves_inclusion(proof: Sequence[bytes], leaf: bytes, index: int, size: int, root: bytes) -> bool:
+    """A proof does not vouch for `size`: take it, with `root`, from a checkpoint that was verified."""
+    if not 0 <= index < size or len(leaf) != HASH_BYTES:
+        return False
+    roots = _climb(index, size - 1, leaf, proof)
+    return roots is not None and roots[1] == root
+
+
+def proves_consistency(
+    proof: Sequence[bytes], old_size: int, old_root: bytes, size: int, root: bytes
+) -> bool:
+    if not 0 < old_size <= size:
+        return False
+    if old_size == size or not proof:
+        return old_size == size and not proof and old_root == root
+    start, *rest = (old_root, *proof) if old_size.bit_count() == 1 else proof
+    index, last = old_size - 1, size - 1
+    while index & 1:
+        index, last = index >> 1, last >> 1
+    return _climb(index, last, start, rest) == (old_root, root)
