@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from attestream_contracts.entry import Record
 from attestream_contracts.queries import Query
 from attestream_contracts.subjects import ChainName
+from attestream_contracts.wire import Commit
 
 Answerer = Callable[[Connection, str, Any], object]
 """Takes the database, the namespace and the query. Raises `Refused` where there is no answer."""
@@ -26,6 +27,9 @@ class Projection:
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
         """Fold in the next entries of one chain, inside the transaction that moves the cursor."""
         raise NotImplementedError
+
+    def witness(self, db: Connection, commits: Sequence[Commit]) -> None:
+        """See every commit as it is stored, whatever it holds, inside the same transaction."""
 
     def settle(self, db: Connection) -> None:
         """Bring what lies outside the database up to it. Runs after each transaction, and at start."""

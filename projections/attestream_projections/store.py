@@ -82,6 +82,7 @@ class Store:
         changed: dict[str, dict[str, None]] = {}
         left_out = self.cursor.left_out
         with self.db:
+            self.projection.witness(self.db, commits)
             for commit in commits:
                 chain = chain_of_log_subject(commit.subject)
                 if chain and chain.kind not in self.projection.kinds:

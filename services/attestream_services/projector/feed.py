@@ -39,6 +39,13 @@ class Feed:
         self._problem: str | None = None
         self._moved = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
+        self._diverged = False
+        self.readings = 0
+        """How often the store has been emptied. What was learnt from it before holds no longer."""
+
+    @property
+    def caught_up(self) -> bool:
+        return self._reached is not None
 
     async def run(self) -> None:
         while True:
@@ -49,9 +56,13 @@ class Feed:
                 self._following.cancel()
             if not self._following.cancelled():
                 self._following.result()
-            self._reached = self._problem = None
-            self._store.reset()
-            log.info("%s is being rebuilt from the log", self._name)
+            self.start_over()
+
+    def start_over(self) -> None:
+        self._reached = self._problem = None
+        self.readings += 1
+        self._store.reset()
+        log.info("%s is being rebuilt from the log", self._name)
 
     async def rebuild(self) -> None:
         """Return once the store is empty. It is emptied only after the follower has ended."""
@@ -70,13 +81,13 @@ class Feed:
             except (Diverged, sqlite3.DatabaseError, OSError) as fault:
                 if str(fault) != self._problem:
                     log.error("%s has stopped: %s", self._name, fault)
-                self._problem = str(fault)
+                self._problem, self._diverged = str(fault), isinstance(fault, Diverged)
                 self._reach(None)
                 await asyncio.sleep(FAULT_WAIT_S)
 
     async def _follow(self) -> None:
         end = await self._log.end()
-        await self._check_cursor()
+        await self.before_following()
         self._store.settle()
         async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position)) as batches:
             async for commits, at_end in batches:
@@ -90,16 +101,20 @@ class Feed:
                 if at_end:
                     await asyncio.sleep(GATHER_S)
 
-    async def _check_cursor(self) -> None:
+    async def before_following(self) -> None:
+        if not await self.holds_cursor():
+            raise Diverged(
+                f"the log no longer holds the commit that {self._name} read at position "
+                f"{self._store.cursor.position}, so the broker has lost or changed history. Run `attestream "
+                f"chain verify`; `attestream rebuild {self._name}` accepts the log as it is now"
+            )
+
+    async def holds_cursor(self) -> bool:
         cursor = self._store.cursor
-        if cursor.position:
-            commit = await self._log.at(cursor.position)
-            if commit is None or fingerprint(commit) != cursor.fingerprint:
-                raise Diverged(
-                    f"the log no longer holds the commit that {self._name} read at position "
-                    f"{cursor.position}, so the broker has lost or changed history. Run `attestream chain "
-                    f"verify`; `attestream rebuild {self._name}` accepts the log as it is now"
-                )
+        if not cursor.position:
+            return True
+        commit = await self._log.at(cursor.position)
+        return commit is not None and fingerprint(commit) == cursor.fingerprint
 
     async def _fold(self, commits: list[Commit]) -> None:
         notices = self._store.fold(commits)
@@ -128,5 +143,5 @@ class Feed:
 
     async def status(self) -> Status:
         cursor = self._store.cursor
-        ready = self._reached is not None and self._problem is None
-        return Status(ready, self._problem, cursor.position, await self._log.end(), cursor.left_out)
+        ready, stuck = self.caught_up and self._problem is None, self._diverged and self._problem is not None
+        return Status(ready, self._problem, cursor.position, await self._log.end(), cursor.left_out, stuck)

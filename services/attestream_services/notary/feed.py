@@ -1,0 +1,75 @@
+"""Keeping the trees equal to the log as it is now. Whether that log may be signed is not decided here."""
+
+import asyncio
+import logging
+from contextlib import aclosing, suppress
+
+from attestream._link import Link
+from attestream_contracts.subjects import WHOLE_LOG
+from attestream_projections import trees
+from attestream_projections.store import Store
+from attestream_services.broker.api import call
+from attestream_services.broker.streams import LOG
+from attestream_services.host import persist
+from attestream_services.projector.feed import Feed
+
+log = logging.getLogger(__name__)
+
+REREAD_INTERVAL_S = 3600.0
+
+
+async def stream_identity(link: Link) -> str:
+    """The same for as long as the stream is the same one and has only grown."""
+    info = await call(link, f"STREAM.INFO.{LOG}")
+    return f"created {info['created']}, {info['state']['last_seq'] - info['state']['messages']} removed"
+
+
+class TreeFeed(Feed):
+    """Where another projector stops at a changed stream, this one reads it again from the start."""
+
+    def __init__(self, link: Link, store: Store) -> None:
+        super().__init__(link, store)
+        self._confirming = asyncio.Lock()
+        self._doubt = asyncio.Event()
+
+    async def before_following(self) -> None:
+        if self._store.cursor.position and await self._has_changed():
+            self.start_over()
+        if self._store.cursor.position:
+            self._doubt.set()  # anything may have been done to the broker's files while nobody was reading
+        else:
+            trees.name_stream(self._store.db, await stream_identity(self._link))
+
+    async def _has_changed(self) -> bool:
+        known = trees.read_source(self._store.db).stream
+        return known not in ("", await stream_identity(self._link)) or not await self.holds_cursor()
+
+    async def confirm(self) -> None:
+        """Start over if the stream was replaced, has lost a commit, or ends differently."""
+        async with self._confirming:
+            reading = self.readings
+            if await self._has_changed():
+                await self.distrust(reading)
+
+    async def distrust(self, reading: int) -> None:
+        if reading == self.readings:
+            log.warning("the stream is not the one that the notary has read, so it is read again")
+            await self.rebuild()
+
+    async def reread(self) -> None:
+        """Find an edit in place, which leaves the stream's identity and its last commit as they were."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REREAD_INTERVAL_S):
+                    await self._doubt.wait()
+            self._doubt.clear()
+            await persist(self._compare)
+
+    async def _compare(self) -> None:
+        reading, until = self.readings, self._store.cursor.position
+        expected, digest = trees.read_source(self._store.db).digest, b""
+        async with aclosing(self._log.read(WHOLE_LOG, 0, until)) as batches:
+            async for commits in batches:
+                digest = trees.digest_commits(digest, commits)
+        if digest != expected:
+            await self.distrust(reading)

@@ -1,0 +1,180 @@
+"""Signing. In an epoch, a checkpoint is signed only if it extends the last, and served once it is on disk."""
+
+import asyncio
+import logging
+import sqlite3
+from contextlib import suppress
+
+from attestream._client import Client
+from attestream._errors import as_exception
+from attestream._link import Unreachable
+from attestream_contracts.checkpoint import Checkpoint, shortfall
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.events import EpochStarted
+from attestream_contracts.jsontext import encode
+from attestream_contracts.merkle import EMPTY_ROOT
+from attestream_contracts.proofs import Keys, NewEpoch, Signed
+from attestream_contracts.queries import LATEST
+from attestream_contracts.subjects import check_namespace
+from attestream_contracts.wire import Rejection, Status
+from attestream_projections.store import Store
+from attestream_projections.trees import Tree, TreesProjection, grown_since
+from attestream_services.broker.api import NO_STREAM, BrokerError
+from attestream_services.notary.feed import TreeFeed
+from attestream_services.notary.vault import Vault
+
+log = logging.getLogger(__name__)
+
+SIGN_INTERVAL_S = 0.5
+
+
+class Notary:
+    def __init__(self, vault: Vault, trees: TreesProjection, store: Store, feed: TreeFeed) -> None:
+        self.vault, self.feed = vault, feed
+        self._trees, self._store = trees, store
+        self._signing = asyncio.Lock()
+        self._stopped: dict[str, str] = {}
+        """The namespaces whose log does not extend their last checkpoint, and how."""
+        self._swept = (-1, 0)
+        """The reading of the stream, and the position in it, up to which every tree has been judged."""
+        self._disk_fault: str | None = None
+
+    async def run(self) -> None:
+        while True:
+            with suppress(Refused, sqlite3.DatabaseError):  # `status` says why
+                await self.feed.confirm()
+                await self._sweep()
+            await asyncio.sleep(SIGN_INTERVAL_S)
+
+    async def _sweep(self) -> bool:
+        """Sign each tree that has grown. False while the trees are still being read: those prove nothing."""
+        async with self._signing:
+            if not self.feed.caught_up:
+                return False
+            swept, self._swept = self._swept, (-1, 0)  # whatever fails from here on is done again
+            now = (self.feed.readings, self._store.cursor.position)
+            if swept[0] == now[0]:
+                namespaces = set(grown_since(self._store.db, swept[1]))
+            else:
+                namespaces = set(grown_since(self._store.db, 0)) | self.vault.namespaces
+                self._stopped.clear()  # another log may fall short in another way
+            # All are judged before the first `await`, during which the store may be emptied.
+            verdicts = [self._judge(namespace) for namespace in sorted(namespaces)]
+            for checkpoint, extends in verdicts:
+                await (self._sign(checkpoint) if extends else self._stop(checkpoint))
+            if not self._stopped and self.feed.readings == now[0]:
+                self._trees.forget_former()
+            self._swept = now
+            return True
+
+    def _judge(self, namespace: str) -> tuple[Checkpoint, bool]:
+        tree, signed = Tree(self._store.db, namespace), self.vault.signed(namespace)
+        return signed._replace(size=tree.size, root=tree.root()), tree.extends(signed)
+
+    async def _sign(self, checkpoint: Checkpoint) -> None:
+        if checkpoint != self.vault.signed(checkpoint.namespace):
+            try:
+                await asyncio.to_thread(self.vault.promise, checkpoint)
+            except OSError as error:
+                raise self._cannot_write(error) from None
+        self._disk_fault = None
+        self._stopped.pop(checkpoint.namespace, None)
+
+    def _cannot_write(self, error: OSError) -> Unreachable:
+        fault = f"the notary cannot keep what it signs ({error}); check its disk and rights"
+        if fault != self._disk_fault:
+            log.error("%s", fault)
+        self._disk_fault = fault
+        return Unreachable(fault)
+
+    async def _stop(self, found: Checkpoint) -> None:
+        if found.namespace in self._stopped:
+            return
+        signed = self.vault.signed(found.namespace)
+        missing = await asyncio.to_thread(self._trees.missing, signed)
+        lost = f" Lost or changed: {', '.join(missing)}." if missing else ""
+        self._stopped[found.namespace] = problem = (
+            f"the notary stopped signing the namespace {found.namespace!r} on finding that "
+            f"{shortfall(signed, found.size)}.{lost} Put the log back, or accept it as it is with "
+            f"`attestream epoch --namespace {found.namespace} --reason TEXT`"
+        )
+        log.error("%s", problem)
+
+    async def newest(self, namespace: str, after: str | None = LATEST) -> tuple[Checkpoint, str | None]:
+        """The last checkpoint, and why it does not reach `after`, if it does not."""
+        await self.feed.confirm()
+        await self.feed.wait_for(after)
+        if not await self._sweep():
+            raise _reading_again()
+        return self.vault.signed(namespace), self._stopped.get(namespace)
+
+    async def covering(self, namespace: str, after: str | None) -> Checkpoint:
+        checkpoint, problem = await self.newest(namespace, after)
+        if problem:
+            raise Refused(Code.LOG_DIVERGED, problem)
+        return checkpoint
+
+    def tree(self, checkpoint: Checkpoint) -> Tree:
+        """A tree that extends the checkpoint. It is good only until the caller's next `await`."""
+        tree = Tree(self._store.db, checkpoint.namespace)
+        if not tree.extends(checkpoint):
+            raise _reading_again()
+        return tree
+
+    def note(self, checkpoint: Checkpoint) -> str:
+        return self.vault.signer.sign(checkpoint.text)
+
+    def keys(self) -> Keys:
+        return Keys([str(key) for key in self.vault.keys])
+
+    async def rotate(self) -> Keys:
+        async with self._signing:
+            try:
+                self.vault.rotate()
+            except OSError as error:
+                raise Unreachable(f"the key was not rotated ({error}); check the notary's disk") from None
+        log.info("the notary now signs with %s", self.vault.signer.key)
+        return self.keys()
+
+    async def begin_epoch(self, client: Client, request: NewEpoch) -> Signed:
+        """Recorded first, so that no epoch begins unrecorded and its every checkpoint covers the record."""
+        namespace = check_namespace(request.namespace)
+        if not request.reason.strip():
+            raise Refused(Code.BLANK_VALUE, "a new epoch needs a reason; say what happened to the log")
+        await self.newest(namespace)
+        async with self._signing:
+            last = self.vault.signed(namespace)
+            epoch, problem = last.epoch + 1, self._stopped.get(namespace)
+            data = EpochStarted(epoch, request.reason, self.note(last), request.by, problem)
+            # A chain of its own: an older one may be among what was lost, and take no more entries.
+            event = {"type": "notary.epoch_started", "subject": f"epoch/{epoch}", "source": "notary"}
+            (result,) = await client.append(namespace, encode(event | {"data": data}))
+            if isinstance(result, Rejection):
+                raise as_exception(result.error)
+            await self.feed.wait_for(result.position)
+            await self._sign(last._replace(epoch=epoch, size=0, root=EMPTY_ROOT))
+        return Signed(self.note(await self.covering(namespace, result.position)))
+
+    async def status(self) -> Status:
+        try:
+            await self.feed.confirm()
+            judged = await self._sweep()
+            status = await self.feed.status()
+        except Refused as refusal:
+            gone = isinstance(refusal, BrokerError) and refusal.number == NO_STREAM
+            return Status(False, self._all_lost() if gone and self.vault.namespaces else refusal.message)
+        except sqlite3.DatabaseError as error:
+            cause = f"the notary's store is damaged ({error}); run `attestream rebuild notary`"
+            return Status(False, cause, needs_operator=True)
+        stopped = judged and bool(self._stopped)
+        problem = status.problem or ("; ".join(self._stopped.values()) if stopped else None)
+        ready = judged and problem is None
+        return Status(ready, problem, status.reached, status.target, needs_operator=stopped)
+
+    def _all_lost(self) -> str:
+        lines = sum(self.vault.signed(namespace).size for namespace in self.vault.namespaces)
+        return f"the broker has no log, and so has lost the {lines:,} lines that were signed; restore it"
+
+
+def _reading_again() -> Refused:
+    return Refused(Code.BEHIND, "the notary is reading the log again from its start; try again")

@@ -1,0 +1,133 @@
+"""Answers that rest on a checkpoint: proofs, and the manifest of an evidence file."""
+
+import asyncio
+
+from attestream._client import Client
+from attestream_contracts import merkle
+from attestream_contracts.checkpoint import Checkpoint
+from attestream_contracts.entry import entry_hash, split_lines
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.evidence import Manifest, chain_of, kin
+from attestream_contracts.limits import MAX_PAGE_BYTES
+from attestream_contracts.proofs import Attested, Consistency, Included, Inclusions, Signed
+from attestream_contracts.queries import (
+    LATEST,
+    GetCheckpoint,
+    GetConsistency,
+    GetLineage,
+    GetManifest,
+    GetRun,
+    ListInclusions,
+)
+from attestream_contracts.signing import to_base64
+from attestream_contracts.subjects import chain_name
+from attestream_projections.paging import Serial, read_cursor, write_cursor
+from attestream_projections.trees import Leaf
+from attestream_services.broker.log import Log
+from attestream_services.notary.notary import Notary
+
+MAX_PARALLEL_READS = 16
+
+
+class Prover:
+    def __init__(self, notary: Notary, log: Log, client: Client) -> None:
+        self._notary, self._log, self._client = notary, log, client
+
+    async def checkpoint(self, namespace: str, query: GetCheckpoint) -> Signed:
+        if query.after:
+            return Signed(self._notary.note(await self._notary.covering(namespace, query.after)))
+        checkpoint, problem = await self._notary.newest(namespace)
+        return Signed(self._notary.note(checkpoint), problem)
+
+    async def _at_size(self, namespace: str, after: str | None, size: int | None) -> tuple[Checkpoint, int]:
+        """A size that is asked for comes from a checkpoint, so it needs no newer one to be signed."""
+        checkpoint = await self._notary.covering(namespace, after or (None if size else LATEST))
+        if size and size > checkpoint.size:
+            raise _beyond(size, checkpoint.size)
+        return checkpoint, size or checkpoint.size
+
+    async def consistency(self, namespace: str, query: GetConsistency) -> Consistency:
+        checkpoint, size = await self._at_size(namespace, query.after, query.size)
+        if query.old_size > size:
+            raise _beyond(query.old_size, size)
+        proof = merkle.consistency_proof(self._notary.tree(checkpoint).nodes, query.old_size, size)
+        return Consistency(self._notary.note(checkpoint), query.old_size, size, list(map(to_base64, proof)))
+
+    async def inclusions(self, namespace: str, query: ListInclusions) -> Inclusions:
+        subject = chain_name(namespace, f"{query.kind}/{query.id}").subject
+        after = read_cursor(query.cursor, tuple[Serial, Serial]) if query.cursor else (0, 0)
+        checkpoint, size = await self._at_size(namespace, query.after, query.size)
+        leaves = self._notary.tree(checkpoint).leaves(subject, size, after, query.limit + 1, query.seq)
+        if not leaves:
+            what = f"entry {query.seq} of" if query.seq else "chain"
+            raise Refused(Code.NOT_FOUND, f"namespace {namespace!r} has no {what} {quoted(subject)}")
+        lines = await self._lines(subject, leaves[: query.limit])
+        nodes = self._notary.tree(checkpoint).nodes
+        entries = [
+            Included(
+                leaf.number, list(map(to_base64, merkle.inclusion_proof(nodes, leaf.number, size))), line
+            )
+            for leaf, line in zip(leaves, lines, strict=False)
+        ]
+        cursor = write_cursor(leaves[len(lines) - 1][:2]) if len(lines) < len(leaves) else None
+        return Inclusions(self._notary.note(checkpoint), size, entries, cursor)
+
+    async def _lines(self, subject: str, leaves: list[Leaf]) -> list[str]:
+        """The lines of the first leaves, as many as fit a page."""
+        reading, positions = self._notary.feed.readings, list(dict.fromkeys(leaf.position for leaf in leaves))
+        stored: dict[str, bytes] = {}
+        lines: list[str] = []
+        room, fetched = MAX_PAGE_BYTES, set[int]()
+        for leaf in leaves:
+            if leaf.position not in fetched:
+                group, positions = positions[:MAX_PARALLEL_READS], positions[MAX_PARALLEL_READS:]
+                stored |= await self._stored_at(group)
+                fetched.update(group)
+            if (line := stored.get(leaf.hash.hex())) is None:
+                await self._notary.feed.distrust(reading)
+                raise _damaged(subject, leaf, "is no longer in the log as it was signed")
+            try:
+                lines.append(line.decode())
+            except UnicodeDecodeError:
+                raise _damaged(subject, leaf, "is not UTF-8") from None
+            if (room := room - len(line)) <= 0:
+                break
+        return lines
+
+    async def _stored_at(self, positions: list[int]) -> dict[str, bytes]:
+        commits = filter(None, await asyncio.gather(*map(self._log.at, positions)))
+        return {entry_hash(line): line for commit in commits for line in split_lines(commit.payload)}
+
+    async def manifest(self, namespace: str, query: GetManifest) -> Attested:
+        # The lineage is read second, so it knows every run that the checkpoint covers.
+        checkpoint = await self._notary.covering(namespace, query.after or LATEST)
+        runs = await self._runs(namespace, query)
+        tree = self._notary.tree(checkpoint)
+        extents = {subject: tree.extent(subject, checkpoint.size) for subject in runs.values()}
+        chains = {subject: extent for subject, extent in extents.items() if extent}
+        if runs[query.run] not in chains:
+            raise Refused(Code.NOT_FOUND, f"the signed log of {namespace!r} has no run {quoted(query.run)}")
+        runs = {run: subject for run, subject in runs.items() if subject in chains}
+        manifest = Manifest(checkpoint.text, query.run, query.tree, runs, chains)
+        return Attested(self._notary.note(checkpoint), self._notary.vault.signer.sign(manifest.text))
+
+    async def _runs(self, namespace: str, query: GetManifest) -> dict[str, str]:
+        """The chain of each run that belongs in the evidence."""
+        runs = [await self._client.ask(namespace, GetRun(run=query.run, after=LATEST))]
+        if query.tree:
+            lineage = await self._client.ask(namespace, GetLineage(run=query.run))
+            runs = [await self._client.ask(namespace, GetRun(run=run)) for run in kin(lineage, query.run)]
+        return {run.id: chain_of(run) for run in runs}
+
+
+def _beyond(size: int, limit: int) -> Refused:
+    return Refused(
+        Code.INVALID_REQUEST,
+        f"the tree has {limit:,} lines, not {size:,}; take sizes from checkpoints of this epoch",
+    )
+
+
+def _damaged(subject: str, leaf: Leaf, fault: str) -> Refused:
+    return Refused(
+        Code.CHAIN_DAMAGED, f"entry {leaf.seq} of {quoted(subject)} {fault}; run `attestream chain verify`"
+    )

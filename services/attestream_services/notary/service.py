@@ -1,0 +1,74 @@
+"""The notary's wiring."""
+
+from functools import partial
+
+import msgspec
+from nats.aio.msg import Msg
+
+from attestream._client import Client
+from attestream._link import Link, Unreachable
+from attestream._settings import Settings
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.proofs import Keys, NewEpoch, Signed
+from attestream_contracts.queries import GetCheckpoint, GetConsistency, GetKeys, GetManifest, ListInclusions
+from attestream_contracts.subjects import admin_subject
+from attestream_contracts.wire import Status
+from attestream_projections.trees import TreesProjection
+from attestream_services.broker.log import Log
+from attestream_services.host import Host
+from attestream_services.local import CannotStart
+from attestream_services.notary.feed import TreeFeed
+from attestream_services.notary.notary import Notary
+from attestream_services.notary.prover import Prover
+from attestream_services.notary.vault import Vault
+from attestream_services.projector.service import open_store
+
+RIVAL_WAIT_S = 2.0
+
+
+async def serve(settings: Settings) -> None:
+    trees = TreesProjection(settings.paths.projections)
+    host = Host(trees.name, settings)
+    with open_store(trees, settings.paths.projections) as store:  # whose lock guards the vault too
+        feed = TreeFeed(host.link, store)
+        notary = Notary(Vault(settings.paths.notary), trees, store, feed)
+        async with Client(settings, "attestream-notary") as client:
+            _route(host, notary, client)
+            await host.run(feed.run, feed.reread, notary.run, prepare=partial(_refuse_rival, host.link))
+
+
+def _route(host: Host, notary: Notary, client: Client) -> None:
+    prover = Prover(notary, Log(host.link), client)
+
+    async def keys(namespace: str, query: GetKeys) -> Keys:
+        return notary.keys()
+
+    async def rebuild(_: Msg) -> Status:
+        await notary.feed.rebuild()
+        return await notary.status()
+
+    async def epoch(request: Msg) -> Signed:
+        try:
+            wanted = msgspec.json.decode(request.data, type=NewEpoch)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Refused(Code.INVALID_REQUEST, f"not a request for an epoch: {str(error)[:300]}") from None
+        return await notary.begin_epoch(client, wanted)
+
+    host.on_query(GetKeys, keys)
+    host.on_query(GetCheckpoint, prover.checkpoint)
+    host.on_query(ListInclusions, prover.inclusions)
+    host.on_query(GetConsistency, prover.consistency)
+    host.on_query(GetManifest, prover.manifest)
+    host.on_status(notary.status)
+    host.on_request(admin_subject(host.name, "rebuild"), rebuild)
+    host.on_request(admin_subject(host.name, "rotate"), lambda _: notary.rotate())
+    host.on_request(admin_subject(host.name, "epoch"), epoch)
+
+
+async def _refuse_rival(link: Link) -> None:
+    """Two notaries would take turns to answer, each with a key and a last checkpoint of its own."""
+    try:
+        await link.request(admin_subject(TreesProjection.name, "status"), b"", silence_s=RIVAL_WAIT_S)
+    except Unreachable:
+        return
+    raise CannotStart("another notary serves this broker, and a ledger has only one; stop that one first")

@@ -1,0 +1,142 @@
+"""What the notary must never lose, in plain files. Memory changes only after the disk has."""
+
+import logging
+import os
+import secrets
+import stat
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from attestream_contracts.checkpoint import FIRST_EPOCH, Checkpoint, key_name, open_checkpoint
+from attestream_contracts.jsontext import encode
+from attestream_contracts.merkle import EMPTY_ROOT
+from attestream_contracts.signing import SEED_BYTES, Invalid, Signer, read_key
+from attestream_services.local import CannotStart
+
+log = logging.getLogger(__name__)
+
+_OWNER_ONLY = 0o600
+_LEDGER_ID_BYTES = 8
+
+FileT = TypeVar("FileT")
+
+
+class _Identity(msgspec.Struct, frozen=True):
+    ledger: str
+    signing_key: bytes
+    verifier_keys: list[str]
+    """Newest first. A retired key's private half is kept nowhere."""
+
+
+class _Promise(msgspec.Struct, frozen=True):
+    checkpoint: str
+    """The last one signed. Its origin holds the epoch."""
+    closed_epochs: tuple[str, ...] = ()
+    """The last checkpoint of each earlier epoch."""
+
+
+class Vault:
+    def __init__(self, folder: Path) -> None:
+        self._keys_file, self._promises_folder = folder / "keys.json", folder / "checkpoints"
+        self._promises: dict[str, tuple[Checkpoint, _Promise]] = {}
+        try:
+            self._open(folder)
+        except OSError as error:
+            raise CannotStart(
+                f"the notary cannot use {folder} ({error}); check its disk and rights"
+            ) from None
+
+    def _open(self, folder: Path) -> None:
+        promised = sorted(self._promises_folder.glob("*.json"))
+        if not promised and not self._keys_file.exists():
+            for made in (folder, self._promises_folder):
+                made.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _sync_folder(made.parent)
+            self._install_key(secrets.token_hex(_LEDGER_ID_BYTES), [])
+        self._promises_folder.mkdir(mode=0o700, exist_ok=True)
+        path = self._keys_file
+        try:
+            self._adopt(_read(path, _Identity))
+            for path in promised:
+                self._recall(path)
+        except (FileNotFoundError, ValueError, msgspec.DecodeError) as error:
+            # Starting afresh would let the notary sign a second history under an origin that it has used.
+            fault = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+            raise CannotStart(
+                f"{path} is {fault}, so the notary cannot know what it has signed. Put {folder} back from "
+                "a backup, or move it away to begin again with another ledger id and key"
+            ) from None
+        if stat.S_IMODE(self._keys_file.stat().st_mode) & ~_OWNER_ONLY:
+            self._keys_file.chmod(_OWNER_ONLY)
+            log.warning("others could read %s; consider `attestream keys --rotate`", self._keys_file)
+
+    def _adopt(self, identity: _Identity) -> None:
+        self.ledger = identity.ledger
+        self.keys = [read_key(text) for text in identity.verifier_keys]
+        self.signer = Signer(key_name(identity.ledger), identity.signing_key)
+        if self.keys[:1] != [self.signer.key]:
+            raise Invalid("the signing key is not the newest verifier key")
+
+    def _recall(self, path: Path) -> None:
+        promise = _read(path, _Promise)
+        checkpoint, _ = open_checkpoint(promise.checkpoint, self.keys)
+        if checkpoint.namespace != path.stem:
+            raise Invalid(f"it is about the namespace {checkpoint.namespace!r}")
+        self._promises[checkpoint.namespace] = checkpoint, promise
+
+    def _install_key(self, ledger: str, older: list[str]) -> None:
+        seed = secrets.token_bytes(SEED_BYTES)
+        identity = _Identity(ledger, seed, [str(Signer(key_name(ledger), seed).key), *older])
+        _write(self._keys_file, identity)
+        self._adopt(identity)
+
+    def rotate(self) -> None:
+        self._install_key(self.ledger, [str(key) for key in self.keys])
+
+    @property
+    def namespaces(self) -> set[str]:
+        return set(self._promises)
+
+    def signed(self, namespace: str) -> Checkpoint:
+        """The last checkpoint. Every log extends the empty one, so that one needs no file."""
+        if namespace in self._promises:
+            return self._promises[namespace][0]
+        return Checkpoint(self.ledger, namespace, FIRST_EPOCH, 0, EMPTY_ROOT)
+
+    def promise(self, checkpoint: Checkpoint) -> None:
+        """Make a checkpoint the last of its namespace. The caller has made sure that it may follow."""
+        note = self.signer.sign(checkpoint.text)
+        promise = _Promise(note)
+        if checkpoint.namespace in self._promises:
+            last, before = self._promises[checkpoint.namespace]
+            closed = () if last.epoch == checkpoint.epoch else (before.checkpoint,)
+            promise = replace(promise, closed_epochs=before.closed_epochs + closed)
+        _write(self._promises_folder / f"{checkpoint.namespace}.json", promise)
+        self._promises[checkpoint.namespace] = checkpoint, promise
+
+
+def _read(path: Path, shape: type[FileT]) -> FileT:
+    return msgspec.json.decode(path.read_bytes(), type=shape)
+
+
+def _write(path: Path, value: object) -> None:
+    """After a crash or a power cut the file is the old one or the new one; on return, the new one."""
+    draft = path.with_suffix(".tmp")
+    draft.unlink(missing_ok=True)
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _OWNER_ONLY), "wb") as file:
+        file.write(msgspec.json.format(encode(value)) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
