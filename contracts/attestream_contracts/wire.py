@@ -87,6 +87,8 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     home: str | None = None
     """The folder under which it writes, on `machine`."""
     machine: str | None = None
+    needs_operator: bool = False
+    """Waiting will not make it ready: `problem` names the command that will."""
 
 
 class Namespaces(msgspec.Struct, frozen=True):

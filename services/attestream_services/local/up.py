@@ -11,9 +11,12 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+import msgspec
+
 from attestream._delivery.courier import deliver_spool
 from attestream._home import resolve_home
 from attestream._settings import Settings
+from attestream_services.gateway.health import Readiness
 from attestream_services.local import CannotStart
 from attestream_services.local.broker import broker_command, broker_listens, is_broker_trouble
 from attestream_services.local.child import Child
@@ -78,7 +81,7 @@ async def _supervise(
     agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
-        Stage("the services", services, partial(gateway_answers, http_port, "/readyz")),
+        Stage("the services", services, partial(_services_have_started, http_port)),
         Stage("the agents", agents if demo else [], lambda: True, partial(say, welcome)),
     ]
     stop = asyncio.Event()
@@ -106,13 +109,27 @@ def _stop_signals() -> Sequence[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
-def gateway_answers(port: int, path: str) -> bool:
+def _get(port: int, path: str) -> tuple[int, bytes]:
     try:
         with closing(HTTPConnection(LOOPBACK, port, timeout=READYZ_TIMEOUT_S)) as connection:
             connection.request("GET", path)
-            return connection.getresponse().status == 200
+            response = connection.getresponse()
+            return response.status, response.read()
     except (OSError, HTTPException):
+        return 0, b""
+
+
+def gateway_answers(port: int, path: str) -> bool:
+    return _get(port, path)[0] == 200
+
+
+def _services_have_started(port: int) -> bool:
+    try:
+        services = msgspec.json.decode(_get(port, "/readyz")[1], type=Readiness).services
+    except msgspec.DecodeError:
         return False
+    # Whoever must mend a service needs the others running in order to do it.
+    return all(status.ready or status.needs_operator for status in services.values())
 
 
 def _next_steps(home: Path, demo: bool) -> str:
