@@ -8,6 +8,7 @@ from attestream._call import Call
 from attestream._context import current_run, received
 from attestream._delivery.outbox import Stats
 from attestream._errors import BoundExceeded, RunCancelled
+from attestream._evidence import verify_evidence
 from attestream._ledger import AsyncLedger, Ledger
 from attestream._link import Unreachable
 from attestream._options import Usage
@@ -15,6 +16,7 @@ from attestream._pending import Recorded
 from attestream._records import RunRecord
 from attestream._run import Run
 from attestream_contracts.errors import Refused
+from attestream_contracts.verification import NotProven, Proven, ProvenRun
 from attestream_contracts.views import AxisChange, Lineage
 
 __all__ = [
@@ -24,6 +26,9 @@ __all__ = [
     "Call",
     "Ledger",
     "Lineage",
+    "NotProven",
+    "Proven",
+    "ProvenRun",
     "Recorded",
     "Refused",
     "Run",
@@ -34,4 +39,5 @@ __all__ = [
     "Usage",
     "current_run",
     "received",
+    "verify_evidence",
 ]

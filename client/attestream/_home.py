@@ -62,6 +62,10 @@ class Home:
         return self.root / "logs"
 
     @property
+    def notary(self) -> Path:
+        return self.root / "notary"
+
+    @property
     def projections(self) -> Path:
         return self.root / "projections"
 

@@ -11,6 +11,7 @@ from attestream_contracts.entry import FORMAT, Entry, Head, Record, entry_hash
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import (
     AxisChanged,
+    EpochStarted,
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
@@ -83,6 +84,8 @@ def earlier_place(chain: Chain, sent: Submission) -> Place | None:
 def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], facts: Facts) -> Notes:
     match sent.event:
         case Extension():
+            pass
+        case EpochStarted():
             pass
         case AxisChanged() as change:
             check_axis_change(change)

@@ -37,6 +37,7 @@ class Code(StrEnum):
     NOT_FOUND = "not_found"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
     CHAIN_DAMAGED = "chain_damaged"
+    LOG_DIVERGED = "log_diverged"
     UNAVAILABLE = "unavailable"
     OVERLOADED = "overloaded"
     STORAGE_FULL = "storage_full"

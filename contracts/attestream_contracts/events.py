@@ -184,6 +184,17 @@ class NamespaceConfigured(Data, frozen=True):
     reason: str | None = None
 
 
+class EpochStarted(Data, frozen=True):
+    """An operator told the notary to sign the log as it is, under a new origin."""
+
+    epoch: Count
+    reason: str
+    last_checkpoint: str
+    by: str | None = None
+    problem: str | None = None
+    """Why the notary had stopped signing, if it had."""
+
+
 class Extension(Data, frozen=True):
     """An event of your own, whose type begins with `x.`. It is stored and shown, never interpreted."""
 
@@ -209,6 +220,7 @@ EVENT_TYPES = {
     "run.lost": EventType(RunLost, "run", "service"),
     "profile.axis_changed": EventType(AxisChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
+    "notary.epoch_started": EventType(EpochStarted, "epoch", "service"),
 }
 
 

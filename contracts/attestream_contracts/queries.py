@@ -15,6 +15,7 @@ from attestream_contracts.limits import (
     MAX_QUERY_CHARS,
 )
 from attestream_contracts.outcome import StopReason
+from attestream_contracts.proofs import Attested, Consistency, Inclusions, Keys, Ordinal, Signed
 from attestream_contracts.views import (
     Axes,
     Cancellation,
@@ -180,6 +181,47 @@ class ReadAttachment(Query[bytes], frozen=True, kw_only=True):
     cursor: str | None = None
 
 
+class GetCheckpoint(Query[Signed], frozen=True, kw_only=True):
+    """The newest signed checkpoint. With `after`, it is refused once the notary has stopped signing."""
+
+    name, service, answer = "checkpoint", "notary", Signed
+
+
+class GetKeys(Query[Keys], frozen=True, kw_only=True):
+    """The ledger's verifier keys, newest first."""
+
+    name, service, answer = "keys", "notary", Keys
+
+
+class ListInclusions(Paged[Inclusions], frozen=True, kw_only=True):
+    """A chain's entries, or the one at `seq`, each with its inclusion proof in the tree of `size` lines."""
+
+    name, service, answer = "inclusion", "notary", Inclusions
+
+    kind: str
+    id: str
+    seq: Ordinal | None = None
+    size: Ordinal | None = None
+
+
+class GetConsistency(Query[Consistency], frozen=True, kw_only=True):
+    """The proof that the tree of `size` lines, or the newest, extends the tree of `old_size`."""
+
+    name, service, answer = "consistency", "notary", Consistency
+
+    old_size: Ordinal
+    size: Ordinal | None = None
+
+
+class GetManifest(Query[Attested], frozen=True, kw_only=True):
+    """A checkpoint, and the signed length and head of each chain that a run's evidence must hold."""
+
+    name, service, answer = "manifest", "notary", Attested
+
+    run: str
+    tree: bool = False
+
+
 QUERIES: tuple[type[Query[object]], ...] = (
     ListRuns,
     GetRun,
@@ -194,4 +236,9 @@ QUERIES: tuple[type[Query[object]], ...] = (
     GetSettings,
     ReadLines,
     ReadAttachment,
+    GetCheckpoint,
+    GetKeys,
+    ListInclusions,
+    GetConsistency,
+    GetManifest,
 )

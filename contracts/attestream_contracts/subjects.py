@@ -80,6 +80,14 @@ def chain_of_log_subject(subject: str) -> ChainName | None:
     return None
 
 
+def namespace_of_log_subject(subject: str) -> str | None:
+    """The namespace whose log holds a commit on this NATS subject, which need not name a chain."""
+    match subject.split("."):
+        case ["attest", "log", namespace, _, *_] if _NAMESPACE.fullmatch(namespace):
+            return namespace
+    return None
+
+
 def settings_chain(namespace: str) -> ChainName:
     return ChainName(namespace, "settings", "namespace")
 

@@ -23,13 +23,17 @@ def read_cursor(cursor: str, shape: type[KeyT]) -> KeyT:
         ) from None
 
 
+def write_cursor(key: object) -> str:
+    return urlsafe_b64encode(msgspec.json.encode(key)).decode().rstrip("=")
+
+
 def take_page(rows: Iterable[Any], limit: int, shape: type[ItemT]) -> tuple[list[ItemT], str | None]:
     """Decode a page from rows of (JSON, *key), and give the cursor of the next page if rows remain."""
     items: list[ItemT] = []
     size, last_key = 0, None
     for document, *key in rows:
         if len(items) == limit or size >= MAX_PAGE_BYTES:
-            return items, urlsafe_b64encode(msgspec.json.encode(last_key)).decode().rstrip("=")
+            return items, write_cursor(last_key)
         items.append(msgspec.json.decode(document, type=shape))
         size, last_key = size + len(document), key
     return items, None

@@ -27,6 +27,7 @@ EVENTS = [
     cancel_requested("r", by="ana"),
     step("r", output="x", own=None) | {"private": ["output"]},
     stopped("r", claim=True, summary={"a": ["b"]}, missing=["x", {"label": "y"}]),
+    event("notary.epoch_started", "epoch/2", {"epoch": 2, "reason": "A disk failed.", "last_checkpoint": ""}),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

@@ -35,6 +35,11 @@ COMMANDS = {
     "namespace": ("namespace:namespace", "Read and change a namespace's settings."),
     "history": ("history:history", "Read and record a profile's history."),
     "chain": ("audit:chain", "Audit the ledger."),
+    "evidence": ("evidence:evidence", "Write one run's proof to a file."),
+    "verify": ("evidence:verify", "Check an evidence file, offline."),
+    "checkpoint": ("notary:checkpoint", "Print the newest signed checkpoint."),
+    "keys": ("notary:keys", "Print the verifier keys, or rotate the signing key."),
+    "epoch": ("notary:epoch", "Have the notary sign again after the log has lost history."),
     "rebuild": ("services:rebuild", "Fold projections again from the log."),
     "doctor": ("doctor:doctor", "Check the home, the broker and the services."),
 }

@@ -14,10 +14,12 @@ from attestream._client import Client, request_too_large
 from attestream._reading import read
 from attestream_contracts import queries
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.evidence import GetEvidence
 from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
 from attestream_contracts.wire import Results
+from attestream_services.gateway import proof
 from attestream_services.gateway.problems import json_response, status_of_results
 
 PREFIX = "/api/v1/{namespace}"
@@ -188,4 +190,9 @@ ROUTES = (
         withholds=("cursor",),
     ),
     Route("/settings", view, queries.GetSettings),
+    Route("/checkpoint", proof.checkpoint, queries.GetCheckpoint, gives=proof.TEXT),
+    Route("/keys", proof.keys, queries.GetKeys, gives=proof.TEXT),
+    Route("/chains/{kind}/{id}/inclusion", view, queries.ListInclusions),
+    Route("/consistency/{old_size}", view, queries.GetConsistency),
+    Route("/runs/{run}/evidence", proof.evidence, GetEvidence),
 )
