@@ -56,7 +56,7 @@ class Notary:
             if swept[0] == now[0]:
                 namespaces = set(grown_since(self._store.db, swept[1]))
             else:
-                namespaces = set(grown_since(self._store.db, 0)) | self.vault.namespaces
+                namespaces = set(self.namespaces()) | self.vault.namespaces
                 self._stopped.clear()  # another log may fall short in another way
             # All are judged before the first `await`, during which the store may be emptied.
             verdicts = [self._judge(namespace) for namespace in sorted(namespaces)]
@@ -66,6 +66,9 @@ class Notary:
                 self._trees.forget_former()
             self._swept = now
             return True
+
+    def namespaces(self) -> list[str]:
+        return grown_since(self._store.db, 0)
 
     def _judge(self, namespace: str) -> tuple[Checkpoint, bool]:
         tree, signed = Tree(self._store.db, namespace), self.vault.signed(namespace)

@@ -10,9 +10,16 @@ from attestream._link import Link, Unreachable
 from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.proofs import Keys, NewEpoch, Signed
-from attestream_contracts.queries import GetCheckpoint, GetConsistency, GetKeys, GetManifest, ListInclusions
+from attestream_contracts.queries import (
+    LATEST,
+    GetCheckpoint,
+    GetConsistency,
+    GetKeys,
+    GetManifest,
+    ListInclusions,
+)
 from attestream_contracts.subjects import admin_subject
-from attestream_contracts.wire import Status
+from attestream_contracts.wire import Namespaces, Status
 from attestream_projections.trees import TreesProjection
 from attestream_services.broker.log import Log
 from attestream_services.host import Host
@@ -47,6 +54,10 @@ def _route(host: Host, notary: Notary, client: Client) -> None:
         await notary.feed.rebuild()
         return await notary.status()
 
+    async def namespaces(_: Msg) -> Namespaces:
+        await notary.feed.wait_for(LATEST)
+        return Namespaces(notary.namespaces())
+
     async def epoch(request: Msg) -> Signed:
         try:
             wanted = msgspec.json.decode(request.data, type=NewEpoch)
@@ -60,6 +71,7 @@ def _route(host: Host, notary: Notary, client: Client) -> None:
     host.on_query(GetConsistency, prover.consistency)
     host.on_query(GetManifest, prover.manifest)
     host.on_status(notary.status)
+    host.on_request(admin_subject(host.name, "namespaces"), namespaces)
     host.on_request(admin_subject(host.name, "rebuild"), rebuild)
     host.on_request(admin_subject(host.name, "rotate"), lambda _: notary.rotate())
     host.on_request(admin_subject(host.name, "epoch"), epoch)
