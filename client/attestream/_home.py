@@ -57,6 +57,10 @@ class Home:
         return self.root / "logs"
 
     @property
+    def notary(self) -> Path:
+        return self.root / "notary"
+
+    @property
     def projections(self) -> Path:
         return self.root / "projections"
 

@@ -8,8 +8,10 @@ from msgspec.structs import asdict, replace
 from rpds import HashTrieMap
 
 from attestream_contracts.entry import FORMAT, Entry, Head, Record, entry_hash
+from attestream_contracts.erasure import check_erasure
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import (
+    AttachmentErased,
     AxisChanged,
     Extension,
     NamespaceConfigured,
@@ -19,6 +21,7 @@ from attestream_contracts.events import (
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, Notes
+from attestream_contracts.privacy import check_private_fields
 from attestream_contracts.profile import check_axis_change
 from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
@@ -86,9 +89,12 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
             pass
         case AxisChanged() as change:
             check_axis_change(change)
+        case AttachmentErased() as erasure:
+            check_erasure(erasure)
         case NamespaceConfigured():
             if chain.name != settings_chain(chain.name.namespace):
                 raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
+            check_private_fields(sent.event.changes.private_fields or ())
         case _:
             return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES

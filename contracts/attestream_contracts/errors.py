@@ -35,6 +35,7 @@ class Code(StrEnum):
 
     FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
+    ERASED = "erased"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
     CHAIN_DAMAGED = "chain_damaged"
     UNAVAILABLE = "unavailable"

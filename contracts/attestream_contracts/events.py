@@ -25,6 +25,7 @@ ValidationMode = Literal["NONE", "WARN", "ERROR"]
 Role = Literal["producer", "operator", "admin", "service"]
 
 DEFAULT_LEASE_S = 900.0
+MAX_ERASURE_REASON_CHARS = 1000
 
 
 class Data(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -174,6 +175,10 @@ class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
     blocked_models: list[str] | None = None
+    private_fields: list[Text] | None = None
+    """Fields that become attachments in every event; `*` for all that can. Empty turns it off."""
+    erase_after_days: Annotated[float, Meta(ge=0, le=36500)] | None = None
+    """The age at which attachments are erased. 0 turns it off."""
 
 
 class NamespaceConfigured(Data, frozen=True):
@@ -182,6 +187,16 @@ class NamespaceConfigured(Data, frozen=True):
     changes: NamespaceSettings
     by: str | None = None
     reason: str | None = None
+
+
+class AttachmentErased(Data, frozen=True):
+    """From this entry on, no read gives the content of these attachments, and the broker's copy goes."""
+
+    digests: Annotated[
+        list[Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]], Meta(min_length=1)
+    ]
+    reason: Annotated[str, Meta(max_length=MAX_ERASURE_REASON_CHARS)]
+    by: Annotated[str, Meta(max_length=256)] | None = None
 
 
 class Extension(Data, frozen=True):
@@ -209,6 +224,7 @@ EVENT_TYPES = {
     "run.lost": EventType(RunLost, "run", "service"),
     "profile.axis_changed": EventType(AxisChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
+    "attachment.erased": EventType(AttachmentErased, "erasure", "admin"),
 }
 
 

@@ -34,12 +34,23 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     pass
 
 
+class Erased(Note, frozen=True):
+    """When and why an attachment was erased, and the chain that records it."""
+
+    at: str
+    reason: str
+    subject: str
+    by: str | None = None
+
+
 class Attachment(Note, frozen=True):
     """Stands for a field that left `data`. `digest` is SHA-256 of a 32-byte salt and the field's JSON."""
 
     digest: str
     size: int
     inherited: bool = False
+    erased: Erased | None = None
+    """Only in a view, as it is read. No entry or trace file has it."""
 
 
 class Pin(Note, frozen=True):

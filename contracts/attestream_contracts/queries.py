@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from attestream_contracts.erasure import Digests, Erasures, Holders, Removal
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.limits import (
     DEFAULT_PAGE_ITEMS,
@@ -180,6 +181,30 @@ class ReadAttachment(Query[bytes], frozen=True, kw_only=True):
     cursor: str | None = None
 
 
+class GetErasures(Query[Erasures], frozen=True, kw_only=True):
+    """Which of some attachments are erased, with when and why. It reflects every erasure so far."""
+
+    name, service, answer = "erasures", "ledger", Erasures
+
+    digests: Digests
+
+
+class GetRemoval(Query[Removal], frozen=True, kw_only=True):
+    """Which of some attachments are erased, and how many of those have yet to be removed."""
+
+    name, service, answer = "removal", "attachments", Removal
+
+    digests: Digests
+
+
+class GetHolders(Query[Holders], frozen=True, kw_only=True):
+    """The chains that share each of some attachments, because a continuation has inherited it."""
+
+    name, service, answer = "holders", "attachments", Holders
+
+    digests: Digests
+
+
 QUERIES: tuple[type[Query[object]], ...] = (
     ListRuns,
     GetRun,
@@ -194,4 +219,7 @@ QUERIES: tuple[type[Query[object]], ...] = (
     GetSettings,
     ReadLines,
     ReadAttachment,
+    GetErasures,
+    GetRemoval,
+    GetHolders,
 )

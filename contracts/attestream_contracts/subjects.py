@@ -91,6 +91,10 @@ def namespace_log(namespace: str) -> str:
     return f"attest.log.{namespace}.>"
 
 
+def erasures_log(namespace: str) -> str:
+    return f"attest.log.{namespace}.erasure.*"
+
+
 def append_subject(namespace: str) -> str:
     return f"attest.append.{namespace}"
 

@@ -1,6 +1,6 @@
 """What a projection is: tables, a fold of commits into them, and queries over them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ class Projection:
     name: ClassVar[str]
     layout: ClassVar[int]
     """Raise it when the tables or the fold change. A store with another layout is rebuilt."""
-    kinds: ClassVar[frozenset[str]]
+    kinds: ClassVar[Container[str]]
     """Commits of other kinds of chain are passed over unread."""
     schema: ClassVar[str]
     answerers: Mapping[type[Query[Any]], Answerer]

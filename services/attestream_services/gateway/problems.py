@@ -20,6 +20,7 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.ID_CONFLICT, Code.CHAIN_DAMAGED), 409),
     Code.FORBIDDEN: 403,
     Code.NOT_FOUND: 404,
+    Code.ERASED: 410,
     Code.TOO_LARGE: 413,
 }
 
