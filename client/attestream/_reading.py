@@ -1,37 +1,114 @@
 """Reads as people want them: every page, and attachments back in their fields."""
 
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, TypeVar, cast
+import logging
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
 from attestream._client import Client
-from attestream_contracts.errors import Code, Refused
-from attestream_contracts.jsontext import text_of, value_of
+from attestream_contracts.entry import Damage, Record, read_record, split_lines
+from attestream_contracts.erasure import in_batches
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.jsontext import raw, text_of, value_of
 from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_SHOWN_ATTACHMENT_BYTES
-from attestream_contracts.notes import Attachment
+from attestream_contracts.notes import Attachment, Erased
 from attestream_contracts.outcome import flatten_summary
-from attestream_contracts.queries import Paged, Query
-from attestream_contracts.views import RunView, StepPage
+from attestream_contracts.queries import GetErasures, Paged, Query, ReadAttachment, ReadLines
+from attestream_contracts.views import RunPage, RunView, StepPage, StepView
+
+log = logging.getLogger("attestream")
 
 AnswerT = TypeVar("AnswerT")
 
 
+class Lines(NamedTuple):
+    lines: list[bytes]
+    cursor: str
+    """Follows the last of them."""
+
+
+class NextLines(Query[Lines], frozen=True, kw_only=True):
+    """The first page of `ReadLines` with its cursor, for a reader that has only `read`."""
+
+    name = "replay"
+
+    page: ReadLines
+
+
 async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT:
     """Ask, and fetch the attachments of a run or of steps. No projection ever holds their content."""
-    answer = await client.ask(namespace, query)
+    match query:
+        case NextLines():
+            page, cursor = await anext(client.pages(namespace, query.page))
+            return cast(AnswerT, Lines(split_lines(page) if page else [], cursor))
+        case ReadAttachment():
+            return cast(AnswerT, (await client.attachment(namespace, query.digest))[1])
+    return await completed(client, namespace, await client.ask(namespace, query))
+
+
+async def completed(client: Client, namespace: str, answer: AnswerT) -> AnswerT:
+    """A projection's answer with the content of its attachments, or with when and why they were erased."""
     fetcher = _Fetcher(client, namespace)
     match answer:
         case RunView():
-            return cast(AnswerT, _filled(answer, await fetcher.fetch(answer.attachments)))
+            await _mark_erased(client, namespace, [answer.attachments])
+            return cast(AnswerT, filled(answer, await fetcher.fetch(answer.attachments)))
+        case RunPage():
+            await _mark_erased(client, namespace, [run.attachments for run in answer.runs])
         case StepPage():
-            for step in answer.steps:
-                attached = msgspec.json.decode(step["attachments"], type=dict[str, Attachment])
+            attachments = list(map(attachments_of, answer.steps))
+            await _mark_erased(client, namespace, attachments)
+            for step, attached in zip(answer.steps, attachments, strict=True):
+                step["attachments"] = raw(attached)
                 # A producer's own key never replaces what the ledger says, such as `flags`.
                 step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
     return answer
+
+
+def attachments_of(step: StepView) -> dict[str, Attachment]:
+    return msgspec.json.decode(step["attachments"], type=dict[str, Attachment])
+
+
+async def erasures_of(client: Client, namespace: str, digests: Iterable[str]) -> dict[str, Erased]:
+    erased: dict[str, Erased] = {}
+    for batch in in_batches(digests):
+        erased |= (await client.ask(namespace, GetErasures(digests=batch))).erased
+    return erased
+
+
+async def _mark_erased(client: Client, namespace: str, groups: Sequence[dict[str, Attachment]]) -> None:
+    erased = await erasures_of(
+        client, namespace, {item.digest for group in groups for item in group.values()}
+    )
+    for group in groups:
+        group |= {name: replace(item, erased=erased.get(item.digest)) for name, item in group.items()}
+
+
+def chain_of(run: RunView) -> str:
+    """The subject of the chain that holds a run's entries."""
+    return f"run/{run.id}"
+
+
+def readable(line: bytes) -> Record | None:
+    try:
+        return read_record(line)
+    except Damage as damage:
+        log.warning("passed over a stored line: %s; run `attestream chain verify`", damage)
+        return None
+
+
+async def records_of(client: Client, namespace: str, subject: str) -> AsyncIterator[Record]:
+    """Every entry of one chain."""
+    found = False
+    async for page, _ in client.pages(namespace, ReadLines(subject=subject)):
+        for record in filter(None, map(readable, split_lines(page) if page else ())):
+            found = True
+            yield record
+    if not found:
+        raise Refused(Code.NOT_FOUND, f"namespace {namespace!r} has no chain {quoted(subject)}")
 
 
 async def read_pages(client: Client, namespace: str, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
@@ -54,12 +131,12 @@ class _Fetcher:
     async def fetch(self, attachments: Mapping[str, Attachment]) -> dict[str, Raw]:
         fields = {}
         for name, attachment in attachments.items():
-            if attachment.size > min(self._room, MAX_SHOWN_ATTACHMENT_BYTES):
+            if attachment.erased or attachment.size > min(self._room, MAX_SHOWN_ATTACHMENT_BYTES):
                 continue
             try:
                 _, content = await self._client.attachment(self._namespace, attachment.digest)
             except Refused as refusal:
-                if refusal.code != Code.NOT_FOUND:
+                if refusal.code not in (Code.NOT_FOUND, Code.ERASED):
                     raise
             else:
                 fields[name] = Raw(content)
@@ -67,7 +144,7 @@ class _Fetcher:
         return fields
 
 
-def _filled(run: RunView, fields: dict[str, Raw]) -> RunView:
+def filled(run: RunView, fields: dict[str, Raw]) -> RunView:
     if "summary" in fields:
         summary = fields.pop("summary")
         run = replace(run, summary=flatten_summary(value_of(summary)) or text_of(summary))

@@ -1,26 +1,50 @@
-"""Attachments in the JetStream object store. Each object is a salt followed by a field's JSON."""
+"""Attachments in the JetStream object store. Each object is a salt followed by a field's JSON.
+
+Objects have the store's own layout, so any NATS client reads them. They are not written or removed with
+its library, which purges what it discards, and a purge leaves the bytes in the broker's files.
+"""
 
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import NamedTuple
+from uuid import uuid4
 
 import msgspec
-import nats.errors
-from nats.js.api import ObjectMeta, ObjectMetaOptions
-from nats.js.errors import APIError
-from nats.js.object_store import ObjectStore
 
-from attestream._link import Link, Unreachable
-from attestream_contracts.errors import Code, Refused, quoted
+from attestream._link import Link
+from attestream_contracts.errors import Refused
+from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
 from attestream_contracts.wire import Commit
-from attestream_services.broker.api import BrokerError, call, get_message
+from attestream_services.broker.api import WRONG_LAST_SEQUENCE, BrokerError, call, get_message, store
 from attestream_services.broker.streams import BLOBS, BUCKET
 
+ORPHAN_AGE_S = 600.0
+"""An object this old that no entry names will never have one."""
 
-class _Info(msgspec.Struct):
+_DESCRIPTIONS = f"$O.{BUCKET}.M"
+_CHUNKS = f"$O.{BUCKET}.C"
+_ONLY_IF_NEW = {"Nats-Expected-Last-Subject-Sequence": "0"}
+
+
+class _Description(msgspec.Struct):
+    name: str
     nuid: str
+    mtime: datetime
     deleted: bool = False
+
+
+class Stored(NamedTuple):
+    namespace: str
+    digest: str
+    position: int
+    """Of its description, in the store's stream."""
+    chunk_subject: str
+    begun: datetime
 
 
 class Blobs:
@@ -28,47 +52,88 @@ class Blobs:
         self._link = link
 
     async def put(self, namespace: str, digest: str, stored: bytes) -> None:
-        name = f"{namespace}/{digest}"
-        meta = ObjectMeta(name=name, options=ObjectMetaOptions(max_chunk_size=MAX_MESSAGE_BYTES))
+        """The description goes first, so that whatever is left of an interrupted write can be found."""
         try:
-            await ObjectStore(BUCKET, BLOBS, self._link.connection.jetstream()).put(name, stored, meta)
-        except APIError as error:
-            raise BrokerError(error.err_code or 0, error.description or "no reason given") from error
-        except (nats.errors.Error, OSError) as error:
-            raise Unreachable(f"cannot store an attachment ({error}); try again") from error
+            chunk_subject = await self._describe(namespace, digest, stored)
+            for start in range(0, len(stored), MAX_MESSAGE_BYTES):
+                await store(self._link, chunk_subject, stored[start : start + MAX_MESSAGE_BYTES])
+        except BrokerError:
+            with suppress(Refused):  # then it goes as an orphan
+                await self.remove(namespace, digest)
+            raise
 
-    async def chunks(self, namespace: str, digest: str, after: int = 0) -> AsyncIterator[Commit]:
-        """The object's chunks after a sequence of the store. Raises `not_found` if there is no object."""
-        found = await self._find(namespace, digest)
-        if found is None:
-            message = f"namespace {namespace!r} has no attachment {quoted(digest)}; it may have been erased"
-            raise Refused(Code.NOT_FOUND, message)
-        async for chunk in self._chunks_of(found[1], after):
-            yield chunk
-
-    async def get(self, namespace: str, digest: str) -> bytes | None:
-        found = await self._find(namespace, digest)
-        return b"".join([chunk.payload async for chunk in self._chunks_of(found[1], 0)]) if found else None
-
-    async def remove(self, namespace: str, digest: str) -> None:
-        # By sequence, which makes the broker overwrite the bytes. The store's own delete only purges.
-        if found := await self._find(namespace, digest):
-            async for chunk in self._chunks_of(found[1], 0):
-                await call(self._link, f"STREAM.MSG.DELETE.{BLOBS}", {"seq": chunk.position})
-            await call(self._link, f"STREAM.MSG.DELETE.{BLOBS}", {"seq": found[0]})
-
-    async def _find(self, namespace: str, digest: str) -> tuple[int, _Info] | None:
+    async def find(self, namespace: str, digest: str) -> Stored | None:
         if not re.fullmatch(r"[0-9a-f]{64}", digest):
             return None
-        name = urlsafe_b64encode(f"{namespace}/{digest}".encode()).decode()
-        meta = await get_message(self._link, BLOBS, last_by_subj=f"$O.{BUCKET}.M.{name}")
-        if meta is None:
-            return None
-        info = msgspec.json.decode(meta.payload, type=_Info)
-        return None if info.deleted else (meta.position, info)
+        message = await get_message(self._link, BLOBS, last_by_subj=_described_at(namespace, digest))
+        return _read(message) if message else None
 
-    async def _chunks_of(self, info: _Info, after: int) -> AsyncIterator[Commit]:
-        subject = f"$O.{BUCKET}.C.{info.nuid}"
-        while chunk := await get_message(self._link, BLOBS, seq=after + 1, next_by_subj=subject):
+    async def chunks(self, found: Stored, after: int = 0) -> AsyncIterator[Commit]:
+        """The object's chunks after a sequence of the store."""
+        while chunk := await get_message(self._link, BLOBS, seq=after + 1, next_by_subj=found.chunk_subject):
             yield chunk
             after = chunk.position
+
+    async def get(self, namespace: str, digest: str) -> bytes | None:
+        found = await self.find(namespace, digest)
+        return b"".join([chunk.payload async for chunk in self.chunks(found)]) if found else None
+
+    async def remove(self, namespace: str, digest: str) -> None:
+        """By sequence, which makes the broker overwrite the bytes. The description goes last."""
+        if found := await self.find(namespace, digest):
+            async for chunk in self.chunks(found):
+                await call(self._link, f"STREAM.MSG.DELETE.{BLOBS}", {"seq": chunk.position})
+            await call(self._link, f"STREAM.MSG.DELETE.{BLOBS}", {"seq": found.position})
+
+    async def older_than(self, moment: datetime, after: int, limit: int) -> list[Stored]:
+        """The next objects after a sequence of the store, up to the first that was begun too late."""
+        objects: list[Stored] = []
+        while len(objects) < limit and (
+            message := await get_message(self._link, BLOBS, seq=after + 1, next_by_subj=f"{_DESCRIPTIONS}.>")
+        ):
+            after = message.position
+            if found := _read(message):
+                if found.begun > moment:
+                    break
+                objects.append(found)
+        return objects
+
+    async def _describe(self, namespace: str, digest: str, stored: bytes) -> str:
+        """Give the subject of the object's chunks."""
+        nuid = uuid4().hex
+        description = {
+            "name": f"{namespace}/{digest}",
+            "bucket": BUCKET,
+            "nuid": nuid,
+            "size": len(stored),
+            "chunks": -(-len(stored) // MAX_MESSAGE_BYTES),
+            "digest": f"SHA-256={urlsafe_b64encode(sha256(stored).digest()).decode()}",
+            "mtime": datetime.now(UTC),
+            "options": {"max_chunk_size": MAX_MESSAGE_BYTES},
+        }
+        message = (_described_at(namespace, digest), encode(description), _ONLY_IF_NEW)
+        try:
+            await store(self._link, *message)
+        except BrokerError as error:
+            if error.number not in WRONG_LAST_SEQUENCE:
+                raise
+            await self.remove(namespace, digest)  # an earlier try, whose answer was lost
+            await store(self._link, *message)
+        return f"{_CHUNKS}.{nuid}"
+
+
+def _described_at(namespace: str, digest: str) -> str:
+    return f"{_DESCRIPTIONS}.{urlsafe_b64encode(f'{namespace}/{digest}'.encode()).decode()}"
+
+
+def _read(message: Commit) -> Stored | None:
+    """None for what another program has deleted from the store, or put there."""
+    try:
+        described = msgspec.json.decode(message.payload, type=_Description)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    name = re.fullmatch(r"(.+)/([0-9a-f]{64})", described.name)
+    if described.deleted or not name:
+        return None
+    begun = described.mtime if described.mtime.tzinfo else described.mtime.replace(tzinfo=UTC)
+    return Stored(name[1], name[2], message.position, f"{_CHUNKS}.{described.nuid}", begun)

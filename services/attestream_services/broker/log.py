@@ -1,7 +1,7 @@
 """The log stream: guarded appends, and reads that notice a gap."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 from uuid import uuid4
@@ -25,6 +25,7 @@ MAX_PULL_COMMITS = 1000
 MAX_PULL_BYTES = 4 * MIB
 PULL_EXPIRY_S = 2.0
 CONSUMER_IDLE_S = 60
+RAW_PAGE_BYTES = 4 * MIB
 
 
 class Conflict(Exception):
@@ -52,6 +53,17 @@ class Log:
                 raise Conflict from None
             raise
 
+    async def extend(self, commits: Sequence[tuple[str, bytes]], end: int) -> int:
+        """Store payloads in order, as the only writer of a log that ends at `end`. Give the new end."""
+        writes = (
+            store(self._link, subject, payload, {"Nats-Expected-Last-Sequence": str(position)})
+            for position, (subject, payload) in enumerate(commits, end)
+        )
+        for outcome in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return end + len(commits)
+
     async def end(self) -> int:
         position: int = (await call(self._link, f"STREAM.INFO.{LOG}"))["state"]["last_seq"]
         return position
@@ -72,6 +84,16 @@ class Log:
                 yield [commit for commit in commits if commit.position <= until]
                 if at_end or (commits and commits[-1].position >= until):
                     return
+
+    async def page(self, subject: str, after: int, until: int) -> tuple[list[Commit], int]:
+        """The first few MiB of `read`, and the position that they reach. No consumer is left waiting."""
+        page, size = [], 0
+        async with aclosing(self.read(subject, after, until)) as batches:
+            async for commits in batches:
+                page += commits
+                if (size := size + sum(len(commit.payload) for commit in commits)) >= RAW_PAGE_BYTES:
+                    return page, page[-1].position
+        return page, until
 
     async def follow(self, subject: str, after: int) -> AsyncGenerator[Batch, None]:
         """Every commit after a position, in order and for ever. Raises `Unreachable` rather than skip one.

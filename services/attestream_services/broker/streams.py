@@ -12,6 +12,8 @@ LOG = "ATTEST"
 UPLOADS = "ATTEST_UPLOADS"
 BUCKET = "ATTEST_BLOBS"
 BLOBS = f"OBJ_{BUCKET}"
+RESTORING = "ATTEST_RESTORING"
+"""Exists only from the beginning of a restore to its end."""
 
 UPLOAD_LIFETIME_S = 300
 MAX_STAGED_BYTES = 512 * MIB
@@ -57,15 +59,27 @@ def hazards(config: Mapping[str, Any], server_version: tuple[int, ...]) -> list[
     return found
 
 
+async def stream_info(link: Link, name: str) -> Any:
+    """None if there is no such stream."""
+    try:
+        return await call(link, f"STREAM.INFO.{name}")
+    except BrokerError as error:
+        if error.number != NO_STREAM:
+            raise
+        return None
+
+
 async def ensure_streams(link: Link) -> None:
+    if await stream_info(link, RESTORING):
+        raise UnsafeStream("a restore into this broker has not finished; wait for it, or run it again")
+    await create_streams(link)
+
+
+async def create_streams(link: Link) -> None:
     """Create the streams that are missing. One that exists is checked, and never changed."""
     server = link.connection.connected_server_version
     for name, wanted in _STREAMS.items():
-        try:
-            info = await call(link, f"STREAM.INFO.{name}")
-        except BrokerError as error:
-            if error.number != NO_STREAM:
-                raise
+        if (info := await stream_info(link, name)) is None:
             config = {"name": name, **wanted, **_DEFAULTS.get(name, {})}
             info = await call(link, f"STREAM.CREATE.{name}", config)
         if found := hazards(info["config"], (server.major, server.minor, server.patch)):

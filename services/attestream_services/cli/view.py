@@ -1,16 +1,19 @@
 """`attestream view`."""
 
-from collections.abc import Iterator
-from typing import Annotated
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Annotated, TypeVar, cast
 
 from cyclopts import Parameter, validators
+from msgspec import Raw
 
+from attestream._reading import attachments_of, filled
 from attestream_contracts.errors import quoted
-from attestream_contracts.jsontext import text_of
+from attestream_contracts.jsontext import raw, text_of
 from attestream_contracts.limits import MAX_PAGE_ITEMS
-from attestream_contracts.notes import CancelRequest
-from attestream_contracts.queries import GetRun, ListSteps
-from attestream_contracts.views import RunView, StepView
+from attestream_contracts.notes import Attachment, CancelRequest
+from attestream_contracts.queries import GetRun, ListSteps, Query
+from attestream_contracts.views import RunView, StepPage, StepView
 from attestream_services.cli.common import (
     DEFAULTS,
     Common,
@@ -18,9 +21,11 @@ from attestream_services.cli.common import (
     UsageError,
     brief,
     connect,
+    count,
     print_json,
     print_table,
     say,
+    short_time,
 )
 from attestream_services.cli.runs import outcome
 from attestream_services.cli.surface_output import say_window, show_from_trace, show_surface
@@ -28,6 +33,8 @@ from attestream_services.cli.surfaces import FROM_THE_TRACE, SURFACES, window
 
 DEFAULT_ITEMS = 8
 OVERVIEW_STEPS = 20
+
+AnswerT = TypeVar("AnswerT")
 
 
 async def view(
@@ -62,7 +69,33 @@ async def view(
         elif surface in FROM_THE_TRACE:
             await show_from_trace(session, run, surface, common.json)
         else:
-            await show_surface(session, run, surface, offset, max_items or DEFAULT_ITEMS, common.json)
+            await show_surface(
+                _NamingErasures(*session), run, surface, offset, max_items or DEFAULT_ITEMS, common.json
+            )
+
+
+class _NamingErasures(Session):
+    """Where a field's content is erased, its place says so."""
+
+    async def read(self, query: Query[AnswerT]) -> AnswerT:
+        answer = await super().read(query)
+        if isinstance(answer, RunView):
+            return cast(AnswerT, filled(answer, _stand_ins(answer.attachments)))
+        if isinstance(answer, StepPage):
+            answer.steps[:] = map(_step_with_erasures_named, answer.steps)
+        return answer
+
+
+def _step_with_erasures_named(step: StepView) -> StepView:
+    return _stand_ins(attachments_of(step)) | step
+
+
+def _stand_ins(attachments: Mapping[str, Attachment]) -> dict[str, Raw]:
+    return {
+        name: raw(f"[erased {short_time(item.erased.at)}: {item.erased.reason}]")
+        for name, item in attachments.items()
+        if item.erased
+    }
 
 
 async def _overview(session: Session, run: str, offset: int | None, max_items: int, as_json: bool) -> None:
@@ -72,14 +105,29 @@ async def _overview(session: Session, run: str, offset: int | None, max_items: i
     steps = [
         step async for page in session.pages(ListSteps(run=run, limit=MAX_PAGE_ITEMS)) for step in page.steps
     ]
+    return print_overview(found, steps, offset, max_items)
+
+
+def print_overview(
+    run: RunView, steps: list[StepView], offset: int | None = None, max_items: int = OVERVIEW_STEPS
+) -> None:
     shown = window(len(steps), offset, max_items, from_first=False)
-    print_table(("", ""), (row for row in _facts(found) if row[1]), header=False)
+    facts = (*_facts(filled(run, _stand_ins(run.attachments))), *_erasures(run, steps))
+    print_table(("", ""), (row for row in facts if row[1]), header=False)
     if shown:
         say("")
         print_table(
             ("STEP", "KIND", "STATUS", "NAME", "OUTPUT"), (_step_row(steps[index]) for index in shown)
         )
-    return say_window(shown, len(steps))
+    say_window(shown, len(steps))
+
+
+def _erasures(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str]]:
+    groups = (run.attachments, *map(attachments_of, steps))
+    fields = Counter(item.erased for group in groups for item in group.values() if item.erased)
+    for erased, number in fields.items():
+        by = f" by {erased.by}" if erased.by else ""
+        yield "erased", f"{count(number, 'field')} at {erased.at}{by}: {erased.reason}"
 
 
 def _facts(run: RunView) -> Iterator[tuple[str, str | None]]:
@@ -108,6 +156,7 @@ def _asked(request: CancelRequest) -> str:
 
 
 def _step_row(step: StepView) -> list[str]:
+    step = _step_with_erasures_named(step)
     return [
         brief(text_of(step[name])) if name in step else ""
         for name in ("number", "kind", "status", "name", "output")

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from attestream_contracts.chain import Chain, evolve
 from attestream_contracts.entry import Damage, NotAnEntry, check_link, read_entry, read_record, split_lines
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.facts import Need, gather_facts
 from attestream_contracts.run_decisions import Facts
-from attestream_contracts.subjects import ChainName
+from attestream_contracts.subjects import ChainName, settings_chain
 from attestream_contracts.submission import Submission
 from attestream_contracts.wire import Commit
 from attestream_services.broker.log import Log
@@ -116,6 +117,9 @@ class Chains:
         except StopIteration as done:
             facts: Facts = done.value
             return facts
+
+    async def settings(self, namespace: str) -> NamespaceSettings:
+        return (await self._settings(settings_chain(namespace))).settings
 
     async def _meet(self, need: Need) -> Chain:
         if need.name.kind == "settings":

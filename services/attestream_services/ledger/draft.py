@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from msgspec import Raw
 from msgspec.structs import replace
 
-from attestream_contracts.attachments import SALT_BYTES
 from attestream_contracts.chain import Chain, Place, Stamp, admit, earlier_place, evolve
 from attestream_contracts.entry import Damage, Record, read_record, split_lines
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
@@ -16,10 +15,13 @@ from attestream_contracts.limits import MAX_MESSAGE_BYTES
 from attestream_contracts.submission import Submission, repeats
 from attestream_contracts.times import format_time
 from attestream_contracts.wire import Commit, Receipt, Rejection, Result
-from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Log
 from attestream_services.ledger.chains import Chains, damaged
+from attestream_services.ledger.contents import Contents
 from attestream_services.ledger.slot import Slot, Turn
+
+MAX_COMMIT_ATTACHMENTS = 256
+"""A commit takes no further event once it has this many, so that it follows its objects soon."""
 
 
 def _records(commit: Commit) -> Iterator[Record]:
@@ -31,22 +33,25 @@ def _records(commit: Commit) -> Iterator[Record]:
 class Draft:
     """Answers for the first few waiting events. They hold only if the chain still ends where `base` does."""
 
-    def __init__(self, base: Chain, chains: Chains, log: Log, blobs: Blobs) -> None:
+    def __init__(self, base: Chain, chains: Chains, log: Log, contents: Contents) -> None:
         self.base = self.chain = base
         self.payload = bytearray()
         self.admitted: list[tuple[Slot, Record]] = []
         self._answers: list[Result | Record] = []
-        self._chains, self._log, self._blobs = chains, log, blobs
+        self._chains, self._log, self._contents = chains, log, contents
+        self._attachments = 0
         self._stored: dict[int, tuple[Record, int]] = {}
         self._now = format_time(datetime.now(UTC))
 
     async def fill(self, slots: Iterable[Slot]) -> None:
         blocked: set[Turn] = set()
+        settings = await self._chains.settings(self.base.name.namespace)
         for slot in slots:
             if slot.turn.blocked or slot.turn in blocked:
                 self._answers.append(Rejection(EARLIER_EVENT_FAILED))
                 continue
             try:
+                slot.keep_private(settings)
                 answer: Result | Record | None = await self._decide(slot)
             except Refused as refusal:
                 if refusal.code in OUTAGES:
@@ -72,9 +77,10 @@ class Draft:
         line, record = admit(
             self.chain, slot.sent, slot.attachments, facts, Stamp(slot.turn.authid, self._now)
         )
-        if len(self.payload) + len(line) >= MAX_MESSAGE_BYTES:
+        if len(self.payload) + len(line) >= MAX_MESSAGE_BYTES or self._attachments >= MAX_COMMIT_ATTACHMENTS:
             return None
         self.payload += line + b"\n"
+        self._attachments += len(slot.attachments)
         self.admitted.append((slot, record))
         self.chain = evolve(self.chain, record)
         return record
@@ -98,8 +104,10 @@ class Draft:
         stored: dict[str, bytes | Raw | None] = dict(record.fields())
         for name, attachment in record.notes.attachments.items():
             if not attachment.inherited:
-                blob = await self._blobs.get(sent.chain.namespace, attachment.digest)
-                stored[name] = blob and blob[SALT_BYTES:]
+                offered = (sent.inline | sent.detached).get(name)
+                stored[name] = await self._contents.to_compare(
+                    sent.chain.namespace, attachment.digest, offered
+                )
         if sent.detached:  # comparing large values can take seconds
             return await asyncio.to_thread(repeats, sent, record.entry.type, stored)
         return repeats(sent, record.entry.type, stored)

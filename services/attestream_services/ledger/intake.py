@@ -11,7 +11,7 @@ from attestream_contracts.wire import Rejection, Results
 from attestream_services.ledger.slot import Slot, Turn
 from attestream_services.ledger.writer import Writer
 
-_READ_BY_RUNS = ("profile", "settings")
+_READ_BY_OTHERS = ("profile", "settings")
 
 
 def read_request(namespace: str, body: bytes, authid: str) -> list[Slot | Rejection]:
@@ -43,17 +43,18 @@ def waves(slots: Iterable[Slot]) -> Iterator[dict[ChainName, list[Slot]]]:
     """
     wave: dict[ChainName, list[Slot]] = {}
     parents: set[ChainName] = set()
-    read_by_runs = False
+    read_by_others: str | None = None
     for slot in slots:
         name, event = slot.sent.chain, slot.sent.event
         parent = (
             name._replace(id=event.parent.run) if isinstance(event, RunStarted) and event.parent else None
         )
-        if wave and (parent in wave or name in parents or read_by_runs != (name.kind in _READ_BY_RUNS)):
+        read_as = name.kind if name.kind in _READ_BY_OTHERS else None
+        if wave and (parent in wave or name in parents or read_by_others != read_as):
             yield wave
             wave, parents = {}, set()
         wave.setdefault(name, []).append(slot)
-        read_by_runs = name.kind in _READ_BY_RUNS
+        read_by_others = read_as
         if parent:
             parents.add(parent)
     if wave:

@@ -9,7 +9,7 @@ from attestream._link import Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.events import NamespaceSettings
-from attestream_contracts.queries import GetSettings, ReadAttachment, ReadLines
+from attestream_contracts.queries import GetErasures, GetSettings, ReadAttachment, ReadLines
 from attestream_contracts.subjects import append_subject, blob_subject, namespace_of, settings_chain
 from attestream_contracts.wire import UPLOAD_HEADER, Results, Status
 from attestream_services.broker.blobs import Blobs
@@ -18,8 +18,9 @@ from attestream_services.broker.streams import UnsafeStream, ensure_streams
 from attestream_services.broker.uploads import Uploads, read_part
 from attestream_services.host import Host
 from attestream_services.ledger.chains import Chains
+from attestream_services.ledger.contents import Contents
 from attestream_services.ledger.intake import read_request, take_request
-from attestream_services.ledger.reads import read_attachment, read_lines
+from attestream_services.ledger.reads import read_lines
 from attestream_services.ledger.writer import Writer
 from attestream_services.local import CannotStart
 
@@ -31,6 +32,7 @@ class LedgerService:
     def __init__(self, link: Link) -> None:
         self._link = link
         self.log, self.blobs, self._uploads = Log(link), Blobs(link), Uploads(link)
+        self.contents = Contents(link)
         self._chains = Chains(self.log)
         self._writer = Writer(link, self.log, self.blobs, self._chains)
         self._uploads_in_memory = asyncio.Semaphore(MAX_UPLOADS_IN_MEMORY)
@@ -78,7 +80,8 @@ async def serve(settings: Settings) -> None:
     host.on_hot_path(append_subject("*"), ledger.append)
     host.on_hot_path(blob_subject("*"), ledger.stage)
     host.on_query(ReadLines, partial(read_lines, ledger.log))
-    host.on_query(ReadAttachment, partial(read_attachment, ledger.blobs))
+    host.on_query(ReadAttachment, ledger.contents.read)
+    host.on_query(GetErasures, ledger.contents.erasures)
     host.on_query(GetSettings, ledger.settings)
     host.on_status(ledger.status)
     await host.run(prepare=ledger.prepare)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,9 +19,10 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.run import cancel_request
 from attestream_contracts.subjects import ChainName, cancel_subject, settings_subject
 from attestream_contracts.wire import Receipt, Rejection, Result
-from attestream_services.broker.blobs import Blobs
+from attestream_services.broker.blobs import ORPHAN_AGE_S, Blobs
 from attestream_services.broker.log import Conflict, Log
 from attestream_services.ledger.chains import Chains
+from attestream_services.ledger.contents import Contents
 from attestream_services.ledger.draft import Draft
 from attestream_services.ledger.slot import Slot
 
@@ -33,12 +35,20 @@ MAX_UNCONFIRMED_ATTEMPTS = 2
 MAX_BACKOFF_S = 0.02
 
 
+def _check_blobs_are_recent(draft: Draft) -> None:
+    """An object that waits too long for its entry goes as an orphan. Half the time is left for clock skew."""
+    earliest = time.time() - ORPHAN_AGE_S / 2
+    if any(begun < earliest for slot, _ in draft.admitted for begun in slot.uploaded.values()):
+        raise Refused(Code.OVERLOADED, "storing the attachments took too long; try again")
+
+
 class Writer:
     """One task for each chain with waiting events. The broker syncs once for each message, so
     whatever gathers while a commit is under way goes into the next one together."""
 
     def __init__(self, link: Link, log: Log, blobs: Blobs, chains: Chains) -> None:
         self._link, self._log, self._blobs, self._chains = link, log, blobs, chains
+        self._contents = Contents(link)
         self._waiting: dict[ChainName, deque[Slot]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
@@ -79,7 +89,7 @@ class Writer:
     async def _transact(self, name: ChainName, slots: list[Slot]) -> list[Result]:
         chain, fresh, unconfirmed = self._chains.cached(name), False, 0
         for attempt in range(MAX_ATTEMPTS):
-            draft = Draft(chain, self._chains, self._log, self._blobs)
+            draft = Draft(chain, self._chains, self._log, self._contents)
             await draft.fill(slots)
             # A commit that passes the guard proves that the cache was current. Refusing, or storing
             # an attachment, on the word of the cache alone could be wrong.
@@ -104,6 +114,7 @@ class Writer:
             return draft.base.position
         for slot, _ in draft.admitted:
             await self._store_blobs(slot)
+        _check_blobs_are_recent(draft)
         try:
             position = await self._log.append(name.log_subject, bytes(draft.payload), draft.base.position)
         except Unreachable:
@@ -120,8 +131,9 @@ class Writer:
         for field, attachment in slot.attachments.items():
             if field not in slot.uploaded:
                 stored = slot.salts[field] + bytes(slot.sent.detached[field])
+                begun = time.time()
                 await self._blobs.put(slot.sent.chain.namespace, attachment.digest, stored)
-                slot.uploaded.add(field)
+                slot.uploaded[field] = begun
 
     async def _remove_unused_blobs(self, slot: Slot, result: Result) -> None:
         """An event that failed, or lost a race to its twin, leaves no copy that an erasure could not find."""
@@ -130,7 +142,9 @@ class Writer:
             try:
                 await self._blobs.remove(slot.sent.chain.namespace, attachment.digest)
             except Refused as refusal:
-                log.warning("attachment %s belongs to no entry, and stays: %s", attachment.digest, refusal)
+                log.warning(
+                    "attachment %s belongs to no entry, and goes later: %s", attachment.digest, refusal
+                )
 
     async def _announce(self, name: ChainName, record: Record) -> None:
         """A lost notice is made up for: by a run's next receipt, and by the SDK asking for settings again."""

@@ -1,0 +1,1 @@
+"""The attachments service: indexes attachments, erases them by age, and removes what is erased."""
