@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 from msgspec import Raw
 
-from attestream_contracts.entry import Damage, read_record, split_lines
+from attestream_contracts.entry import Damage, Record, read_record, split_lines
 from attestream_contracts.errors import OUTAGES, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_PAGE_ITEMS
@@ -81,6 +81,10 @@ class _Follower:
             return complain(f"{damage}; run `attestream chain verify`")
         if self._as_json:
             return print_json(Raw(line), indent=-1)
-        entry, flags = record.entry, "".join(f" !{flag}" for flag in record.notes.flags)
-        data = brief(encode(record.fields()).decode(), 100)
-        return say(f"{short_time(entry.time)}  {entry.subject} #{entry.seq}  {entry.type}{flags}  {data}")
+        return say(describe(record))
+
+
+def describe(record: Record) -> str:
+    entry, flags = record.entry, "".join(f" !{flag}" for flag in record.notes.flags)
+    data = brief(encode(record.fields()).decode(), 100)
+    return f"{short_time(entry.time)}  {entry.subject} #{entry.seq}  {entry.type}{flags}  {data}"
