@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
@@ -13,7 +14,7 @@ from attestream_services.local import CannotStart
 
 
 @contextmanager
-def claimed(home: Home) -> Iterator[None]:
+def claimed(home: Home, *, restoring: bool = False) -> Iterator[None]:
     # The kernel drops the lock with the process, so a crash never leaves a home claimed. The file stays:
     # if it were removed, two processes could each lock a different file of the same name.
     with _open_lock(home) as lock:
@@ -21,11 +22,18 @@ def claimed(home: Home) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CannotStart(_already_running(home)) from None
+        if unfinished_restore(home).exists() and not restoring:
+            raise CannotStart(f"a restore into {home.root} did not finish; run `attestream restore` again")
         home.addresses_file.unlink(missing_ok=True)  # Left by an `up` that was killed.
         try:
             yield
         finally:
             home.addresses_file.unlink(missing_ok=True)
+
+
+def unfinished_restore(home: Home) -> Path:
+    """Where a restore builds its folders."""
+    return home.root / "restore.unfinished"
 
 
 class Directory:
@@ -61,6 +69,8 @@ def _open_lock(home: Home) -> BinaryIO:
 
 
 def _already_running(home: Home) -> str:
+    if unfinished_restore(home).exists():
+        return f"a restore into {home.root} is under way; wait until it has finished"
     other = home.addresses()
     details = f" (process {other.pids.get('up')}, at {other.http_url})" if other else ""
     return (

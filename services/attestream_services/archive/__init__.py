@@ -1,0 +1,5 @@
+"""Backup and restore: one archive of the log, the attachments and the notary's files."""
+
+
+class ArchiveError(Exception):
+    """A backup or a restore cannot be done. The message names the cause and the remedy."""

@@ -1,0 +1,148 @@
+"""`attestream backup` and `attestream restore`."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from cyclopts import Parameter
+
+from attestream._client import Client
+from attestream._settings import Settings
+from attestream_services.archive import ArchiveError
+from attestream_services.archive.backup import back_up
+from attestream_services.archive.format import ArchiveReader, Contents
+from attestream_services.archive.restore import restore as restore_archive
+from attestream_services.broker.streams import UnsafeStream
+from attestream_services.cli.common import (
+    EXIT_REFUSED,
+    UsageError,
+    complain,
+    count,
+    print_json,
+    progress_bar,
+    say,
+)
+from attestream_services.local import CannotStart
+
+
+async def backup(
+    output: Annotated[Path, Parameter(alias="-o")],
+    *,
+    signing_key: Annotated[bool, Parameter(negative="--no-signing-key")] = True,
+    json: bool = False,
+) -> int:
+    """Write one archive of every namespace, from a running ledger.
+
+    Parameters
+    ----------
+    output
+        The file to write. One that exists is replaced, once the new one is whole.
+    signing_key
+        Put the notary's signing key in. Whoever can read the archive can then sign as this ledger.
+    json
+        Print JSON, for programs.
+    """
+    if output.exists() and not output.is_file():
+        raise UsageError(f"{output} is not a plain file; name the archive itself")
+    settings = Settings()
+    async with Client(settings, "attestream-backup") as client:
+        with _working(f"write {output}") as on_progress:
+            contents = await back_up(
+                client,
+                settings.paths,
+                output.resolve(),
+                signing_key=signing_key,
+                on_progress=on_progress,
+            )
+    if json:
+        print_json(contents)
+    else:
+        say(f"Wrote {_sizes(contents)} to {output}.", _about_the_key(contents))
+        say("Attachments that are erased from now on stay in this archive, and a restore brings them back.")
+    return _report_missing(contents)
+
+
+async def restore(file: Path, /, *, check: bool = False, json: bool = False) -> int:
+    """Bring an archive into an empty home, and into the empty broker at ATTESTREAM_NATS_URL if that is set.
+
+    Parameters
+    ----------
+    file
+        An archive that `attestream backup` wrote.
+    check
+        Only check that the archive is whole.
+    json
+        Print JSON, for programs.
+    """
+    settings = Settings()
+    with _opened(file) as opened, _working(f"restore {file} into {settings.home}") as on_progress:
+        archive = ArchiveReader(opened)
+        contents = await (archive.check() if check else restore_archive(archive, settings, on_progress))
+    if json:
+        print_json(contents)
+    elif check:
+        say(f"The archive of {contents.created_at} is whole: {_sizes(contents)}.", _about_the_key(contents))
+    else:
+        say(
+            f"Restored {_sizes(contents)}, as of {contents.created_at}.",
+            _about_the_key(contents),
+            "Attachments that were erased after that time are back: erase them again.",
+            f"`attestream {'serve' if settings.nats_url else 'up'}` rebuilds the views and trace files.",
+        )
+    _report_missing(contents)
+    return 0
+
+
+def _opened(file: Path) -> BinaryIO:
+    try:
+        if file.exists() and not file.is_file():
+            raise UsageError(f"{file} is not a plain file; an archive is read twice, so save it as one")
+        return file.open("rb")
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+
+
+@contextmanager
+def _working(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Show progress, word the failures, and let SIGTERM clean up as Ctrl-C does."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    loop.add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        with progress_bar() as progress:
+            bar = progress.add_task("commits", total=None)
+            yield lambda done, total: progress.update(bar, completed=done, total=total)
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    except (ArchiveError, UnsafeStream) as error:
+        raise CannotStart(str(error)) from None
+    except OSError as error:
+        raise CannotStart(
+            f"cannot {doing}: {error.strerror}; check the folder, its rights and its room"
+        ) from None
+    finally:
+        loop.remove_signal_handler(signal.SIGTERM)
+
+
+def _sizes(contents: Contents) -> str:
+    return f"{count(contents.entries, 'entry', 'entries')} and {count(contents.attachments, 'attachment')}"
+
+
+def _about_the_key(contents: Contents) -> str:
+    if contents.signing_key:
+        return "The archive HOLDS the signing key, unencrypted: whoever can read it can sign as this ledger."
+    if contents.notary_files:
+        return "The archive holds the notary's checkpoints and verifier keys, and NOT the signing key."
+    return "The archive holds NO signing key and no checkpoint: the home had no notary's folder."
+
+
+def _report_missing(contents: Contents) -> int:
+    if not contents.missing_attachments:
+        return 0
+    complain(
+        f"the archive lacks {count(contents.missing_attachments, 'attachment')} that the ledger had lost"
+    )
+    return EXIT_REFUSED
