@@ -13,6 +13,7 @@ from attestream._link import Unreachable
 from attestream._options import Usage
 from attestream._pending import Recorded
 from attestream._records import RunRecord
+from attestream._replay import Entry
 from attestream._run import Run
 from attestream_contracts.errors import Refused
 from attestream_contracts.views import AxisChange, Lineage
@@ -22,6 +23,7 @@ __all__ = [
     "AxisChange",
     "BoundExceeded",
     "Call",
+    "Entry",
     "Ledger",
     "Lineage",
     "Recorded",

@@ -12,6 +12,7 @@ from attestream._options import Contract, Private
 from attestream._recorder import Reader
 from attestream._recording import Recording
 from attestream._records import RunFilters, RunRecord
+from attestream._replay import AsyncReplaying, Replaying
 from attestream._run import Run
 from attestream_contracts.queries import GetLineage
 from attestream_contracts.views import AxisChange, Lineage
@@ -23,7 +24,7 @@ _FLUSH_GRACE_S = 0.5
 AnswerT = TypeVar("AnswerT")
 
 
-class Ledger(Recording):
+class Ledger(Recording, Replaying):
     """Records in the background. Reads, `continue_run` and `attach` wait, and raise `Unreachable`."""
 
     _blocking = True
@@ -93,7 +94,7 @@ class Opening:
         await self._run.__aexit__(kind, error, trace)
 
 
-class AsyncLedger(Recording):
+class AsyncLedger(Recording, AsyncReplaying):
     """A `Ledger` whose waiting methods are awaited."""
 
     _blocking = False

@@ -14,6 +14,7 @@ SERVICES = {
     "lineage": "attestream_services.projector.service:serve_lineage",
     "axes": "attestream_services.projector.service:serve_axes",
     "supervisor": "attestream_services.supervisor.service:serve",
+    "attachments": "attestream_services.attachments.service:serve",
     "gateway": "attestream_services.gateway.service:serve",
 }
 PROJECTORS = tuple(name for name in SERVICES if name not in ("ledger", "gateway"))

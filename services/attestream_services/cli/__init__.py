@@ -35,6 +35,10 @@ COMMANDS = {
     "history": ("history:history", "Read and record a profile's history."),
     "chain": ("audit:chain", "Audit the ledger."),
     "rebuild": ("services:rebuild", "Fold projections again from the log."),
+    "replay": ("replay:replay", "Play a run's or a namespace's history back."),
+    "erase": ("erase:erase", "Erase attachments, and record that."),
+    "backup": ("backup:backup", "Write one archive from a running ledger."),
+    "restore": ("backup:restore", "Bring an archive into an empty home or broker."),
 }
 
 
