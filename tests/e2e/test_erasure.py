@@ -1,0 +1,161 @@
+import json
+from contextlib import closing
+from uuid import uuid4
+
+import pytest
+
+from attestream import Ledger, Refused
+from attestream_services.gateway.routes import ROUTES
+from tests.client.relay import Relay
+from tests.support import wait_until
+from tests.support.erasure import digests_in, files_holding, private
+from tests.support.history import axis_changed, started, step, stopped
+
+
+@pytest.fixture
+def marker():
+    return f"marker-{uuid4().hex}"
+
+
+def stored_lines(api):
+    return api.get("/log").content.splitlines()
+
+
+def answers_about(api, cli, run):
+    """All that the ledger says of a run, by every read that needs no more than its id."""
+    paths = [route.path for route in ROUTES if route.path.startswith(("/runs", "/log"))]
+    paths = [path.format(run=run) for path in paths]
+    paths += [f"/attachments/{digest}" for digest in digests_in(stored_lines(api))]
+    commands = [("view", run), ("view", run, "--surface", "tool-forensics"), ("replay", run, "--until", 99)]
+    return [api.get(path).text for path in paths] + [cli(*command).out for command in commands]
+
+
+def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(api, cli, stack, marker):
+    assert cli("namespace", "set", "private_fields=input,output").code == 0
+    # First with no broker, so that the value passes through the home's spool.
+    with closing(Relay(stack.nats_url)) as relay, Ledger(nats_url=relay.url, handle_sigterm=False) as ledger:
+        relay.cut()
+        run = ledger.run({"name": marker}, id="r", context=marker, private=["context"], export=True)
+        with pytest.raises(KeyError), run, run.tool("look_up", input=marker):
+            raise KeyError(marker)
+    with Ledger(handle_sigterm=False) as ledger:
+        wait_until(lambda: ledger.flush() and [each for each in ledger.runs() if each.state == "stopped"])
+    original = step("r", output=marker * 50_000, step_id="s") | {"id": "original"}
+    api.record(original, step("r", output="replaces it", step_id="s"), started("other", input="stays"))
+
+    trace_file = stack.home / api.read("/runs/r")["trace_file"]
+    api.get("/runs/r/trace", after="latest")
+    lines, trace = stored_lines(api), trace_file.read_bytes()
+    assert marker in "".join(answers_about(api, cli, "r"))
+    assert {path.parts[0] for path in files_holding(stack.home, marker)} == {"broker"}
+
+    assert cli("erase", "r", "--reason", "Request 114", "--yes").code == 0
+
+    assert files_holding(stack.home, marker) == []
+    assert api.record(original)[0]["duplicate"]
+    assert [answer for answer in answers_about(api, cli, "r") if marker in answer] == []
+    assert files_holding(stack.home, marker) == []
+    assert (stored_lines(api)[:-1], trace_file.read_bytes()) == (lines, trace)
+    assert cli("chain", "verify").code == 0
+    assert api.read("/runs/other")["contract"]["input"] == "stays"
+
+
+def test_views_say_when_and_why(api, cli, monkeypatch):
+    monkeypatch.setenv("ATTESTREAM_RECORDER", "dpo")
+    api.record(
+        private(started("r", input="i"), "input"),
+        step("r", kind="tool", output="x" * 2**21),
+        private(stopped("r", summary="s"), "summary"),
+    )
+    plan = cli("erase", "r", "--reason", "Request\x1b 114", "--yes", "--json").json()
+    at = json.loads(stored_lines(api)[-1])["recordedtime"]
+    expected = {"at": at, "reason": "Request\x1b 114", "by": "dpo", "subject": plan["erasure"]}
+
+    run, (listed,) = api.read("/runs/r"), api.read("/runs")["runs"]
+    (call,) = api.read("/runs/r/steps")["steps"]
+    shown = [item["erased"] for each in (run, listed, call) for item in each["attachments"].values()]
+    assert shown == [expected] * 5
+    assert (run["summary"], run["contract"], "output" in call) == (None, {}, False)
+
+    digest = run["attachments"]["input"]["digest"]
+    gone = api.get(f"/attachments/{digest}")
+    assert (gone.status_code, gone.json()["code"], at in gone.text) == (410, "erased", True)
+    with Ledger(handle_sigterm=False) as ledger:
+        assert ledger.get_run("r").attachments["input"].erased.at == at
+        with pytest.raises(Refused, match="was erased at"):
+            ledger.attachment(digest)
+
+    stand_in = f"[erased {at[:19].replace('T', ' ')}: Request\\x1b 114]"
+    overview = cli("view", "r").out
+    assert overview.count(stand_in) == 3
+    assert f"3 fields at {at} by dpo" in overview
+    assert stand_in in cli("view", "r", "--surface", "tool-forensics").out
+
+
+def test_the_preview_says_what_goes_and_what_stays_and_only_yes_erases(api, cli):
+    api.record(
+        private(started("a", task="t"), "task"),
+        stopped("a"),
+        started("b", input="inline", parent={"run": "a"}),
+    )
+    for options, answer, code in (([], "", 1), ([], "no\n", 1), (["--dry-run", "--yes"], "y\n", 0)):
+        outcome = cli("erase", "b", "--reason", "Request 114", *options, input=answer)
+        assert (outcome.code, len(stored_lines(api))) == (code, 3)
+    assert outcome.out == (
+        "To erase: 1 attachment (3 bytes) of 1 chain.\n"
+        "CHAIN  ENTRY  FIELD             BYTES\n"
+        "run/b  1      task (inherited)  3\n"
+        "Shared by inheritance, and so erased there too: run/a.\n"
+        "Still running, and what is recorded from now on stays: b.\n"
+        "\n"
+        "Inline in the entries, and so CANNOT be erased:\n"
+        "run.started  input, parent\n"
+        "\n"
+    )
+    assert "Erased 1 attachment" in cli("erase", "b", "--reason", "Request 114", input="Y\r\n").out
+    assert "erased" in api.read("/runs/a")["attachments"]["task"]
+    again = cli("erase", "a", "--reason", "Request 114")
+    assert (again.code, "Already erased: 1" in again.out, len(stored_lines(api))) == (0, True, 4)
+
+
+def test_a_label_or_a_chain_chooses_what_is_erased(api, cli):
+    runs = (started(run, input=run, labels={"customer": who}) for run, who in ("a1", "b1", "c2"))
+    api.record(*(private(run, "input") for run in runs), private(axis_changed(note="n"), "note"))
+    for choice, chains in (
+        ("--label=customer=1", ["run/a", "run/b"]),
+        ("--chain=profile/default", ["profile/default"]),
+    ):
+        plan = cli("erase", choice, "--reason", "Request 114", "--json", input="yes\n").json()
+        assert sorted(held["subject"] for held in plan["attachments"]) == chains
+    statuses = (api.get(f"/attachments/{digest}") for digest in digests_in(stored_lines(api)))
+    assert [each.json() for each in statuses if each.status_code != 410] == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["--reason", "x"], 2, "name one of"),
+        (["r", "--label", "a", "--reason", "x"], 2, "name one of"),
+        (["r", "--reason", " "], 2, "must say why"),
+        (["r", "--reason", "x"], 1, "has no run 'r'"),
+        (["--label", "", "--reason", "x"], 1, "no run of namespace"),
+        (["--chain", "run/r", "--reason", "x"], 1, "has no chain 'run/r'"),
+        (["--chain", "", "--reason", "x"], 1, "names no chain"),
+    ],
+)
+def test_a_wrong_choice_erases_nothing(api, cli, arguments, code, message):
+    api.record(private(started("bystander", input="i"), "input"))
+    outcome = cli("erase", *arguments, "--yes")
+    assert (outcome.code, len(stored_lines(api))) == (code, 1)
+    assert message in outcome.err
+
+
+def test_an_import_is_private_by_default_too(api, cli, marker, tmp_path):
+    source = f"{api.namespace}-source"
+    events = [started("r", input=marker), step("r", kind="tool", input=marker), stopped("r", summary=marker)]
+    cli("emit", "--namespace", source, input=json.dumps(events))
+    cli("trace", "r", "--namespace", source, "-o", tmp_path / "r.trace.md")
+    cli("namespace", "set", "private_fields=input,summary")
+    assert [cli("import", tmp_path / "r.trace.md").code for _ in range(2)] == [0, 0]
+    assert (len(stored_lines(api)), marker in api.get("/log").text) == (4, False)
+    assert api.read("/runs/r")["summary"] == marker
