@@ -14,6 +14,7 @@ from attestream._link import Unreachable
 from attestream._options import Usage
 from attestream._pending import Recorded
 from attestream._records import RunRecord
+from attestream._replay import Entry
 from attestream._run import Run
 from attestream_contracts.errors import Refused
 from attestream_contracts.verification import NotProven, Proven, ProvenRun
@@ -24,6 +25,7 @@ __all__ = [
     "AxisChange",
     "BoundExceeded",
     "Call",
+    "Entry",
     "Ledger",
     "Lineage",
     "NotProven",

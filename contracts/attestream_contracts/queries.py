@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from attestream_contracts.erasure import Digests, Erasures, Holders, Removal
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.limits import (
     DEFAULT_PAGE_ITEMS,
@@ -222,6 +223,30 @@ class GetManifest(Query[Attested], frozen=True, kw_only=True):
     tree: bool = False
 
 
+class GetErasures(Query[Erasures], frozen=True, kw_only=True):
+    """Which of some attachments are erased, with when and why. It reflects every erasure so far."""
+
+    name, service, answer = "erasures", "ledger", Erasures
+
+    digests: Digests
+
+
+class GetRemoval(Query[Removal], frozen=True, kw_only=True):
+    """Which of some attachments are erased, and how many of those have yet to be removed."""
+
+    name, service, answer = "removal", "attachments", Removal
+
+    digests: Digests
+
+
+class GetHolders(Query[Holders], frozen=True, kw_only=True):
+    """The chains that share each of some attachments, because a continuation has inherited it."""
+
+    name, service, answer = "holders", "attachments", Holders
+
+    digests: Digests
+
+
 QUERIES: tuple[type[Query[object]], ...] = (
     ListRuns,
     GetRun,
@@ -241,4 +266,7 @@ QUERIES: tuple[type[Query[object]], ...] = (
     ListInclusions,
     GetConsistency,
     GetManifest,
+    GetErasures,
+    GetRemoval,
+    GetHolders,
 )

@@ -99,6 +99,10 @@ def namespace_log(namespace: str) -> str:
     return f"attest.log.{namespace}.>"
 
 
+def erasures_log(namespace: str) -> str:
+    return f"attest.log.{namespace}.erasure.*"
+
+
 def append_subject(namespace: str) -> str:
     return f"attest.append.{namespace}"
 

@@ -15,6 +15,7 @@ SERVICES = {
     "axes": "attestream_services.projector.service:serve_axes",
     "supervisor": "attestream_services.supervisor.service:serve",
     "notary": "attestream_services.notary.service:serve",
+    "attachments": "attestream_services.attachments.service:serve",
     "gateway": "attestream_services.gateway.service:serve",
 }
 PROJECTORS = tuple(name for name in SERVICES if name not in ("ledger", "gateway"))

@@ -42,6 +42,10 @@ COMMANDS = {
     "epoch": ("notary:epoch", "Have the notary sign again after the log has lost history."),
     "rebuild": ("services:rebuild", "Fold projections again from the log."),
     "doctor": ("doctor:doctor", "Check the home, the broker and the services."),
+    "replay": ("replay:replay", "Play a run's or a namespace's history back."),
+    "erase": ("erase:erase", "Erase attachments, and record that."),
+    "backup": ("backup:backup", "Write one archive from a running ledger."),
+    "restore": ("backup:restore", "Bring an archive into an empty home or broker."),
 }
 
 
