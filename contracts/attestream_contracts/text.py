@@ -3,6 +3,8 @@
 import unicodedata
 
 _JOINER = "\u200d"
+_VIRAMA_CLASS = 9
+_JOINED_BY_OTHER_RULES = "\u200c\u0e33\u0eb3\uff9e\uff9f"  # the non-joiner, Thai and Lao AM, kana voicing
 
 
 def smart_truncate(text: str, limit: int) -> str:
@@ -10,7 +12,8 @@ def smart_truncate(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     window, earliest = text[:limit], limit * 6 // 10
-    if (sentence_end := max(map(window.rfind, ".!?"))) >= earliest:
+    sentence_end = max(map(window.rfind, ".!?"))
+    if sentence_end >= earliest and not _splits_character(text, sentence_end + 1):
         return window[: sentence_end + 1]
     if (space := window.rfind(" ")) >= earliest:
         return window[:space]
@@ -19,10 +22,19 @@ def smart_truncate(text: str, limit: int) -> str:
     return text[:limit]
 
 
+def shorten(text: str, limit: int) -> str:
+    """`smart_truncate`, and an ellipsis where it cut."""
+    return text if len(text) <= limit else f"{smart_truncate(text, limit)}…"
+
+
 def _splits_character(text: str, cut: int) -> bool:
     before, after = text[cut - 1], text[cut]
     if _JOINER in (before, after) or unicodedata.category(after).startswith("M"):
         return True
+    if after in _JOINED_BY_OTHER_RULES or before + after == "\r\n":
+        return True
+    if unicodedata.combining(before) == _VIRAMA_CLASS and after.isalpha():
+        return True  # a conjunct of an Indic script
     if "\U0001f3fb" <= after <= "\U0001f3ff" or "\U000e0020" <= after <= "\U000e007f":
         return True  # a skin tone, or a tag of a regional flag
     if "\u1160" <= after <= "\u11ff":
