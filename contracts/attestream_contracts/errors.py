@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+from attestream_contracts.text import smart_truncate
+
 
 class Code(StrEnum):
     MALFORMED_JSON = "malformed_json"
@@ -84,4 +86,4 @@ class Refused(Exception):
 
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it goes into a message: escaped, and short whatever was sent."""
-    return repr(text) if len(text) <= limit else f"{text[:limit]!r}…"
+    return repr(text) if len(text) <= limit else f"{smart_truncate(text, limit)!r}…"

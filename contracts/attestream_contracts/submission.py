@@ -31,6 +31,7 @@ from attestream_contracts.jsontext import (
 from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_REQUEST_EVENTS
 from attestream_contracts.notes import NOTES_KEY
 from attestream_contracts.subjects import NAME_RULE, ChainName, chain_name, is_name
+from attestream_contracts.text import shorten
 from attestream_contracts.times import Time, parse_time
 
 DEFAULT_SOURCE = "unspecified"
@@ -88,7 +89,7 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
     try:
         event = msgspec.json.decode(encode(inline), type=known.data)
     except msgspec.ValidationError as error:
-        cause = str(error).replace("`$.", "`data.")[:_MAX_CAUSE_CHARS]
+        cause = shorten(str(error).replace("`$.", "`data."), _MAX_CAUSE_CHARS)
         raise Refused(Code.INVALID_DATA, f"{sent.type}: {cause}; correct it and send it again") from None
     if isinstance(event, RunStarted):
         _check_references(event)
@@ -105,7 +106,7 @@ def _read_envelope(text: bytes) -> Event:
     except msgspec.ValidationError as error:
         raise Refused(
             Code.INVALID_EVENT,
-            f"{str(error)[:_MAX_CAUSE_CHARS]}; an event is an object with type, subject and data, "
+            f"{shorten(str(error), _MAX_CAUSE_CHARS)}; an event is an object with type, subject and data, "
             "and may have id, source, time and private",
         ) from None
     for field, value in (("type", sent.type), ("id", sent.id), ("source", sent.source)):

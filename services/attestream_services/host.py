@@ -22,6 +22,7 @@ from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.queries import Query
 from attestream_contracts.subjects import admin_subject, namespace_of, query_subject
+from attestream_contracts.text import shorten
 from attestream_contracts.wire import Status
 from attestream_services.local import CannotStart
 from attestream_services.responder import Handler, Responder
@@ -45,7 +46,7 @@ def read_query(shape: type[QueryT], body: bytes) -> QueryT:
     try:
         return cast(QueryT, msgspec.json.decode(body or b"{}", type=shape))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refused(Code.INVALID_REQUEST, f"not a {shape.name} query: {str(error)[:300]}") from None
+        raise Refused(Code.INVALID_REQUEST, f"not a {shape.name} query: {shorten(str(error), 300)}") from None
 
 
 class Host:

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.errors import quoted
+from attestream_contracts.text import shorten, smart_truncate
 
 
 @pytest.mark.parametrize(
@@ -23,8 +24,11 @@ def test_text_is_cut_at_a_sentence_or_a_word_if_one_ends_late_enough(text, short
     assert smart_truncate(text, 20) == short
 
 
-@pytest.mark.parametrize("character", ["e\u0301", "👍🏽", "👩\u200d🚀", "🇸🇪", "\u1112\u1161\u11ab"])
-def test_a_hard_cut_keeps_characters_whole(character):
+@pytest.mark.parametrize(
+    "character",
+    ["e\u0301", "👍🏽", "👩\u200d🚀", "🇸🇪", "\u1112\u1161\u11ab", "!\ufe0f", "\r\n", "क्षि", "น้ำ", "ｶﾞ"],
+)
+def test_any_cut_keeps_characters_whole(character):
     for limit in range(10):
         assert smart_truncate(character * 9, limit) == character * (limit // len(character))
 
@@ -34,3 +38,9 @@ def test_the_result_is_a_beginning_that_fits(text, limit):
     short = smart_truncate(text, limit)
     assert text.startswith(short)
     assert len(short) <= limit
+
+
+def test_an_ellipsis_marks_a_cut_and_messages_are_cut_alike():
+    assert shorten("Twenty chars exactly", 20) == "Twenty chars exactly"
+    assert shorten("Backup done. Go restore it now", 20) == "Backup done. Go…"
+    assert quoted("👍🏽" * 9, 5) == "'👍🏽👍🏽'…"

@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw
 
 from attestream_contracts.events import Access, Budget, Expects, RunStarted, StepStatus
 from attestream_contracts.jsontext import encode
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.text import shorten
 from attestream_contracts.times import elapsed_ms, parse_time
 from attestream_contracts.views import RunView, UsageTotals
 from attestream_projections.traces.trace import (
@@ -50,7 +50,7 @@ def agent_name(run: RunView) -> str:
 
 
 def preview(text: str) -> str:
-    return text if len(text) <= MAX_PREVIEW_CHARS else f"{smart_truncate(text, MAX_PREVIEW_CHARS)}…"
+    return shorten(text, MAX_PREVIEW_CHARS)
 
 
 def instant(time: str) -> str:

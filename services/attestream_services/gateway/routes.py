@@ -17,6 +17,7 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
+from attestream_contracts.text import shorten
 from attestream_contracts.wire import Results
 from attestream_services.gateway.problems import json_response, status_of_results
 
@@ -80,7 +81,7 @@ def read_options(route: Route, request: Request) -> Query[Any] | None:
     try:
         return cast(Query[Any], msgspec.convert(values, route.query, strict=False))
     except msgspec.ValidationError as error:
-        cause = str(error).replace("- at `$.", "for parameter `")[:300]
+        cause = shorten(str(error).replace("- at `$.", "for parameter `"), 300)
         raise Refused(Code.INVALID_REQUEST, f"{cause}; /openapi.json lists what it takes") from None
 
 

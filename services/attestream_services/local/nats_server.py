@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from platformdirs import user_cache_path
 
+from attestream_contracts.text import shorten
 from attestream_services.local import CannotStart, debian, release
 from attestream_services.local.fetching import Fetch, Unavailable
 
@@ -93,6 +94,6 @@ def _version(program: Path) -> tuple[int, ...]:
         raise Unavailable(f"{program} does not run: {error}") from error
     match = re.search(rb"nats-server: v(\d+)\.(\d+)\.(\d+)", answer.stdout)
     if match is None:
-        said = (answer.stdout + answer.stderr).decode(errors="replace").strip()[:200]
+        said = shorten((answer.stdout + answer.stderr).decode(errors="replace").strip(), 200)
         raise Unavailable(f"{program} gave no nats-server version, but {said!r}")
     return tuple(map(int, match.groups()))
