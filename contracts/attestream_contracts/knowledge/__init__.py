@@ -1,0 +1,1 @@
+"""Research proposals, their verdicts, and the items that a decision makes of them."""

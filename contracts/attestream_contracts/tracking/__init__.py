@@ -1,0 +1,1 @@
+"""Items that are resolved only by an observation that answers them."""

@@ -1,0 +1,87 @@
+"""What reads of tracking chains return."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from attestream_contracts.notes import Attachment
+from attestream_contracts.times import parse_time
+from attestream_contracts.tracking.proof import Proof
+
+ItemState = Literal["open", "resolved"]
+ItemAction = Literal["opened", "resolved", "reopened"]
+
+
+class ItemChange(msgspec.Struct, frozen=True):
+    action: ItemAction
+    time: str
+    seq: int
+    authid: str
+    evidence: Proof | None = None
+    reason: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+class TrackedItem(msgspec.Struct, frozen=True, kw_only=True):
+    """A note, and the message that resolved it. Where it has no `text`, `display` begins with its id."""
+
+    id: str
+    text: str | None
+    state: ItemState = "open"
+    evidence: Proof | None = None
+    display: str = ""
+    origin: str | None
+    attachments: dict[str, Attachment] = {}
+    history: tuple[ItemChange, ...] = ()
+
+
+class TrackedItems(msgspec.Struct, frozen=True):
+    """Items in the order in which they were first opened."""
+
+    items: list[TrackedItem]
+    total: int
+    next: str | None
+
+
+class ObservedMessage(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    sender: str
+    text: str | None
+    about: list[str]
+    reply_to: str | None
+    time: str
+    seq: int
+    attachments: dict[str, Attachment] = {}
+
+
+class ObservedMessages(msgspec.Struct, frozen=True):
+    """Observations, newest first."""
+
+    observations: list[ObservedMessage]
+    total: int
+    next: str | None
+
+
+class TrackingSummary(msgspec.Struct, frozen=True):
+    id: str
+    open: int
+    resolved: int
+    observations: int
+    updated_at: str
+
+
+class TrackingChains(msgspec.Struct, frozen=True):
+    chains: list[TrackingSummary]
+    total: int
+    next: str | None
+
+
+def displayed(item: TrackedItem) -> TrackedItem:
+    """The item with the `display` that goes with its text and evidence. Unknown parts are left out."""
+    text, proof = item.text or item.id, item.evidence
+    if proof is None:
+        return replace(item, display=text)
+    sender = f" from {proof.sender}" if proof.sender else ""
+    time = f" at {parse_time(proof.time).key[:19]}Z" if proof.time else ""
+    return replace(item, display=f"{text} (evidence: msg {proof.obs_id}{sender}{time})")
