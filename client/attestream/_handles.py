@@ -1,0 +1,66 @@
+"""What the handles of tracking and knowledge chains share: one chain of one ledger."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from attestream._capture import capture, text
+from attestream._recorder import Reader
+from attestream._records import collect
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.queries import Paged
+from attestream_contracts.wire import Receipt
+
+if TYPE_CHECKING:
+    from attestream._ledger import _Recording
+
+AnswerT = TypeVar("AnswerT")
+
+
+def texts(**fields: object) -> dict[str, Any]:
+    return {name: text(value) for name, value in fields.items() if value is not None}
+
+
+def captured(**fields: object) -> dict[str, Any]:
+    return {name: capture(value) for name, value in fields.items() if value is not None}
+
+
+class Handle:
+    _kind: ClassVar[str]
+
+    def __init__(self, ledger: "_Recording", id: str) -> None:
+        self.id = text(id)
+        self._ledger = ledger
+        self._subject = f"{self._kind}/{self.id}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r}>"
+
+    def _send(self, type: str, data: dict[str, Any]) -> Future[Receipt]:
+        """For an event that the caller must not believe stored until it is, strict ledger or not."""
+        receipt = self._ledger._recorder.put(type, self._subject, data, wait=True)
+        assert receipt
+        return receipt
+
+    def _send_then(
+        self, type: str, data: dict[str, Any], reading: Callable[[Reader], Awaitable[AnswerT]]
+    ) -> Future[AnswerT]:
+        receipt = self._send(type, data)
+
+        async def once_stored(ask: Reader) -> AnswerT:
+            await asyncio.wrap_future(receipt)
+            return await reading(ask)
+
+        return self._ledger._recorder.read(once_stored)
+
+    def _list(self, query: Paged[Any], field: str, limit: int | None = None) -> Future[list[Any]]:
+        async def reading(ask: Reader) -> list[Any]:
+            try:
+                return await collect(ask, query, field, limit)
+            except Refused as refusal:
+                if refusal.code != Code.NOT_FOUND:
+                    raise
+                return []  # a chain begins with its first event
+
+        return self._ledger._recorder.read(reading)

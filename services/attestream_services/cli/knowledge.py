@@ -1,0 +1,147 @@
+"""`attestream knowledge`: research proposals, and the items that decisions make of them."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from attestream_contracts.events import Decision
+from attestream_contracts.knowledge.decisions import DECIDED
+from attestream_contracts.knowledge.findings import Retract, Supersede, Write
+from attestream_contracts.knowledge.judging import WEIGHTS
+from attestream_contracts.knowledge.views import FullProposal, KnowledgeItem, KnowledgePage, Proposal
+from attestream_contracts.queries import GetKnowledge, GetProposal, ListKnowledge
+from attestream_services.cli.common import (
+    DEFAULTS,
+    Common,
+    brief,
+    connect,
+    print_json,
+    print_table,
+    say,
+    short_time,
+    whoami,
+)
+from attestream_services.cli.listing import FIRST_PAGE, Page, offer_more, record, show_page, show_rows
+
+By = Annotated[str | None, Parameter(help="Who decides; else ATTESTREAM_RECORDER, else your user name.")]
+
+knowledge = App(name="knowledge", help="Review research proposals, and apply or reject them.")
+
+
+@knowledge.default
+@knowledge.command(name="list")
+async def list_knowledge(
+    chain: str | None = None,
+    /,
+    *,
+    history: Annotated[bool, Parameter(help="Also the items that were superseded or retracted.")] = False,
+    pending: Annotated[bool, Parameter(help="Only the valid proposals that await a decision.")] = False,
+    page: Page = FIRST_PAGE,
+    common: Common = DEFAULTS,
+) -> None:
+    """List a chain's items and proposals, or without a chain, the chains."""
+    async with connect(common) as session:
+        if chain is None:
+            found = await session.read(page.of(ListKnowledge()))
+            rows = [(c.id, c.items, c.proposals, c.pending, short_time(c.updated_at)) for c in found.chains]
+            columns = ("CHAIN", "ITEMS", "PROPOSALS", "PENDING", "LAST (UTC)")
+            return show_page(common, found, columns, rows, "knowledge chains")
+        answer = await session.read(page.of(GetKnowledge(knowledge=chain, history=history, pending=pending)))
+    return print_json(answer) if common.json else _show_lists(answer)
+
+
+@knowledge.command
+async def show(chain: str, proposal: str, /, *, common: Common = DEFAULTS) -> None:
+    """Show a proposal's verdict, its four scores, and what applying it would write."""
+    async with connect(common) as session:
+        found = await session.read(GetProposal(knowledge=chain, proposal=proposal))
+    if common.json:
+        return print_json(found)
+    print_table(("", ""), ((name, value) for name, value in _facts(found) if value), header=False)
+    say("")
+    scores = ((name, f"{found.scores[name]:.2f}", weight) for name, weight in WEIGHTS.items())
+    print_table(("SCORE", "VALUE", "WEIGHT"), scores)
+    writes = [line for write in found.writes for line in _write(write)]
+    return say("", *(writes or ["It has no writes, so applying it changes no item."]))
+
+
+@knowledge.command
+async def apply(
+    chain: str, proposal: str, /, *, reason: str | None = None, by: By = None, common: Common = DEFAULTS
+) -> None:
+    """Make all of a valid proposal's writes, or none."""
+    await _decide(common, chain, proposal, "apply", by, reason)
+
+
+@knowledge.command
+async def reject(
+    chain: str, proposal: str, /, *, reason: str | None = None, by: By = None, common: Common = DEFAULTS
+) -> None:
+    """Turn a proposal down. It stays in the history."""
+    await _decide(common, chain, proposal, "reject", by, reason)
+
+
+async def _decide(
+    common: Common, chain: str, proposal: str, decision: Decision, by: str | None, reason: str | None
+) -> None:
+    data: dict[str, object] = {"proposal_id": proposal, "decision": decision}
+    data |= {"by": by or whoami(), "reason": reason}
+    await record(common, "knowledge.decided", chain, data, f"{DECIDED[decision].capitalize()} {proposal}")
+
+
+def _show_lists(answer: KnowledgePage) -> None:
+    items = [
+        (item.id, _state(item), brief(item.claim), item.proposal, item.run, item.applied_by)
+        for item in answer.items
+    ]
+    show_rows(("ITEM", "STATE", "CLAIM", "PROPOSAL", "RUN", "APPLIED BY"), items, "items")
+    say("")
+    proposals = [
+        (
+            each.id,
+            _verdict(each),
+            f"{each.score:.2f}",
+            each.write_count,
+            _decision(each),
+            brief(each.question or ""),
+        )
+        for each in answer.proposals
+    ]
+    show_rows(("PROPOSAL", "VERDICT", "SCORE", "WRITES", "DECISION", "QUESTION"), proposals, "proposals")
+    offer_more(answer)
+
+
+def _state(item: KnowledgeItem) -> str:
+    return f"superseded by {item.ended.successor}" if item.ended and item.ended.successor else item.state
+
+
+def _verdict(proposal: Proposal) -> str:
+    return "valid" if proposal.valid else "invalid"
+
+
+def _decision(proposal: Proposal) -> str:
+    return f"{DECIDED[proposal.decision]} by {proposal.decided_by}" if proposal.decision else "none"
+
+
+def _facts(proposal: FullProposal) -> Iterator[tuple[str, str | None]]:
+    yield "Proposal", proposal.id
+    yield "Question", proposal.question
+    yield "Run", proposal.run
+    yield "Verdict", f"{_verdict(proposal)}, score {proposal.score:.2f}"
+    yield "Faults", proposal.notes
+    yield "Malformed", ", ".join(f"{lost} of {name}" for name, lost in proposal.dropped.items())
+    yield "Decision", _decision(proposal)
+    yield "Reason", proposal.reason
+
+
+def _write(write: Write) -> Iterator[str]:
+    """Nothing is shortened, because this is what a person approves."""
+    if isinstance(write, Retract):
+        yield f"retract {write.item_id}: {write.reason}"
+        return
+    item = write.item
+    verb = f"supersede {write.previous_id} with" if isinstance(write, Supersede) else "insert"
+    yield f"{verb} {item.id} (confidence {item.confidence:g}): {item.claim}"
+    for each in item.evidence:
+        yield "  " + " ".join(filter(None, (each.source, each.url, each.quote and f'"{each.quote}"')))
