@@ -1,35 +1,50 @@
 """attestream: a flight recorder for AI agents.
 
-The names here, and those of `attestream.asgi`, `attestream.faststream` and `attestream.testing`, are
-the public surface. Everything else may change.
+The names here, and those of `attestream.asgi`, `attestream.faststream`, `attestream.research` and
+`attestream.testing`, are the public surface. Everything else may change.
 """
 
 from attestream._call import Call
 from attestream._context import current_run, received
 from attestream._delivery.outbox import Stats
 from attestream._errors import BoundExceeded, RunCancelled
+from attestream._knowledge import AsyncKnowledge, Knowledge
 from attestream._ledger import AsyncLedger, Ledger
 from attestream._link import Unreachable
 from attestream._options import Usage
 from attestream._pending import Recorded
 from attestream._records import RunRecord
 from attestream._run import Run
+from attestream._tracking import AsyncTracking, Tracking
+from attestream_contracts.digests import Digest
 from attestream_contracts.errors import Refused
+from attestream_contracts.knowledge.views import FullProposal, KnowledgeItem, Proposal
+from attestream_contracts.tracking.views import ObservedMessage, TrackedItem
 from attestream_contracts.views import AxisChange, Lineage
 
 __all__ = [
+    "AsyncKnowledge",
     "AsyncLedger",
+    "AsyncTracking",
     "AxisChange",
     "BoundExceeded",
     "Call",
+    "Digest",
+    "FullProposal",
+    "Knowledge",
+    "KnowledgeItem",
     "Ledger",
     "Lineage",
+    "ObservedMessage",
+    "Proposal",
     "Recorded",
     "Refused",
     "Run",
     "RunCancelled",
     "RunRecord",
     "Stats",
+    "TrackedItem",
+    "Tracking",
     "Unreachable",
     "Usage",
     "current_run",

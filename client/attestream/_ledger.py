@@ -8,11 +8,13 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
 from attestream import _records
+from attestream._knowledge import AsyncKnowledge, Knowledge
 from attestream._options import Contract, Private
 from attestream._recorder import Reader
 from attestream._recording import Recording
 from attestream._records import RunFilters, RunRecord
 from attestream._run import Run
+from attestream._tracking import AsyncTracking, Tracking
 from attestream_contracts.queries import GetLineage
 from attestream_contracts.views import AxisChange, Lineage
 
@@ -71,6 +73,12 @@ class Ledger(Recording):
     def axis_history(self, axis: str | None = None, *, profile: str = "default") -> list[AxisChange]:
         """Oldest first."""
         return self._read(lambda ask: _records.get_axis_history(ask, profile, axis))
+
+    def tracking(self, id: str) -> Tracking:
+        return Tracking(self, id)
+
+    def knowledge(self, id: str) -> Knowledge:
+        return Knowledge(self, id)
 
     def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return self._recorder.read(reading).result()
@@ -135,6 +143,12 @@ class AsyncLedger(Recording):
 
     async def axis_history(self, axis: str | None = None, *, profile: str = "default") -> list[AxisChange]:
         return await self._read(lambda ask: _records.get_axis_history(ask, profile, axis))
+
+    def tracking(self, id: str) -> AsyncTracking:
+        return AsyncTracking(self, id)
+
+    def knowledge(self, id: str) -> AsyncKnowledge:
+        return AsyncKnowledge(self, id)
 
     async def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return await asyncio.wrap_future(self._recorder.read(reading))

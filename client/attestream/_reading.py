@@ -14,13 +14,21 @@ from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_SHOWN_ATTACHMENT_BYT
 from attestream_contracts.notes import Attachment
 from attestream_contracts.outcome import flatten_summary
 from attestream_contracts.queries import Paged, Query
+from attestream_contracts.tracking.views import (
+    ObservedMessage,
+    ObservedMessages,
+    TrackedItem,
+    TrackedItems,
+    displayed,
+)
 from attestream_contracts.views import RunView, StepPage
 
 AnswerT = TypeVar("AnswerT")
+WithTextT = TypeVar("WithTextT", TrackedItem, ObservedMessage)
 
 
 async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT:
-    """Ask, and fetch the attachments of a run or of steps. No projection ever holds their content."""
+    """Ask, and fetch the attachments that the answer shows. No projection ever holds their content."""
     answer = await client.ask(namespace, query)
     fetcher = _Fetcher(client, namespace)
     match answer:
@@ -31,6 +39,10 @@ async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT
                 attached = msgspec.json.decode(step["attachments"], type=dict[str, Attachment])
                 # A producer's own key never replaces what the ledger says, such as `flags`.
                 step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
+        case TrackedItems(items):
+            items[:] = [displayed(await fetcher.with_text(item)) for item in items]
+        case ObservedMessages(messages):
+            messages[:] = [await fetcher.with_text(message) for message in messages]
     return answer
 
 
@@ -65,6 +77,10 @@ class _Fetcher:
                 fields[name] = Raw(content)
                 self._room -= attachment.size
         return fields
+
+    async def with_text(self, view: WithTextT) -> WithTextT:
+        fields = await self.fetch({name: each for name, each in view.attachments.items() if name == "text"})
+        return replace(view, text=text_of(fields["text"])) if fields else view
 
 
 def _filled(run: RunView, fields: dict[str, Raw]) -> RunView:

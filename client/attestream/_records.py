@@ -39,7 +39,7 @@ def as_python(view: object, shape: type[ShapeT]) -> ShapeT:
     return msgspec.json.Decoder(shape, float_hook=float).decode(encode(view))
 
 
-async def _collect(ask: Reader, query: Paged[Any], field: str, limit: int | None = None) -> list[Any]:
+async def collect(ask: Reader, query: Paged[Any], field: str, limit: int | None = None) -> list[Any]:
     items: list[Any] = []
     while limit is None or len(items) < limit:
         size = MAX_PAGE_ITEMS if limit is None else min(MAX_PAGE_ITEMS, limit - len(items))
@@ -58,11 +58,11 @@ async def get_run(ask: Reader, run_id: str) -> RunRecord:
 async def get_runs(ask: Reader, limit: int | None, filters: RunFilters) -> list[RunRecord]:
     label = filters.get("label", ())
     given: dict[str, Any] = {**filters, "label": (label,) if isinstance(label, str) else tuple(label)}
-    return as_python(await _collect(ask, ListRuns(**given), "runs", limit), list[RunRecord])
+    return as_python(await collect(ask, ListRuns(**given), "runs", limit), list[RunRecord])
 
 
 async def get_steps(ask: Reader, run_id: str) -> list[dict[str, Any]]:
-    return as_python(await _collect(ask, ListSteps(run=run_id), "steps"), list[dict[str, Any]])
+    return as_python(await collect(ask, ListSteps(run=run_id), "steps"), list[dict[str, Any]])
 
 
 async def get_trace(ask: Reader, run_id: str) -> str:
@@ -70,4 +70,4 @@ async def get_trace(ask: Reader, run_id: str) -> str:
 
 
 async def get_axis_history(ask: Reader, profile: str, axis: str | None) -> list[AxisChange]:
-    return await _collect(ask, GetTrajectory(profile=profile, axis=axis), "changes")
+    return await collect(ask, GetTrajectory(profile=profile, axis=axis), "changes")

@@ -43,10 +43,11 @@ def fields_to_attach(fields: Fields, private: Collection[str], known: EventType)
             leaving.add(name)
             inline_bytes -= len(fields[name])
     if inline_bytes > MAX_INLINE_DATA_BYTES:
+        place = "a key of your own" if known.inline else "a field such as input or output"
         raise Refused(
             Code.TOO_LARGE,
             f"the fields that must stay in the entry have {inline_bytes:,} bytes, and the limit is "
-            f"{MAX_INLINE_DATA_BYTES // KIB} KiB; put long text in a field such as input or output",
+            f"{MAX_INLINE_DATA_BYTES // KIB} KiB; put long text in {place}",
         )
     for name in leaving:
         if len(fields[name]) > MAX_ATTACHMENT_BYTES:

@@ -17,6 +17,8 @@ from attestream_contracts.events import (
     RunStopped,
 )
 from attestream_contracts.jsontext import encode
+from attestream_contracts.knowledge.decisions import decide_knowledge
+from attestream_contracts.knowledge.state import Knowledge, evolve_knowledge
 from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, Notes
 from attestream_contracts.profile import check_axis_change
@@ -24,6 +26,8 @@ from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
 from attestream_contracts.subjects import ChainName, settings_chain
 from attestream_contracts.submission import Submission
+from attestream_contracts.tracking.decisions import decide_tracking
+from attestream_contracts.tracking.state import Tracking, evolve_tracking
 
 
 class Place(NamedTuple):
@@ -44,6 +48,8 @@ class Chain(msgspec.Struct, frozen=True):
     """Every entry, by `source` and `id`."""
     run: Run | None = None
     settings: NamespaceSettings = NamespaceSettings()
+    tracking: Tracking = Tracking()
+    knowledge: Knowledge = Knowledge()
 
 
 class Stamp(NamedTuple):
@@ -62,6 +68,8 @@ def evolve(chain: Chain, record: Record) -> Chain:
         chain.places.insert((entry.source, entry.id), Place(entry.seq, chain.position)),
         evolve_run(chain.run, chain.name.id, record),
         evolve_settings(chain.settings, record),
+        evolve_tracking(chain.tracking, record),
+        evolve_knowledge(chain.knowledge, record),
     )
 
 
@@ -89,6 +97,10 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
         case NamespaceConfigured():
             if chain.name != settings_chain(chain.name.namespace):
                 raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
+        case _ if chain.name.kind == "tracking":
+            return decide_tracking(chain.tracking, sent)
+        case _ if chain.name.kind == "knowledge":
+            return decide_knowledge(chain.knowledge, sent)
         case _:
             return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES

@@ -35,6 +35,23 @@ class Code(StrEnum):
     LAZY_REASON = "lazy_reason"
     REASON_TOO_SHORT = "reason_too_short"
 
+    ITEM_EXISTS = "item_exists"
+    UNKNOWN_ITEM = "unknown_item"
+    ITEM_ALREADY_RESOLVED = "item_already_resolved"
+    ITEM_NOT_RESOLVED = "item_not_resolved"
+    OBSERVATION_EXISTS = "observation_exists"
+    UNKNOWN_OBSERVATION = "unknown_observation"
+    EVIDENCE_TOO_EARLY = "evidence_too_early"
+    EVIDENCE_UNLINKED = "evidence_unlinked"
+
+    WRONG_NAMESPACE = "wrong_namespace"
+    PROPOSAL_EXISTS = "proposal_exists"
+    UNKNOWN_PROPOSAL = "unknown_proposal"
+    PROPOSAL_INVALID = "proposal_invalid"
+    PROPOSAL_ALREADY_DECIDED = "proposal_already_decided"
+    TARGET_CHANGED = "target_changed"
+    WRITE_CONFLICT = "write_conflict"
+
     FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
     EARLIER_EVENT_FAILED = "earlier_event_failed"

@@ -23,6 +23,7 @@ StepStatus = Literal["completed", "planned", "attempted", "failed", "skipped"]
 InputMode = Literal["OPERATIVE", "EPISTEMIC", "NON_LEADING_EPISTEMIC", "DIRECT", "RESUME"]
 ValidationMode = Literal["NONE", "WARN", "ERROR"]
 Role = Literal["producer", "operator", "admin", "service"]
+Decision = Literal["apply", "reject"]
 
 DEFAULT_LEASE_S = 900.0
 
@@ -170,6 +171,64 @@ class AxisChanged(Data, frozen=True):
     evidence_refs: list[str] | None = None
 
 
+class TrackingObserved(Data, frozen=True):
+    """A message arrived. `about` holds the ids of the items that it names."""
+
+    obs_id: Text
+    sender: Text
+    text: Json = UNSET
+    about: list[str] | None = None
+    reply_to: str | None = None
+
+
+class TrackingOpened(Data, frozen=True):
+    """Something is waited for. `origin` is the message that asked for it."""
+
+    item_id: Text
+    text: Json = UNSET
+    origin: str | None = None
+
+
+class ClaimedEvidence(Data, frozen=True):
+    """The message that is said to resolve an item. Only an import's `sender` and `time` are read."""
+
+    obs_id: Text
+    sender: Json = UNSET
+    time: Json = UNSET
+
+
+class TrackingResolved(Data, frozen=True):
+    """An observed message answered an item."""
+
+    item_id: Text
+    evidence: ClaimedEvidence
+
+
+class TrackingReopened(Data, frozen=True):
+    """A resolved item is waited for again."""
+
+    item_id: Text
+    reason: str | None = None
+
+
+class KnowledgeProposed(Data, frozen=True):
+    """A researcher's output for a task. The ledger stores its verdict beside it, and changes no item."""
+
+    proposal_id: Text
+    output: Raw
+    run: str | None = None
+    task: Json = UNSET
+
+
+class KnowledgeDecided(Data, frozen=True):
+    """A proposal was applied, whole, or rejected."""
+
+    proposal_id: Text
+    decision: Decision
+    by: str | None = None
+    reason: str | None = None
+
+
 class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
@@ -208,6 +267,14 @@ EVENT_TYPES = {
     "run.gap": EventType(RunGap, "run", "producer"),
     "run.lost": EventType(RunLost, "run", "service"),
     "profile.axis_changed": EventType(AxisChanged, "profile", "producer"),
+    "tracking.observed": EventType(TrackingObserved, "tracking", "producer"),
+    "tracking.opened": EventType(TrackingOpened, "tracking", "producer"),
+    "tracking.resolved": EventType(TrackingResolved, "tracking", "producer"),
+    "tracking.reopened": EventType(TrackingReopened, "tracking", "producer"),
+    "knowledge.proposed": EventType(
+        KnowledgeProposed, "knowledge", "producer", frozenset({"task", "output"})
+    ),
+    "knowledge.decided": EventType(KnowledgeDecided, "knowledge", "operator"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
 }
 

@@ -6,7 +6,9 @@ import msgspec
 from msgspec import Raw
 
 from attestream_contracts.events import Missing, NamespaceSettings, StepKind, StepStatus
+from attestream_contracts.knowledge.findings import Verdict, Write
 from attestream_contracts.outcome import Claim, StopReason, TraceStatus
+from attestream_contracts.tracking.proof import Proof
 
 NOTES_KEY = "$ledger"
 
@@ -28,6 +30,8 @@ class Flag(StrEnum):
     PARENT_ABSENT = "parent_absent"
     PARENT_CYCLE = "parent_cycle"
     TIME_ZONE_ASSUMED = "time_zone_assumed"
+    EVIDENCE_UNCHECKED = "evidence_unchecked"
+    EVIDENCE_BACKDATED = "evidence_backdated"
 
 
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,6 +113,17 @@ class Notes(Note, frozen=True):
     missing: tuple[Missing, ...] = ()
     """What the contract expected and never came."""
     cancel: CancelRequest | None = None
+
+    # tracking.resolved
+    evidence: Proof | None = None
+
+    # knowledge.proposed
+    verdict: Verdict | None = None
+    writes: tuple[Write, ...] = ()
+    """The output's writes as they were read: what applying the proposal does."""
+
+    # knowledge.decided
+    proposal: Pin | None = None
 
 
 NO_NOTES = Notes()

@@ -5,7 +5,9 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
+from attestream_contracts.digests import Digests, Period
 from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
 from attestream_contracts.limits import (
     DEFAULT_PAGE_ITEMS,
     DEFAULT_POLL_S,
@@ -15,6 +17,7 @@ from attestream_contracts.limits import (
     MAX_QUERY_CHARS,
 )
 from attestream_contracts.outcome import StopReason
+from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
 from attestream_contracts.views import (
     Axes,
     Cancellation,
@@ -151,6 +154,76 @@ class GetTrajectory(Paged[Trajectory], frozen=True, kw_only=True):
     axis: str | None = None
 
 
+class ListDigests(Paged[Digests], frozen=True, kw_only=True):
+    period: Period = "day"
+
+
+class ListRunDigests(ListDigests, frozen=True, kw_only=True):
+    """A line for each day or week of the namespace's runs."""
+
+    name, service, answer = "digests", "lineage", Digests
+
+
+class ListTrackingDigests(ListDigests, frozen=True, kw_only=True):
+    """A line for each day or week of a tracking chain."""
+
+    name, service, answer = "tracking_digests", "tracking", Digests
+
+    tracking: str
+
+
+class ListTracking(Paged[TrackingChains], frozen=True, kw_only=True):
+    """The tracking chains."""
+
+    name, service, answer = "tracking_chains", "tracking", TrackingChains
+
+
+class GetTracking(Paged[TrackedItems], frozen=True, kw_only=True):
+    """The items of a tracking chain, each with its evidence and its history."""
+
+    name, service, answer = "tracking", "tracking", TrackedItems
+
+    tracking: str
+    state: ItemState | None = None
+    item: str | None = None
+
+
+class ListObservations(Paged[ObservedMessages], frozen=True, kw_only=True):
+    """The messages that were observed on a tracking chain."""
+
+    name, service, answer = "observations", "tracking", ObservedMessages
+
+    tracking: str
+
+
+class ListKnowledge(Paged[KnowledgeChains], frozen=True, kw_only=True):
+    """The knowledge chains."""
+
+    name, service, answer = "knowledge_chains", "knowledge", KnowledgeChains
+
+
+class GetKnowledge(Paged[KnowledgePage], frozen=True, kw_only=True):
+    """The live items of a knowledge chain, and its proposals."""
+
+    name, service, answer = "knowledge", "knowledge", KnowledgePage
+
+    knowledge: str
+    only: Literal["items", "proposals"] | None = None
+    history: bool = False
+    """Also the items that were superseded or retracted."""
+    pending: bool = False
+    """Only the valid proposals that await a decision."""
+
+
+class GetProposal(Query[FullProposal], frozen=True, kw_only=True):
+    """One proposal, with its task, its output and its writes."""
+
+    name, service, answer = "proposal", "knowledge", FullProposal
+
+    knowledge: str
+    proposal: str
+
+
 class GetSettings(Query[NamespaceSettings], frozen=True, kw_only=True):
     """The namespace's settings."""
 
@@ -191,6 +264,14 @@ QUERIES: tuple[type[Query[object]], ...] = (
     ListProfiles,
     ListAxes,
     GetTrajectory,
+    ListRunDigests,
+    ListTrackingDigests,
+    ListTracking,
+    GetTracking,
+    ListObservations,
+    ListKnowledge,
+    GetKnowledge,
+    GetProposal,
     GetSettings,
     ReadLines,
     ReadAttachment,

@@ -92,7 +92,9 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
         cause = shorten(str(error).replace("`$.", "`data."), _MAX_CAUSE_CHARS)
         raise Refused(Code.INVALID_DATA, f"{sent.type}: {cause}; correct it and send it again") from None
     if isinstance(event, RunStarted):
-        _check_references(event)
+        check_ids(
+            sent.type, {"parent.run": event.parent.run if event.parent else None, "profile": event.profile}
+        )
     if isinstance(event, NamespaceConfigured):
         _check_setting_names(inline["changes"])
     time = None if sent.time is UNSET or is_null(sent.time) else parse_time(text_of(sent.time))
@@ -129,10 +131,10 @@ def _known_type(name: str, chain: ChainName) -> EventType:
     return known
 
 
-def _check_references(start: RunStarted) -> None:
-    for field, name in (("parent.run", start.parent and start.parent.run), ("profile", start.profile)):
-        if isinstance(name, str) and not is_name(name):
-            raise Refused(Code.INVALID_DATA, f"run.started: data.{field} must be an id: {NAME_RULE}")
+def check_ids(type: str, fields: Mapping[str, str | None]) -> None:
+    for field, name in fields.items():
+        if name is not None and not is_name(name):
+            raise Refused(Code.INVALID_DATA, f"{type}: data.{field} must be an id: {NAME_RULE}")
 
 
 def _check_setting_names(changes: Raw) -> None:

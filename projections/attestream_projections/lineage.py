@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from attestream_contracts.entry import Record
 from attestream_contracts.jsontext import encode
-from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRuns, ListSteps
+from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRunDigests, ListRuns, ListSteps
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
 from attestream_projections import search, tallies
+from attestream_projections.digests import list_run_digests
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
 from attestream_projections.runs import tables
@@ -129,6 +130,7 @@ class LineageProjection(Projection):
             ListSteps: list_steps,
             GetLineage: get_lineage,
             GetStats: tallies.get_stats,
+            ListRunDigests: list_run_digests,
         }
 
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:

@@ -13,6 +13,8 @@ SERVICES = {
     "traces": "attestream_services.projector.service:serve_traces",
     "lineage": "attestream_services.projector.service:serve_lineage",
     "axes": "attestream_services.projector.service:serve_axes",
+    "tracking": "attestream_services.projector.claims:serve_tracking",
+    "knowledge": "attestream_services.projector.claims:serve_knowledge",
     "supervisor": "attestream_services.supervisor.service:serve",
     "gateway": "attestream_services.gateway.service:serve",
 }

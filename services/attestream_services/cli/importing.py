@@ -38,6 +38,7 @@ async def import_files(
     profile: str = "default",
     good_prefix: bool = False,
     follow: Annotated[bool, Parameter(alias="-f")] = False,
+    tracking: str = "default",
     common: Common = DEFAULTS,
 ) -> int:
     """Import other tools' traces, captures and histories. Importing again adds only what is new.
@@ -52,6 +53,8 @@ async def import_files(
         Of a history whose chain is broken, import the entries before the break.
     follow
         Go on importing what the files and folders gain, until Ctrl-C.
+    tracking
+        The tracking chain that takes the items of ARIA's working-memory.json.
     """
     if not paths:
         raise UsageError("name the files or folders to import")
@@ -59,9 +62,11 @@ async def import_files(
         raise UsageError(f"there is no option or file {unknown}; see `attestream import --help`")
     if not is_name(profile):
         raise UsageError(f"--profile must be {NAME_RULE}")
+    if not is_name(tracking):
+        raise UsageError(f"--tracking must be {NAME_RULE}")
     if STANDARD_INPUT in paths and (follow or sys.stdin.isatty()):
         raise UsageError("standard input must be piped in, and cannot be followed; name the file")
-    options = Options(profile, good_prefix)
+    options = Options(profile, good_prefix, tracking)
     async with connect(common) as session:
         if follow:
             await _follow(session, paths, options, common.json)

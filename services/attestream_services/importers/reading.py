@@ -28,6 +28,7 @@ class Source(NamedTuple):
 class Options(NamedTuple):
     profile: str = "default"
     good_prefix: bool = False
+    tracking: str = "default"
 
 
 class Problem(msgspec.Struct, frozen=True, omit_defaults=True):

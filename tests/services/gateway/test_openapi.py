@@ -6,6 +6,7 @@ from jsonschema import Draft202012Validator
 from attestream_services.gateway.app import create_app
 from attestream_services.gateway.routes import PREFIX, ROUTES
 from tests.support import REPOSITORY
+from tests.support.claims import EVERY_TYPE
 from tests.support.history import started, step
 
 EVENTS = [json.loads(line) for line in (REPOSITORY / "examples/incident.jsonl").read_text().splitlines()]
@@ -42,6 +43,8 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     digest = api.read("/runs/triage/steps")["steps"][-1]["attachments"]["output"]["digest"]
     values = {"namespace": api.namespace, "kind": "run", "id": "logs", "run": "follow-up", "digest": digest}
     values |= {"profile": "default", "axis": "risk_tolerance"}
+    api.record(*EVERY_TYPE)
+    values |= {"tracking": "inbox", "knowledge": "kb", "proposal": "p1"}
     for path in ("/healthz", "/readyz", "/api/v1/namespaces"):
         check(document, path, stack.http.get(path))
     for path in (PREFIX + route.path for route in ROUTES if route.query):
