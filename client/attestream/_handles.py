@@ -1,19 +1,18 @@
 """What the handles of tracking and knowledge chains share: one chain of one ledger."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from attestream._capture import capture, text
+from attestream._pending import Recorded
 from attestream._recorder import Reader
 from attestream._records import collect
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.queries import Paged
-from attestream_contracts.wire import Receipt
 
 if TYPE_CHECKING:
-    from attestream._ledger import _Recording
+    from attestream._recording import Recording
 
 AnswerT = TypeVar("AnswerT")
 
@@ -29,7 +28,7 @@ def captured(**fields: object) -> dict[str, Any]:
 class Handle:
     _kind: ClassVar[str]
 
-    def __init__(self, ledger: "_Recording", id: str) -> None:
+    def __init__(self, ledger: "Recording", id: str) -> None:
         self.id = text(id)
         self._ledger = ledger
         self._subject = f"{self._kind}/{self.id}"
@@ -37,19 +36,17 @@ class Handle:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id!r}>"
 
-    def _send(self, type: str, data: dict[str, Any]) -> Future[Receipt]:
+    def _send(self, type: str, data: dict[str, Any]) -> Recorded:
         """For an event that the caller must not believe stored until it is, strict ledger or not."""
-        receipt = self._ledger._recorder.put(type, self._subject, data, wait=True)
-        assert receipt
-        return receipt
+        return Recorded(self._ledger._recorder.put(type, self._subject, data, wait=True))
 
     def _send_then(
         self, type: str, data: dict[str, Any], reading: Callable[[Reader], Awaitable[AnswerT]]
     ) -> Future[AnswerT]:
-        receipt = self._send(type, data)
+        recorded = self._send(type, data)
 
         async def once_stored(ask: Reader) -> AnswerT:
-            await asyncio.wrap_future(receipt)
+            await recorded
             return await reading(ask)
 
         return self._ledger._recorder.read(once_stored)

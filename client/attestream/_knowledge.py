@@ -6,12 +6,12 @@ from uuid import uuid4
 
 from attestream._capture import text
 from attestream._handles import Handle, texts
+from attestream._pending import Recorded
 from attestream._research.answers import read_answer
 from attestream._research.profile import TaskLike, task_data
 from attestream_contracts.events import Decision
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeItem, Proposal
 from attestream_contracts.queries import GetKnowledge, GetProposal
-from attestream_contracts.wire import Receipt
 
 
 class _Knowledge(Handle):
@@ -26,7 +26,7 @@ class _Knowledge(Handle):
 
     def _decide(
         self, proposal: Proposal | str, decision: Decision, by: str | None, reason: str | None
-    ) -> Future[Receipt]:
+    ) -> Recorded:
         named = proposal.id if isinstance(proposal, Proposal) else proposal
         return self._send(
             "knowledge.decided", texts(proposal_id=named, decision=decision, by=by, reason=reason)
@@ -51,10 +51,10 @@ class Knowledge(_Knowledge):
 
     def apply(self, proposal: Proposal | str, *, by: str | None = None, reason: str | None = None) -> None:
         """Make all of a valid proposal's writes, or none."""
-        self._decide(proposal, "apply", by, reason).result()
+        self._decide(proposal, "apply", by, reason)._wait()
 
     def reject(self, proposal: Proposal | str, *, by: str | None = None, reason: str | None = None) -> None:
-        self._decide(proposal, "reject", by, reason).result()
+        self._decide(proposal, "reject", by, reason)._wait()
 
     def items(self, *, history: bool = False) -> list[KnowledgeItem]:
         """The live items, oldest first. `history` adds those that were superseded or retracted."""
@@ -79,12 +79,12 @@ class AsyncKnowledge(_Knowledge):
     async def apply(
         self, proposal: Proposal | str, *, by: str | None = None, reason: str | None = None
     ) -> None:
-        await wrap_future(self._decide(proposal, "apply", by, reason))
+        await self._decide(proposal, "apply", by, reason)
 
     async def reject(
         self, proposal: Proposal | str, *, by: str | None = None, reason: str | None = None
     ) -> None:
-        await wrap_future(self._decide(proposal, "reject", by, reason))
+        await self._decide(proposal, "reject", by, reason)
 
     async def items(self, *, history: bool = False) -> list[KnowledgeItem]:
         return await wrap_future(self._items(history))

@@ -11,7 +11,6 @@ from attestream._pending import Recorded
 from attestream_contracts.digests import Digest, Period
 from attestream_contracts.queries import GetTracking, ListObservations, ListTrackingDigests
 from attestream_contracts.tracking.views import ItemState, ObservedMessage, TrackedItem
-from attestream_contracts.wire import Receipt
 
 
 class _Tracking(Handle):
@@ -40,10 +39,10 @@ class _Tracking(Handle):
         data |= captured(text=text, about=names(about) or None)
         return self._ledger._emit("tracking.observed", self._subject, data, ["text"] * private, time)
 
-    def _resolve(self, item_id: str, evidence: str) -> Future[Receipt]:
+    def _resolve(self, item_id: str, evidence: str) -> Recorded:
         return self._send("tracking.resolved", texts(item_id=item_id) | {"evidence": texts(obs_id=evidence)})
 
-    def _reopen(self, item_id: str, reason: str | None) -> Future[Receipt]:
+    def _reopen(self, item_id: str, reason: str | None) -> Recorded:
         return self._send("tracking.reopened", texts(item_id=item_id, reason=reason))
 
     def _items(self, state: ItemState | None) -> Future[list[TrackedItem]]:
@@ -61,11 +60,11 @@ class Tracking(_Tracking):
 
     def resolve(self, item_id: str, *, evidence: str) -> None:
         """Resolve an item by an observed message. Raises `Refused`, with the reason, if that is no proof."""
-        self._resolve(item_id, evidence).result()
+        self._resolve(item_id, evidence)._wait()
 
     def reopen(self, item_id: str, *, reason: str | None = None) -> None:
         """From here on, only a later message can resolve the item."""
-        self._reopen(item_id, reason).result()
+        self._reopen(item_id, reason)._wait()
 
     def items(self, state: ItemState | None = None) -> list[TrackedItem]:
         return self._items(state).result()
@@ -83,10 +82,10 @@ class AsyncTracking(_Tracking):
     """A `Tracking` whose waiting methods are awaited."""
 
     async def resolve(self, item_id: str, *, evidence: str) -> None:
-        await wrap_future(self._resolve(item_id, evidence))
+        await self._resolve(item_id, evidence)
 
     async def reopen(self, item_id: str, *, reason: str | None = None) -> None:
-        await wrap_future(self._reopen(item_id, reason))
+        await self._reopen(item_id, reason)
 
     async def items(self, state: ItemState | None = None) -> list[TrackedItem]:
         return await wrap_future(self._items(state))

@@ -5,15 +5,13 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 import msgspec
-from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from attestream_contracts.entry import Record
-from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import KnowledgeDecided, KnowledgeProposed
 from attestream_contracts.jsontext import encode
 from attestream_contracts.knowledge.findings import Finding, Retract, Write, added_by, ended_by
-from attestream_contracts.knowledge.parsing import plain_data
+from attestream_contracts.knowledge.proposals import evolve_proposal, no_such_proposal
 from attestream_contracts.knowledge.views import (
     Ending,
     FullProposal,
@@ -25,12 +23,9 @@ from attestream_contracts.knowledge.views import (
 )
 from attestream_contracts.queries import GetKnowledge, GetProposal, ListKnowledge
 from attestream_contracts.subjects import ChainName
-from attestream_contracts.text import shorten
 from attestream_projections import chains
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
-
-MAX_QUESTION_CHARS = 200
 
 RowT = TypeVar("RowT")
 _FINISHED = "end"
@@ -73,58 +68,33 @@ def get_knowledge(db: Connection, namespace: str, query: GetKnowledge) -> Knowle
 def get_proposal(db: Connection, namespace: str, query: GetProposal) -> FullProposal:
     if proposal := _find_proposal(db, _key(db, namespace, query.knowledge), query.proposal):
         return proposal
-    raise Refused(
-        Code.NOT_FOUND,
-        f"chain {quoted(query.knowledge)} has no proposal {quoted(query.proposal)}; "
-        "list its proposals to find the id",
-    )
+    raise no_such_proposal(query.knowledge, query.proposal)
 
 
 def _find_proposal(db: Connection, key: int, proposal_id: str) -> FullProposal | None:
-    found = db.execute("SELECT view, body FROM proposals WHERE chain = ? AND id = ?", (key, proposal_id))
-    if (row := found.fetchone()) is None:
-        return None
-    return msgspec.convert(msgspec.json.decode(row[0]) | msgspec.json.decode(row[1]), FullProposal)
+    row = db.execute("SELECT whole FROM proposals WHERE chain = ? AND id = ?", (key, proposal_id)).fetchone()
+    return msgspec.json.decode(row[0], type=FullProposal) if row else None
 
 
-def _propose(db: Connection, key: int, record: Record, event: KnowledgeProposed) -> None:
-    verdict, writes = record.notes.verdict, record.notes.writes
-    if verdict is None or _find_proposal(db, key, event.proposal_id):
-        raise ValueError("the proposal has no verdict, or is not the first with its id")
-    task = None if event.task is UNSET else plain_data(event.task)
-    question = task.get("question") if isinstance(task, dict) else task
-    proposal = Proposal(
-        id=event.proposal_id,
-        **asdict(verdict),
-        question=shorten(question, MAX_QUESTION_CHARS) if isinstance(question, str) else None,
-        run=event.run,
-        write_count=len(writes),
-        proposed_at=record.entry.time,
-        seq=record.entry.seq,
-    )
-    body = {"task": task, "output": plain_data(event.output), "writes": writes}
+def _fold(db: Connection, key: int, record: Record, event: KnowledgeProposed | KnowledgeDecided) -> None:
+    proposal = evolve_proposal(_find_proposal(db, key, event.proposal_id), record, event)
+    listed = {name: getattr(proposal, name) for name in Proposal.__struct_fields__}
     db.execute(
-        "INSERT INTO proposals VALUES (?, ?, ?, ?, ?, ?)",
-        (key, proposal.id, proposal.seq, verdict.valid, encode(proposal), encode(body)),
+        "REPLACE INTO proposals VALUES (?, ?, ?, ?, ?, ?)",
+        (
+            key,
+            proposal.id,
+            proposal.seq,
+            proposal.valid and not proposal.decision,
+            encode(listed),
+            encode(proposal),
+        ),
     )
-
-
-def _decide(db: Connection, key: int, record: Record, event: KnowledgeDecided) -> None:
-    entry, proposal = record.entry, _find_proposal(db, key, event.proposal_id)
-    if proposal is None or proposal.decision or (event.decision == "apply" and not proposal.valid):
-        raise ValueError("the proposal is absent, already decided, or applied although invalid")
-    by = event.by or entry.authid
-    decided = replace(
-        proposal, decision=event.decision, decided_by=by, decided_at=entry.time, reason=event.reason
-    )
-    view = encode({name: getattr(decided, name) for name in Proposal.__struct_fields__})
-    db.execute(
-        "UPDATE proposals SET pending = 0, view = ? WHERE chain = ? AND id = ?", (view, key, proposal.id)
-    )
-    for write in proposal.writes if event.decision == "apply" else ():
-        _end(db, key, write, Ending(proposal=proposal.id, by=by, time=entry.time))
-        if finding := added_by(write):
-            _add(db, key, finding, proposal, by, record)
+    if proposal.decision == "apply" and (by := proposal.decided_by):
+        for write in proposal.writes:
+            _end(db, key, write, Ending(proposal=proposal.id, by=by, time=record.entry.time))
+            if finding := added_by(write):
+                _add(db, key, finding, proposal, by, record)
 
 
 def _end(db: Connection, key: int, write: Write, ending: Ending) -> None:
@@ -165,7 +135,7 @@ class KnowledgeProjection(Projection):
         {chains.SCHEMA}
         CREATE TABLE proposals (
             chain INTEGER NOT NULL, id TEXT NOT NULL, number INTEGER NOT NULL, pending INTEGER NOT NULL,
-            view BLOB NOT NULL, body BLOB NOT NULL, UNIQUE (chain, id), UNIQUE (chain, number)
+            view BLOB NOT NULL, whole BLOB NOT NULL, UNIQUE (chain, id), UNIQUE (chain, number)
         );
         CREATE INDEX pending_proposals ON proposals (chain, number) WHERE pending;
         CREATE TABLE items (
@@ -186,8 +156,5 @@ class KnowledgeProjection(Projection):
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
         key = chains.touch(db, chain, records[-1])
         for record in records:
-            match record.event:
-                case KnowledgeProposed() as event:
-                    _propose(db, key, record, event)
-                case KnowledgeDecided() as event:
-                    _decide(db, key, record, event)
+            if isinstance(record.event, KnowledgeProposed | KnowledgeDecided):
+                _fold(db, key, record, record.event)

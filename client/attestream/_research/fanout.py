@@ -134,13 +134,15 @@ async def _until_returned(run: Run, call: Callable[[], object]) -> object:
 
     outcome = _in_thread(call)
     outcome.add_done_callback(wake)
-    try:
-        await returned.wait()
-    except asyncio.CancelledError:
-        run._on_cancel()
-        run._cancellation.notice()  # or this task would be cancelled once more
-        await returned.wait()
-        raise
+    interruption = None
+    while not returned.is_set():
+        try:
+            await returned.wait()
+        except asyncio.CancelledError as error:  # it can come twice: for this run, and for the fan-out's
+            interruption = error
+            run._on_cancel()
+    if interruption:
+        raise interruption
     return outcome.result()
 
 
