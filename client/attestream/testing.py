@@ -18,7 +18,10 @@ from attestream._recording import Recording
 from attestream._settings import Settings
 from attestream_contracts.entry import Record
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.queries import GetRun, ListRuns, ListSteps, Query
+from attestream_contracts.events import KnowledgeDecided, KnowledgeProposed
+from attestream_contracts.knowledge.proposals import evolve_proposal, no_such_proposal
+from attestream_contracts.knowledge.views import FullProposal
+from attestream_contracts.queries import GetProposal, GetRun, ListRuns, ListSteps, Query
 from attestream_contracts.times import format_time
 from attestream_contracts.views import RunPage, RunView, StepPage
 from attestream_contracts.wire import Receipt, Rejection, Result
@@ -93,6 +96,8 @@ class _MemoryRecorder(Recorder):
                 answer = StepPage(steps, len(steps), None)
             case ListRuns(label=(), since=None, until=None):
                 answer = self._list(query)
+            case GetProposal():
+                answer = self._proposal(query)
             case _:
                 raise NotImplementedError(
                     "a recording ledger answers get_run, steps, and runs without label, since and until; "
@@ -109,6 +114,19 @@ class _MemoryRecorder(Recorder):
         records, run = self._records_of(run_id), self._ledger.chain(f"run/{run_id}").run
         assert run
         return run_view(run_id, run, records, self._ledger.attached)
+
+    def _proposal(self, query: GetProposal) -> FullProposal:
+        proposal = None
+        for record in self._records.get(f"knowledge/{query.knowledge}", ()):
+            event = record.event
+            if (
+                isinstance(event, KnowledgeProposed | KnowledgeDecided)
+                and event.proposal_id == query.proposal
+            ):
+                proposal = evolve_proposal(proposal, record, event)
+        if proposal is None:
+            raise no_such_proposal(query.knowledge, query.proposal)
+        return proposal
 
     def _list(self, query: ListRuns) -> RunPage:
         wanted = {name: getattr(query, name) for name in _FILTERS if getattr(query, name) is not None}

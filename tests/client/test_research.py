@@ -9,6 +9,7 @@ import pytest
 
 from attestream import AsyncLedger, Ledger, Refused, RunCancelled, Unreachable, current_run
 from attestream.research import Task, fan_out, fan_out_async, read_answer, validate
+from attestream.testing import RecordingLedger
 from tests.support.claims import examples, insert, output
 from tests.support.waiting import async_wait_until, wait_until
 
@@ -168,6 +169,15 @@ async def test_cancelling_the_fan_out_stops_every_researcher(stack, namespace, t
             await contest
         runs = await ledger.runs()
     assert [(run.stop_reason, run.flags) for run in runs] == [("user_cancelled", ())] * 3
+
+
+def test_a_recording_ledger_fans_out_and_decides_by_the_same_rules():
+    knowledge = RecordingLedger().knowledge("kb")
+    best = fan_out(knowledge, TASK, answering("default", "BA"))
+    knowledge.apply(best)
+    assert (best.score, knowledge.proposal(best.id).decision) == (pytest.approx(0.67), "apply")
+    with pytest.raises(Refused, match="is invalid"):
+        knowledge.apply(knowledge.propose("No idea."))
 
 
 def test_a_faulty_call_raises_before_anything_runs(ledger):
