@@ -168,7 +168,9 @@ async def test_cancelling_the_fan_out_stops_every_researcher(stack, namespace, t
         with pytest.raises(RunCancelled if through_ledger else asyncio.CancelledError):
             await contest
         runs = await ledger.runs()
-    assert [(run.stop_reason, run.flags) for run in runs] == [("user_cancelled", ())] * 3
+        (last_step,) = await ledger.steps(next(run.id for run in runs if run.role == "works"))
+    assert [run.stop_reason for run in runs] == ["user_cancelled"] * 3
+    assert last_step["flags"] == []  # not late: the run outlasted its thread
 
 
 def test_a_recording_ledger_fans_out_and_decides_by_the_same_rules():
