@@ -17,11 +17,19 @@ from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_SHOWN_ATTACHMENT_BYT
 from attestream_contracts.notes import Attachment, Erased
 from attestream_contracts.outcome import flatten_summary
 from attestream_contracts.queries import GetErasures, Paged, Query, ReadAttachment, ReadLines
+from attestream_contracts.tracking.views import (
+    ObservedMessage,
+    ObservedMessages,
+    TrackedItem,
+    TrackedItems,
+    displayed,
+)
 from attestream_contracts.views import RunPage, RunView, StepPage, StepView
 
 log = logging.getLogger("attestream")
 
 AnswerT = TypeVar("AnswerT")
+WithTextT = TypeVar("WithTextT", TrackedItem, ObservedMessage)
 
 
 class Lines(NamedTuple):
@@ -39,7 +47,7 @@ class NextLines(Query[Lines], frozen=True, kw_only=True):
 
 
 async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT:
-    """Ask, and fetch the attachments of a run or of steps. No projection ever holds their content."""
+    """Ask, and fetch the attachments that the answer shows. No projection ever holds their content."""
     match query:
         case NextLines():
             page, cursor = await anext(client.pages(namespace, query.page))
@@ -65,6 +73,10 @@ async def completed(client: Client, namespace: str, answer: AnswerT) -> AnswerT:
                 step["attachments"] = raw(attached)
                 # A producer's own key never replaces what the ledger says, such as `flags`.
                 step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
+        case TrackedItems(items):
+            items[:] = [displayed(await fetcher.with_text(item)) for item in items]
+        case ObservedMessages(messages):
+            messages[:] = [await fetcher.with_text(message) for message in messages]
     return answer
 
 
@@ -142,6 +154,10 @@ class _Fetcher:
                 fields[name] = Raw(content)
                 self._room -= attachment.size
         return fields
+
+    async def with_text(self, view: WithTextT) -> WithTextT:
+        fields = await self.fetch({name: each for name, each in view.attachments.items() if name == "text"})
+        return replace(view, text=text_of(fields["text"])) if fields else view
 
 
 def filled(run: RunView, fields: dict[str, Raw]) -> RunView:

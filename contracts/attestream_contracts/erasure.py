@@ -18,7 +18,7 @@ from attestream_contracts.submission import Event
 MAX_DIGESTS = 2000
 """In one event or query, which then fits an entry and a message."""
 
-Digests = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_DIGESTS)]
+DigestBatch = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_DIGESTS)]
 
 
 class Erasures(msgspec.Struct, frozen=True):

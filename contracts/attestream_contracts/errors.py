@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+from attestream_contracts.text import smart_truncate
+
 
 class Code(StrEnum):
     MALFORMED_JSON = "malformed_json"
@@ -32,6 +34,23 @@ class Code(StrEnum):
     BLANK_VALUE = "blank_value"
     LAZY_REASON = "lazy_reason"
     REASON_TOO_SHORT = "reason_too_short"
+
+    ITEM_EXISTS = "item_exists"
+    UNKNOWN_ITEM = "unknown_item"
+    ITEM_ALREADY_RESOLVED = "item_already_resolved"
+    ITEM_NOT_RESOLVED = "item_not_resolved"
+    OBSERVATION_EXISTS = "observation_exists"
+    UNKNOWN_OBSERVATION = "unknown_observation"
+    EVIDENCE_TOO_EARLY = "evidence_too_early"
+    EVIDENCE_UNLINKED = "evidence_unlinked"
+
+    WRONG_NAMESPACE = "wrong_namespace"
+    PROPOSAL_EXISTS = "proposal_exists"
+    UNKNOWN_PROPOSAL = "unknown_proposal"
+    PROPOSAL_INVALID = "proposal_invalid"
+    PROPOSAL_ALREADY_DECIDED = "proposal_already_decided"
+    TARGET_CHANGED = "target_changed"
+    WRITE_CONFLICT = "write_conflict"
 
     FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
@@ -86,4 +105,4 @@ class Refused(Exception):
 
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it goes into a message: escaped, and short whatever was sent."""
-    return repr(text) if len(text) <= limit else f"{text[:limit]!r}…"
+    return repr(text) if len(text) <= limit else f"{smart_truncate(text, limit)!r}…"

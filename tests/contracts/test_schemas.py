@@ -14,6 +14,7 @@ from attestream_contracts.schemas import generated_files
 from attestream_contracts.wire import Notice, Receipt, Rejection, Results
 from tests.contracts.stories import histories
 from tests.support import REPOSITORY
+from tests.support.claims import EVERY_TYPE
 from tests.support.erasure import erased
 from tests.support.history import History, cancel_requested, configured, event, started, step, stopped
 
@@ -30,6 +31,7 @@ EVENTS = [
     step("r", output="x", own=None) | {"private": ["output"]},
     stopped("r", claim=True, summary={"a": ["b"]}, missing=["x", {"label": "y"}]),
     event("notary.epoch_started", "epoch/2", {"epoch": 2, "reason": "A disk failed.", "last_checkpoint": ""}),
+    *EVERY_TYPE,
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

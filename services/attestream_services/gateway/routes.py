@@ -18,6 +18,7 @@ from attestream_contracts.evidence import GetEvidence
 from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
+from attestream_contracts.text import shorten
 from attestream_contracts.wire import Results
 from attestream_services.gateway import proof
 from attestream_services.gateway.problems import json_response, status_of_results
@@ -82,7 +83,7 @@ def read_options(route: Route, request: Request) -> Query[Any] | None:
     try:
         return cast(Query[Any], msgspec.convert(values, route.query, strict=False))
     except msgspec.ValidationError as error:
-        cause = str(error).replace("- at `$.", "for parameter `")[:300]
+        cause = shorten(str(error).replace("- at `$.", "for parameter `"), 300)
         raise Refused(Code.INVALID_REQUEST, f"{cause}; /openapi.json lists what it takes") from None
 
 
@@ -182,6 +183,14 @@ ROUTES = (
     Route("/profiles", view, queries.ListProfiles),
     Route("/profiles/{profile}/axes", view, queries.ListAxes),
     Route("/profiles/{profile}/axes/{axis}", view, queries.GetTrajectory),
+    Route("/digests", view, queries.ListRunDigests),
+    Route("/tracking", view, queries.ListTracking),
+    Route("/tracking/{tracking}", view, queries.GetTracking),
+    Route("/tracking/{tracking}/observations", view, queries.ListObservations),
+    Route("/tracking/{tracking}/digests", view, queries.ListTrackingDigests),
+    Route("/knowledge", view, queries.ListKnowledge),
+    Route("/knowledge/{knowledge}", view, queries.GetKnowledge),
+    Route("/knowledge/{knowledge}/proposals/{proposal}", view, queries.GetProposal),
     Route(
         "/attachments/{digest}",
         attachment,

@@ -144,4 +144,11 @@ class Feed:
     async def status(self) -> Status:
         cursor = self._store.cursor
         ready, stuck = self.caught_up and self._problem is None, self._diverged and self._problem is not None
-        return Status(ready, self._problem, cursor.position, await self._log.end(), cursor.left_out, stuck)
+        return Status(
+            ready,
+            self._problem,
+            cursor.position,
+            await self._log.end(),
+            cursor.left_out,
+            needs_operator=stuck,
+        )

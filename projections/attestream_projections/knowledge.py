@@ -1,0 +1,160 @@
+"""The knowledge projection: proposals with their verdicts, and every item that a decision let in."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from attestream_contracts.entry import Record
+from attestream_contracts.events import KnowledgeDecided, KnowledgeProposed
+from attestream_contracts.jsontext import encode
+from attestream_contracts.knowledge.findings import Finding, Retract, Write, added_by, ended_by
+from attestream_contracts.knowledge.proposals import evolve_proposal, no_such_proposal
+from attestream_contracts.knowledge.views import (
+    Ending,
+    FullProposal,
+    KnowledgeChains,
+    KnowledgeItem,
+    KnowledgePage,
+    KnowledgeSummary,
+    Proposal,
+)
+from attestream_contracts.queries import GetKnowledge, GetProposal, ListKnowledge
+from attestream_contracts.subjects import ChainName
+from attestream_projections import chains
+from attestream_projections.paging import Serial, read_cursor, take_page
+from attestream_projections.projection import Projection
+
+RowT = TypeVar("RowT")
+_FINISHED = "end"
+"""Stands in a cursor for the list that has no more pages."""
+
+
+def _key(db: Connection, namespace: str, knowledge: str) -> int:
+    return chains.key_of(db, ChainName(namespace, "knowledge", knowledge))
+
+
+def list_knowledge(db: Connection, namespace: str, query: ListKnowledge) -> KnowledgeChains:
+    def counts(key: int) -> tuple[int, ...]:
+        rows = ("items WHERE live AND", "proposals WHERE", "proposals WHERE pending AND")
+        return tuple(chains.count(db, f"{each} chain = ?", key) for each in rows)
+
+    return KnowledgeChains(*chains.page(db, namespace, query, KnowledgeSummary, counts))
+
+
+def get_knowledge(db: Connection, namespace: str, query: GetKnowledge) -> KnowledgePage:
+    key = _key(db, namespace, query.knowledge)
+    item_rows = f"items WHERE chain = ?{'' if query.history else ' AND live'}"
+    proposal_rows = f"proposals WHERE chain = ?{' AND pending' if query.pending else ''}"
+    of_items, _, of_proposals = (query.cursor or "").partition(".")
+
+    def page(name: str, rows: str, cursor: str, shape: type[RowT]) -> tuple[list[RowT], str]:
+        if cursor == _FINISHED or query.only not in (None, name):
+            return [], _FINISHED
+        (last,) = read_cursor(cursor, tuple[Serial]) if query.cursor else (0,)
+        found = db.execute(f"SELECT view, number FROM {rows} AND number > ? ORDER BY number", (key, last))
+        taken, following = take_page(found, query.limit, shape)
+        return taken, following or _FINISHED
+
+    items, of_items = page("items", item_rows, of_items, KnowledgeItem)
+    proposals, of_proposals = page("proposals", proposal_rows, of_proposals, Proposal)
+    cursor = None if of_items == of_proposals == _FINISHED else f"{of_items}.{of_proposals}"
+    totals = chains.count(db, item_rows, key), chains.count(db, proposal_rows, key)
+    return KnowledgePage(items, proposals, *totals, cursor)
+
+
+def get_proposal(db: Connection, namespace: str, query: GetProposal) -> FullProposal:
+    if proposal := _find_proposal(db, _key(db, namespace, query.knowledge), query.proposal):
+        return proposal
+    raise no_such_proposal(query.knowledge, query.proposal)
+
+
+def _find_proposal(db: Connection, key: int, proposal_id: str) -> FullProposal | None:
+    row = db.execute("SELECT whole FROM proposals WHERE chain = ? AND id = ?", (key, proposal_id)).fetchone()
+    return msgspec.json.decode(row[0], type=FullProposal) if row else None
+
+
+def _fold(db: Connection, key: int, record: Record, event: KnowledgeProposed | KnowledgeDecided) -> None:
+    proposal = evolve_proposal(_find_proposal(db, key, event.proposal_id), record, event)
+    listed = {name: getattr(proposal, name) for name in Proposal.__struct_fields__}
+    db.execute(
+        "REPLACE INTO proposals VALUES (?, ?, ?, ?, ?, ?)",
+        (
+            key,
+            proposal.id,
+            proposal.seq,
+            proposal.valid and not proposal.decision,
+            encode(listed),
+            encode(proposal),
+        ),
+    )
+    if proposal.decision == "apply" and (by := proposal.decided_by):
+        for write in proposal.writes:
+            _end(db, key, write, Ending(proposal=proposal.id, by=by, time=record.entry.time))
+            if finding := added_by(write):
+                _add(db, key, finding, proposal, by, record)
+
+
+def _end(db: Connection, key: int, write: Write, ending: Ending) -> None:
+    if (item_id := ended_by(write)) is None:
+        return
+    row = db.execute("SELECT view, number FROM items WHERE chain = ? AND id = ? AND live", (key, item_id))
+    if (found := row.fetchone()) is None:
+        raise ValueError("a write ends an item that is not live")
+    item = msgspec.json.decode(found[0], type=KnowledgeItem)
+    if isinstance(write, Retract):
+        item = replace(item, state="retracted", ended=replace(ending, reason=write.reason))
+    else:
+        item = replace(item, state="superseded", ended=replace(ending, successor=write.item.id))
+    db.execute("UPDATE items SET live = 0, view = ? WHERE number = ?", (encode(item), found[1]))
+
+
+def _add(db: Connection, key: int, finding: Finding, proposal: Proposal, by: str, record: Record) -> None:
+    if chains.count(db, "items WHERE chain = ? AND id = ? AND live", key, finding.id):
+        raise ValueError("a write adds an item that is live")
+    item = KnowledgeItem(
+        **asdict(finding),
+        state="live",
+        proposal=proposal.id,
+        run=proposal.run,
+        applied_by=by,
+        applied_at=record.entry.time,
+        authid=record.entry.authid,
+        ended=None,
+    )
+    db.execute("INSERT INTO items VALUES (NULL, ?, ?, 1, ?)", (key, item.id, encode(item)))
+
+
+class KnowledgeProjection(Projection):
+    name = "knowledge"
+    layout = 1
+    kinds = frozenset({"knowledge"})
+    schema = f"""
+        {chains.SCHEMA}
+        CREATE TABLE proposals (
+            chain INTEGER NOT NULL, id TEXT NOT NULL, number INTEGER NOT NULL, pending INTEGER NOT NULL,
+            view BLOB NOT NULL, whole BLOB NOT NULL, UNIQUE (chain, id), UNIQUE (chain, number)
+        );
+        CREATE INDEX pending_proposals ON proposals (chain, number) WHERE pending;
+        CREATE TABLE items (
+            number INTEGER PRIMARY KEY, chain INTEGER NOT NULL, id TEXT NOT NULL, live INTEGER NOT NULL,
+            view BLOB NOT NULL
+        );
+        CREATE INDEX in_order ON items (chain, number, live);
+        CREATE INDEX live_items ON items (chain, id) WHERE live;
+    """
+
+    def __init__(self) -> None:
+        self.answerers = {
+            ListKnowledge: list_knowledge,
+            GetKnowledge: get_knowledge,
+            GetProposal: get_proposal,
+        }
+
+    def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
+        key = chains.touch(db, chain, records[-1])
+        for record in records:
+            if isinstance(record.event, KnowledgeProposed | KnowledgeDecided):
+                _fold(db, key, record, record.event)
