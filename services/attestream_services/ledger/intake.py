@@ -11,7 +11,7 @@ from attestream_contracts.wire import Rejection, Results
 from attestream_services.ledger.slot import Slot, Turn
 from attestream_services.ledger.writer import Writer
 
-_READ_BY_RUNS = ("profile", "settings")
+_READ_BY_OTHERS = ("profile", "settings")
 
 
 def read_request(namespace: str, body: bytes, authid: str) -> list[Slot | Rejection]:
@@ -39,21 +39,23 @@ def waves(slots: Iterable[Slot]) -> Iterator[dict[ChainName, list[Slot]]]:
     """Cut a request wherever one chain's decision could depend on another's.
 
     So a request means what it would mean one event at a time: a parent's stop may be followed by
-    its continuation, and a run pins the profile change that stands before it.
+    its continuation, a run pins the profile change that stands before it, and an axis may be used
+    right after it is declared.
     """
     wave: dict[ChainName, list[Slot]] = {}
     parents: set[ChainName] = set()
-    read_by_runs = False
+    read_kind = None
     for slot in slots:
         name, event = slot.sent.chain, slot.sent.event
         parent = (
             name._replace(id=event.parent.run) if isinstance(event, RunStarted) and event.parent else None
         )
-        if wave and (parent in wave or name in parents or read_by_runs != (name.kind in _READ_BY_RUNS)):
+        kind = name.kind if name.kind in _READ_BY_OTHERS else None
+        if wave and (parent in wave or name in parents or kind != read_kind):
             yield wave
             wave, parents = {}, set()
         wave.setdefault(name, []).append(slot)
-        read_by_runs = name.kind in _READ_BY_RUNS
+        read_kind = kind
         if parent:
             parents.add(parent)
     if wave:
