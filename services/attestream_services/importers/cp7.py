@@ -3,19 +3,35 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from attestream_contracts.errors import quoted
-from attestream_contracts.events import AxisChanged
+from attestream_contracts.events import AxisChanged, Data, PolicyChanged
 from attestream_contracts.jsontext import numbered_values, raw
+from attestream_contracts.profile import AXES
 from attestream_contracts.submission import Event
 from attestream_services.importers.reading import Options, Problem, Reading, Source
 
 GENESIS = "sha256:GENESIS"
+UNSTATED = "attestream_unstated"
+"""In a payload that we exported: the fields that episteme requires, and that hold only a stand-in."""
 
 _ENVELOPE = re.compile(rb'^[ \t]*(?:[\[{][^\n]*)?"(?:cp7-chained|prev_hash"|entry_hash")', re.MULTILINE)
-_AXIS_CHANGE = "profile_axis_change"
+
+
+class Kind(NamedTuple):
+    """One kind of change, by its names on both sides."""
+
+    payload_type: str
+    event_type: str
+    data: type[Data]
+
+
+AXIS = Kind("profile_axis_change", "profile.axis_changed", AxisChanged)
+POLICY = Kind("policy_change", "profile.policy_changed", PolicyChanged)
+_KINDS = {kind.payload_type: kind for kind in (AXIS, POLICY)}
 
 
 class Link(NamedTuple):
@@ -25,6 +41,7 @@ class Link(NamedTuple):
     ts: str
     payload: dict[str, Any]
     hash: str
+    follows: str
 
 
 class _Broken(Exception):
@@ -40,16 +57,12 @@ def read(source: Source, options: Options) -> Reading:
     links, problem = verify(source.content)
     if problem and not options.good_prefix:
         return Reading(problem=problem)
-    changes = [link for link in links if link.payload.get("type") == _AXIS_CHANGE]
-    types = Counter(str(link.payload.get("type")) for link in links)
+    changes = [(link, kind) for link in links if (kind := _KINDS.get(_type_of(link)))]
+    reset = links[0] if links and _type_of(links[0]) == "chain_reset" else None
     return Reading(
-        events=[_axis_changed(link, options.profile) for link in changes],
-        lines={link.hash: link.line for link in changes},
-        notes=[
-            f"skipped {count} of type {quoted(name)}, which cannot be imported yet"
-            for name, count in types.items()
-            if name != _AXIS_CHANGE
-        ],
+        events=[_event(link, kind, options.profile, reset) for link, kind in changes],
+        lines={link.hash: link.line for link, _ in changes},
+        notes=list(_notes(links, reset)),
         problem=problem,
     )
 
@@ -82,7 +95,7 @@ def _link(number: int, line: bytes, previous: str) -> Link:
                 raise _Broken("prev_hash", "it does not follow the entry before it")
             if stored != entry_hash(prev, ts, payload):
                 raise _Broken("entry_hash", "its content is not what was hashed")
-            return Link(number, ts, payload, stored)
+            return Link(number, ts, payload, stored, prev)
         case {"prev_hash": str(), "entry_hash": str()}:
             raise _Broken("fields", "ts must be a string, and payload an object")
         case dict():
@@ -101,11 +114,33 @@ def _parse(line: bytes) -> object:
     return value
 
 
-def _axis_changed(link: Link, profile: str) -> Event:
+def _type_of(link: Link) -> str:
+    return str(link.payload.get("type"))
+
+
+def _notes(links: Sequence[Link], reset: Link | None) -> Iterator[str]:
+    if reset:
+        said = {"reason": "because", "what_was_lost": "which lost", "archived_from": "archived as"}
+        details = (f"{said[key]} {quoted(str(reset.payload[key]))}" for key in said if reset.payload.get(key))
+        yield ", ".join(("it begins with a reset", *details))
+    for name, count in Counter(_type_of(link) for link in links if link is not reset).items():
+        if name not in _KINDS:
+            yield f"skipped {count} of type {quoted(name)}, which is no change"
+    axes = (link.payload.get("axis_name") for link in links if _type_of(link) == AXIS.payload_type)
+    if own := {name.strip() for name in axes if isinstance(name, str)} - {*AXES}:
+        yield f"it needs {', '.join(map(quoted, sorted(own)))} among the namespace's own_axes"
+
+
+def _event(link: Link, kind: Kind, profile: str, reset: Link | None) -> Event:
     rest = {name: value for name, value in link.payload.items() if name != "type"}
-    data = {name: rest.pop(name) for name in AxisChanged.__struct_fields__ if name in rest}
-    if isinstance(axis := data.get("axis_name"), str):
-        data["axis_name"] = axis.strip()  # episteme checks the trimmed name, and stores the padded one
+    data = {name: rest.pop(name) for name in kind.data.__struct_fields__ if name in rest}
+    if isinstance(unstated := rest.get(UNSTATED), list):
+        data = {name: value for name, value in data.items() if name not in unstated}
+    for name in ("axis_name", "file_name"):
+        if isinstance(data.get(name), str):
+            data[name] = data[name].strip()  # episteme checks the trimmed name, and stores the padded one
     data["imported"] = rest | {"format": "cp7", "ts": link.ts, "entry_hash": link.hash}
+    if reset and link.follows == reset.hash:
+        data["imported"]["after_reset"] = {"ts": reset.ts, "payload": reset.payload}
     time = link.payload.get("recorded_at") or link.ts
-    return Event("profile.axis_changed", f"profile/{profile}", raw(data), link.hash, "episteme", raw(time))
+    return Event(kind.event_type, f"profile/{profile}", raw(data), link.hash, "episteme", raw(time))

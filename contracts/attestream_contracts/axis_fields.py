@@ -1,0 +1,27 @@
+"""What an axis change is about. `confidence=elicited` changes the axis's confidence, and not its value."""
+
+import re
+from typing import Literal, get_args
+
+AxisField = Literal["value", "confidence", "last_observed", "evidence_refs"]
+AXIS_FIELDS: tuple[AxisField, ...] = get_args(AxisField)
+ABSENT = "(absent)"
+
+_NAMES_A_FIELD = re.compile(f"(?:{'|'.join(AXIS_FIELDS)})=")
+
+
+def field_of(new_value: str) -> AxisField:
+    return next((field for field in AXIS_FIELDS if new_value.strip().startswith(f"{field}=")), "value")
+
+
+def read_field(field: AxisField, written: str) -> str | None:
+    """What one side of a change says that the field holds. None says that it holds nothing."""
+    held = written.strip().removeprefix(f"{field}=").strip()
+    return None if held in ("", ABSENT) else held
+
+
+def write_field(field: AxisField, held: str | None) -> str:
+    """The reverse of `read_field`. A value goes without its prefix wherever that cannot be misread."""
+    if field == "value" and held and not _NAMES_A_FIELD.match(held):
+        return held
+    return f"{field}={held or ABSENT}"

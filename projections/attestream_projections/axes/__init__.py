@@ -1,0 +1,33 @@
+"""The axes projection: each profile's changes in the order of their times, and the runs under them."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+from attestream_contracts import queries
+from attestream_contracts.entry import Record
+from attestream_contracts.subjects import ChainName
+from attestream_projections.axes import changes, outcomes, policies, state, trajectories
+from attestream_projections.projection import Projection
+
+_FOLDS = {"profile": changes.fold, "run": outcomes.fold, "settings": trajectories.fold_settings}
+
+
+class AxesProjection(Projection):
+    name = "axes"
+    layout = 2
+    kinds = frozenset(_FOLDS)
+    schema = changes.SCHEMA + outcomes.SCHEMA + trajectories.SCHEMA
+
+    def __init__(self) -> None:
+        self.answerers = {
+            queries.ListProfiles: state.list_profiles,
+            queries.GetProfile: state.get_profile,
+            queries.ListAxes: state.list_axes,
+            queries.GetTrajectory: trajectories.get_trajectory,
+            queries.ListAxisRuns: trajectories.list_axis_runs,
+            queries.ListPolicies: policies.list_policies,
+            queries.GetPolicyHistory: policies.get_policy_history,
+        }
+
+    def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
+        _FOLDS[chain.kind](db, chain, records)
