@@ -15,6 +15,7 @@ from attestream._pending import Recorded
 from attestream._records import RunRecord
 from attestream._run import Run
 from attestream_contracts.errors import Refused
+from attestream_contracts.profile_views import PolicyChange, ProfileState
 from attestream_contracts.views import AxisChange, Lineage
 
 __all__ = [
@@ -24,6 +25,8 @@ __all__ = [
     "Call",
     "Ledger",
     "Lineage",
+    "PolicyChange",
+    "ProfileState",
     "Recorded",
     "Refused",
     "Run",

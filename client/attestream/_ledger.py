@@ -7,12 +7,14 @@ from concurrent.futures import Future, wait
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
-from attestream import _records
+from attestream import _profiles, _records
 from attestream._options import Contract, Private
+from attestream._profiles import Moment, PolicyFilters
 from attestream._recorder import Reader
 from attestream._recording import Recording
 from attestream._records import RunFilters, RunRecord
 from attestream._run import Run
+from attestream_contracts.profile_views import PolicyChange, ProfileState
 from attestream_contracts.queries import GetLineage
 from attestream_contracts.views import AxisChange, Lineage
 
@@ -71,6 +73,14 @@ class Ledger(Recording):
     def axis_history(self, axis: str | None = None, *, profile: str = "default") -> list[AxisChange]:
         """Oldest first."""
         return self._read(lambda ask: _records.get_axis_history(ask, profile, axis))
+
+    def policy_history(self, policy: str | None = None, **only: Unpack[PolicyFilters]) -> list[PolicyChange]:
+        """Oldest first."""
+        return self._read(lambda ask: _profiles.get_policy_history(ask, policy, only))
+
+    def get_profile(self, profile: str | None = None, **moment: Unpack[Moment]) -> ProfileState:
+        """As it stands, as it stood `at` a time, or as a `run` saw it."""
+        return self._read(lambda ask: _profiles.get_profile(ask, profile, moment))
 
     def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return self._recorder.read(reading).result()
@@ -135,6 +145,14 @@ class AsyncLedger(Recording):
 
     async def axis_history(self, axis: str | None = None, *, profile: str = "default") -> list[AxisChange]:
         return await self._read(lambda ask: _records.get_axis_history(ask, profile, axis))
+
+    async def policy_history(
+        self, policy: str | None = None, **only: Unpack[PolicyFilters]
+    ) -> list[PolicyChange]:
+        return await self._read(lambda ask: _profiles.get_policy_history(ask, policy, only))
+
+    async def get_profile(self, profile: str | None = None, **moment: Unpack[Moment]) -> ProfileState:
+        return await self._read(lambda ask: _profiles.get_profile(ask, profile, moment))
 
     async def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return await asyncio.wrap_future(self._recorder.read(reading))

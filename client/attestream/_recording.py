@@ -18,6 +18,7 @@ from attestream._delivery.sender import Sender
 from attestream._opening import Opener
 from attestream._options import Contract, Private, RunOptions, check_keywords
 from attestream._pending import Recorded
+from attestream._profiles import PolicyDetails, policy_change
 from attestream._recorder import Recorder
 from attestream._run import Run
 from attestream._settings import Settings
@@ -92,6 +93,12 @@ class Recording:
         data: dict[str, Any] = {name: text(value) for name, value in given.items() if value is not None}
         data |= {"evidence_refs": names(evidence_refs)} if evidence_refs else {}
         return self._emit("profile.axis_changed", f"profile/{text(profile)}", data, time=time)
+
+    def change_policy(
+        self, policy: str, section: str, new_content: str, *, reason: str, **details: Unpack[PolicyDetails]
+    ) -> Recorded:
+        """Record that a section of a profile's policy has a new text. An empty one deletes it."""
+        return self._emit(*policy_change(policy, section, new_content, reason, details))
 
     def cancel(self, run_id: str, *, by: str | None = None, reason: str | None = None) -> Recorded:
         """Ask a run, and every run that it has spawned, to stop."""

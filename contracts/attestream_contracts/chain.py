@@ -14,12 +14,13 @@ from attestream_contracts.events import (
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
+    PolicyChanged,
     RunStopped,
 )
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, Notes
-from attestream_contracts.profile import check_axis_change
+from attestream_contracts.profile import check_own_axes, decide_profile
 from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
 from attestream_contracts.subjects import ChainName, settings_chain
@@ -84,11 +85,12 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
     match sent.event:
         case Extension():
             pass
-        case AxisChanged() as change:
-            check_axis_change(change)
+        case AxisChanged() | PolicyChanged() as change:
+            return decide_profile(change, facts.settings)
         case NamespaceConfigured():
             if chain.name != settings_chain(chain.name.namespace):
                 raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
+            check_own_axes(sent.event.changes)
         case _:
             return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES

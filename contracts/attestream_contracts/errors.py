@@ -29,6 +29,7 @@ class Code(StrEnum):
     PARENT_CYCLE = "parent_cycle"
 
     UNKNOWN_AXIS = "unknown_axis"
+    UNKNOWN_POLICY = "unknown_policy"
     BLANK_VALUE = "blank_value"
     LAZY_REASON = "lazy_reason"
     REASON_TOO_SHORT = "reason_too_short"

@@ -170,10 +170,23 @@ class AxisChanged(Data, frozen=True):
     evidence_refs: list[str] | None = None
 
 
+class PolicyChanged(Data, frozen=True):
+    """One section of a profile's policy took a new text. An empty or absent `new_content` deletes it."""
+
+    file_name: str
+    section: str
+    reason: str
+    old_content: str | None = None
+    new_content: str | None = None
+    recorder: str | None = None
+    evidence_refs: list[str] | None = None
+
+
 class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
     blocked_models: list[str] | None = None
+    own_axes: list[str] | None = None
 
 
 class NamespaceConfigured(Data, frozen=True):
@@ -208,6 +221,7 @@ EVENT_TYPES = {
     "run.gap": EventType(RunGap, "run", "producer"),
     "run.lost": EventType(RunLost, "run", "service"),
     "profile.axis_changed": EventType(AxisChanged, "profile", "producer"),
+    "profile.policy_changed": EventType(PolicyChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
 }
 

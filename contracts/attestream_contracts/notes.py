@@ -82,7 +82,7 @@ class Notes(Note, frozen=True):
     flags: tuple[str, ...] = ()
     attachments: dict[str, Attachment] = {}
     settings: NamespaceSettings | None = None
-    """The namespace's settings, where a flag rests on them."""
+    """The namespace's settings, where a flag or a verdict rests on them."""
     profile: Pin | None = None
 
     # run.started

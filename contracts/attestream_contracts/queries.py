@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta
 
-from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.events import Count, NamespaceSettings
 from attestream_contracts.limits import (
     DEFAULT_PAGE_ITEMS,
     DEFAULT_POLL_S,
@@ -15,6 +15,7 @@ from attestream_contracts.limits import (
     MAX_QUERY_CHARS,
 )
 from attestream_contracts.outcome import StopReason
+from attestream_contracts.profile_views import AxisRunPage, Policies, PolicyHistory, ProfileState
 from attestream_contracts.views import (
     Axes,
     Cancellation,
@@ -151,6 +152,46 @@ class GetTrajectory(Paged[Trajectory], frozen=True, kw_only=True):
     axis: str | None = None
 
 
+class ListAxisRuns(Paged[AxisRunPage], frozen=True, kw_only=True):
+    """A profile's runs, each with the value of one axis that it started under."""
+
+    name, service, answer = "axis_runs", "axes", AxisRunPage
+
+    profile: str
+    axis: str
+    under: Count | None = None
+    """Only the runs under the change with this `seq`; 0 for those that saw no value."""
+
+
+class GetProfile(Query[ProfileState], frozen=True, kw_only=True):
+    """A profile's axes and policies: as they stand, as they stood `at` a time, or as a `run` saw them."""
+
+    name, service, answer = "profile", "axes", ProfileState
+
+    profile: str | None = None
+    """If left out, the run's, or else `default`."""
+    at: str | None = None
+    run: str | None = None
+
+
+class ListPolicies(Query[Policies], frozen=True, kw_only=True):
+    """The policies of a profile that have history."""
+
+    name, service, answer = "policies", "axes", Policies
+
+    profile: str
+
+
+class GetPolicyHistory(Paged[PolicyHistory], frozen=True, kw_only=True):
+    """The changes of one policy of a profile, or of all its policies, each with a diff."""
+
+    name, service, answer = "policy_history", "axes", PolicyHistory
+
+    profile: str
+    policy: str | None = None
+    section: str | None = None
+
+
 class GetSettings(Query[NamespaceSettings], frozen=True, kw_only=True):
     """The namespace's settings."""
 
@@ -191,6 +232,10 @@ QUERIES: tuple[type[Query[object]], ...] = (
     ListProfiles,
     ListAxes,
     GetTrajectory,
+    ListAxisRuns,
+    GetProfile,
+    ListPolicies,
+    GetPolicyHistory,
     GetSettings,
     ReadLines,
     ReadAttachment,

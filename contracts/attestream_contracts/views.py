@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw
 
+from attestream_contracts.axis_fields import AxisField
 from attestream_contracts.events import Missing, Relation
 from attestream_contracts.notes import Attachment, CancelRequest, Carried, Pin
 from attestream_contracts.outcome import Claim, StopReason, TraceStatus
@@ -166,8 +167,8 @@ class ProfilePage(msgspec.Struct, frozen=True):
 class AxisView(msgspec.Struct, frozen=True):
     name: str
     changes: int
-    value: str
-    """The `new_value` of its latest change."""
+    value: str | None
+    """As its latest change of value left it. A change such as `confidence=elicited` is none."""
     changed_at: str
 
 
@@ -175,6 +176,14 @@ class Axes(msgspec.Struct, frozen=True):
     """The axes of a profile that have history, by name."""
 
     axes: list[AxisView]
+
+
+class RunOutcomes(msgspec.Struct, frozen=True):
+    """`outcomes` counts stop reasons, and the states of runs that have not stopped."""
+
+    total: int = 0
+    outcomes: dict[str, int] = {}
+    claims: dict[str, int] = {}
 
 
 class AxisChange(msgspec.Struct, frozen=True, kw_only=True):
@@ -188,6 +197,15 @@ class AxisChange(msgspec.Struct, frozen=True, kw_only=True):
     recordedtime: str
     seq: int
     hash: str
+    field: AxisField
+    value: str | None
+    """What `field` holds after the change: `new_value` without a prefix such as `confidence=`."""
+    previous: str | None = None
+    """What the field's change before this one left there."""
+    mismatch: bool = False
+    """`old_value` is not `previous`: some change was never recorded, or this one was misreported."""
+    runs: RunOutcomes | None = None
+    """Those that started under this value. None for a change of another field."""
 
 
 class Trajectory(msgspec.Struct, frozen=True):
@@ -196,3 +214,5 @@ class Trajectory(msgspec.Struct, frozen=True):
     changes: list[AxisChange]
     total: int
     next: str | None
+    runs_before: RunOutcomes | None = None
+    """Of one axis: the profile's runs that started before it had a value."""

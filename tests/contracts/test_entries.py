@@ -86,7 +86,7 @@ def test_any_changed_byte_is_noticed(offset, change):
 def test_readers_pass_over_what_a_newer_version_stores():
     assert read_record(LINES[1].replace(b"run.step", b"run.paused")).event is None
     (line,) = History(configured(blocked_models=["m"])).lines
-    newer = line.replace(b'{"blocked_models"', b'{"own_axes":["x"],"blocked_models"')
+    newer = line.replace(b'{"blocked_models"', b'{"newer":["x"],"blocked_models"')
     assert read_record(newer).event.changes.blocked_models == ["m"]
 
 

@@ -45,7 +45,8 @@ def everything(store, home, namespace="default"):
     seen = {path.relative_to(home): path.read_bytes() for path in Path(home).rglob("*.trace.md")}
     for shape in store.projection.answerers:
         field = next((field for field in ("run", "profile") if field in shape.__struct_fields__), None)
-        for query in (shape(**{field: each}) for each in (*RUNS, *PROFILES)) if field else ():
+        axis = {"axis": "risk_tolerance"} if shape.name == "axis_runs" else {}
+        for query in (shape(**{field: each}, **axis) for each in (*RUNS, *PROFILES)) if field else ():
             seen[query] = answer(store, namespace, query)
         if shape.name in ("runs", "profiles"):
             seen[shape] = answer(store, namespace, shape())

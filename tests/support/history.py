@@ -40,6 +40,15 @@ def axis_changed(profile="default", axis="risk_tolerance", new_value="3", **data
     return event("profile.axis_changed", f"profile/{profile}", change | data)
 
 
+def policy_changed(section="Gate", new_content="Two approvals.", profile="default", **data):
+    change = {"file_name": "workflow_policy", "section": section, "new_content": new_content}
+    return event(
+        "profile.policy_changed",
+        f"profile/{profile}",
+        change | {"reason": "A migration went out unreviewed."} | data,
+    )
+
+
 def spawned_by(parent):
     return {"run": parent, "relation": "spawned"}
 

@@ -34,6 +34,8 @@ COMMANDS = {
     "cancel": ("cancel:cancel", "Ask a run to stop, or close a lost one."),
     "namespace": ("namespace:namespace", "Read and change a namespace's settings."),
     "history": ("history:history", "Read and record a profile's history."),
+    "profile": ("profile:app", "Show a profile, or record how a file differs from it."),
+    "export": ("export:export", "Write history out for other tools."),
     "chain": ("audit:chain", "Audit the ledger."),
     "rebuild": ("services:rebuild", "Fold projections again from the log."),
     "doctor": ("doctor:doctor", "Check the home, the broker and the services."),

@@ -9,6 +9,7 @@ from cyclopts import Parameter, validators
 
 from attestream_contracts.limits import MAX_PAGE_ITEMS
 from attestream_contracts.outcome import StopReason
+from attestream_contracts.profile_views import AxisRun
 from attestream_contracts.queries import GetTrace, ListRuns
 from attestream_contracts.views import Node, RunState, RunView
 from attestream_services.cli.common import (
@@ -43,7 +44,7 @@ class Filters:
 EVERY_RUN = Filters()
 
 
-def outcome(run: RunView | Node) -> str:
+def outcome(run: RunView | Node | AxisRun) -> str:
     return f"{run.stop_reason} ({run.completion_claim})" if run.stop_reason else run.state or "not seen yet"
 
 

@@ -73,7 +73,7 @@ def read_options(route: Route, request: Request) -> Query[Any] | None:
             values[field.name] = given
         elif len(given) > 1:
             raise Refused(Code.INVALID_REQUEST, f"parameter {field.name} is given twice; give it once")
-        elif given and field.name in ("since", "until"):
+        elif given and field.name in ("since", "until", "at"):
             values[field.name] = _UNSIGNED_OFFSET.sub(r"\1+\2", given[0])
         elif given:
             values[field.name] = given[0]
@@ -180,6 +180,10 @@ ROUTES = (
     Route("/profiles", view, queries.ListProfiles),
     Route("/profiles/{profile}/axes", view, queries.ListAxes),
     Route("/profiles/{profile}/axes/{axis}", view, queries.GetTrajectory),
+    Route("/profiles/{profile}/axes/{axis}/runs", view, queries.ListAxisRuns),
+    Route("/profiles/{profile}/policies", view, queries.ListPolicies),
+    Route("/profiles/{profile}/policies/{policy}", view, queries.GetPolicyHistory),
+    Route("/profiles/{profile}", view, queries.GetProfile),
     Route(
         "/attachments/{digest}",
         attachment,

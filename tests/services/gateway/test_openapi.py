@@ -42,6 +42,7 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     digest = api.read("/runs/triage/steps")["steps"][-1]["attachments"]["output"]["digest"]
     values = {"namespace": api.namespace, "kind": "run", "id": "logs", "run": "follow-up", "digest": digest}
     values |= {"profile": "default", "axis": "risk_tolerance"}
+    values |= {"policy": "workflow_policy"}
     for path in ("/healthz", "/readyz", "/api/v1/namespaces"):
         check(document, path, stack.http.get(path))
     for path in (PREFIX + route.path for route in ROUTES if route.query):
