@@ -95,7 +95,10 @@ def test_the_profile_history_gives_40_changes_over_16_axes(samples, take, get):
     assert take(samples / "episteme/profile_history.jsonl")["added"] == 40
     axes = get("profiles/default/axes").json()["axes"]
     assert {axis["name"]: axis["changes"] for axis in axes} == expected["per_axis"]
-    assert {axis["name"]: axis["value"] for axis in axes} == expected["last_new_value"]
+    last = {axis["name"]: get(f"profiles/default/axes/{axis['name']}").json()["changes"][-1] for axis in axes}
+    assert {name: change["new_value"] for name, change in last.items()} == expected["last_new_value"]
+    values = expected["last_new_value"] | {"risk_tolerance": "2", "feedback_mode": "written-async"}
+    assert {axis["name"]: axis["value"] for axis in axes} == values
     assert take(samples / "episteme/profile_history.jsonl", samples / "episteme/edge")["added"] == 1
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from attestream_contracts.queries import GetTrajectory
 from attestream_services.importers import cp7, formats
 from attestream_services.importers.reading import Options
-from tests.support.episteme import change, history, history_lines
+from tests.support.episteme import change, history, history_lines, policy_change
 
 ONE, TWO, THREE = history_lines(change(1), change(2), change(3))
 
@@ -54,9 +54,17 @@ def test_a_line_torn_inside_a_character_costs_only_itself():
 
 
 def test_other_payloads_count_in_the_chain_and_are_reported():
-    reading = read(history({"type": "chain_reset"}, change(1), {"type": "policy_change"}).encode())
-    assert (len(reading.events), reading.problem) == (1, None)
-    assert [note.split("'")[1] for note in reading.notes] == ["chain_reset", "policy_change"]
+    reading = read(history(change(1), {"type": "protocol"}, {"type": ["odd"]}, policy_change(2)).encode())
+    assert [event.type for event in reading.events] == ["profile.axis_changed", "profile.policy_changed"]
+    assert (reading.notes[0], len(reading.notes)) == ("skipped 1 of type 'protocol', which is no change", 2)
+
+
+def test_a_reset_is_reported_and_kept_with_the_change_that_follows_it():
+    reset = {"type": "chain_reset", "reason": "An edit was found.", "what_was_lost": None}
+    reading = read(history(reset, change(1), change(2)).encode())
+    assert reading.notes == ["it begins with a reset, because 'An edit was found.'"]
+    first, second = (json.loads(bytes(event.data))["imported"] for event in reading.events)
+    assert (first["after_reset"]["payload"], "after_reset" in second) == (reset, False)
 
 
 @given(st.text(st.characters(codec="utf-8") | st.sampled_from("\u2028\u2029\x85\r\n")))
