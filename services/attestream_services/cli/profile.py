@@ -11,7 +11,6 @@ from cyclopts import App, Parameter
 from attestream_contracts.axis_fields import ABSENT, field_of, read_field
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import AxisChanged, PolicyChanged
-from attestream_contracts.jsontext import as_utf8
 from attestream_contracts.profile import DEFAULT_PROFILE, check_reason
 from attestream_contracts.profile_views import ProfileState
 from attestream_contracts.queries import GetProfile, GetSettings
@@ -36,9 +35,9 @@ from attestream_services.cli.common import (
 )
 from attestream_services.cli.history import require_policy
 from attestream_services.cli.history_text import show_text
-from attestream_services.cli.write import STANDARD_INPUT
 from attestream_services.importers.file_run import printable
 from attestream_services.importers.reading import Unreadable
+from attestream_services.saved import name_of
 from attestream_services.sync.document import plan_document
 from attestream_services.sync.plan import Plan
 from attestream_services.sync.policy import plan_policy
@@ -127,10 +126,11 @@ async def sync(
     """
     if not is_name(profile):
         raise UsageError(f"--profile must be {NAME_RULE}")
-    source = "standard input" if file == STANDARD_INPUT else printable(file.name)
+    source = printable(Path(name_of(file)).name)
     reason = f"Found by a sync of {source}." if reason is None else reason
     check_reason(reason)
-    policy, content = _policy_in(file, policy), read_input(file)
+    unpacked = Path(file.name.lower().removesuffix(".gz"))
+    policy, content = _policy_in(unpacked, policy), read_input(file)
     account = {"recorder": whoami(), "evidence_refs": evidence_refs or []}
     async with connect(common) as session:
         state = await session.read(GetProfile(profile=profile, at=time))
@@ -138,7 +138,7 @@ async def sync(
             if policy:
                 plan = plan_policy(policy, _as_text(content), state, reason)
             else:
-                document = parse(_as_text(content), json_only=file.suffix.lower() == ".json")
+                document = parse(_as_text(content), json_only=unpacked.suffix == ".json")
                 own_axes = (await session.read(GetSettings())).own_axes or ()
                 plan = plan_document(document, state, reason, own_axes, ignore)
             events = list(plan.events(state, time or format_time(datetime.now(UTC)), account))
@@ -155,15 +155,15 @@ async def sync(
 def _policy_in(file: Path, named: str | None) -> str | None:
     if named is not None:
         require_policy(named)
-    elif file.suffix.lower() in (".md", ".markdown"):
-        named = file.stem.lower().replace("-", "_").replace(" ", "_")
+    elif file.suffix in (".md", ".markdown"):
+        named = file.stem.replace("-", "_").replace(" ", "_")
         require_policy(named, " as the file's name, or in --policy")
     return named
 
 
 def _as_text(content: bytes) -> str:
     try:
-        text = as_utf8(content).decode()
+        text = content.decode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Unreadable(f"line {line} is not UTF-8; save the file as UTF-8") from None

@@ -1,5 +1,6 @@
 """Profiles through the command line, the routes and the SDK."""
 
+import gzip
 import json
 from datetime import UTC, datetime
 
@@ -114,6 +115,9 @@ def test_a_sync_records_a_change_once_however_the_file_is_saved(cli, api, save):
         assert cli("profile", "sync", same) == (0, "Nothing has changed.\n", "")
     policy = save("Workflow-Policy.MD", "## Gate\nTwo approvals.\n")
     assert [cli("profile", "sync", policy, "--json").json()["recorded"] for _ in range(2)] == [1, 0]
+    packed = policy.with_name("workflow_policy.md.GZ")
+    packed.write_bytes(gzip.compress(policy.read_bytes()))
+    assert cli("profile", "sync", packed).out == "Nothing has changed.\n"
     assert api.read("/profiles")["profiles"][0]["changes"] == 3
 
 
