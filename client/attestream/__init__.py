@@ -21,6 +21,7 @@ from attestream._tracking import AsyncTracking, Tracking
 from attestream_contracts.digests import Digest
 from attestream_contracts.errors import Refused
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeItem, Proposal
+from attestream_contracts.profile_views import PolicyChange, ProfileState
 from attestream_contracts.tracking.views import ObservedMessage, TrackedItem
 from attestream_contracts.verification import NotProven, Proven, ProvenRun
 from attestream_contracts.views import AxisChange, Lineage
@@ -41,6 +42,8 @@ __all__ = [
     "Lineage",
     "NotProven",
     "ObservedMessage",
+    "PolicyChange",
+    "ProfileState",
     "Proposal",
     "Proven",
     "ProvenRun",

@@ -7,15 +7,17 @@ from concurrent.futures import Future, wait
 from types import TracebackType
 from typing import Any, Self, TypeVar, Unpack
 
-from attestream import _records
+from attestream import _profiles, _records
 from attestream._knowledge import AsyncKnowledge, Knowledge
 from attestream._options import Contract, Private
+from attestream._profiles import Moment, PolicyFilters
 from attestream._recorder import Reader
 from attestream._recording import Recording
 from attestream._records import RunFilters, RunRecord
 from attestream._replay import AsyncReplaying, Replaying
 from attestream._run import Run
 from attestream._tracking import AsyncTracking, Tracking
+from attestream_contracts.profile_views import PolicyChange, ProfileState
 from attestream_contracts.queries import GetLineage
 from attestream_contracts.views import AxisChange, Lineage
 
@@ -80,6 +82,14 @@ class Ledger(Recording, Replaying):
 
     def knowledge(self, id: str) -> Knowledge:
         return Knowledge(self, id)
+
+    def policy_history(self, policy: str | None = None, **only: Unpack[PolicyFilters]) -> list[PolicyChange]:
+        """Oldest first."""
+        return self._read(lambda ask: _profiles.get_policy_history(ask, policy, only))
+
+    def get_profile(self, profile: str | None = None, **moment: Unpack[Moment]) -> ProfileState:
+        """As it stands, as it stood `at` a time, or as a `run` saw it."""
+        return self._read(lambda ask: _profiles.get_profile(ask, profile, moment))
 
     def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return self._recorder.read(reading).result()
@@ -150,6 +160,14 @@ class AsyncLedger(Recording, AsyncReplaying):
 
     def knowledge(self, id: str) -> AsyncKnowledge:
         return AsyncKnowledge(self, id)
+
+    async def policy_history(
+        self, policy: str | None = None, **only: Unpack[PolicyFilters]
+    ) -> list[PolicyChange]:
+        return await self._read(lambda ask: _profiles.get_policy_history(ask, policy, only))
+
+    async def get_profile(self, profile: str | None = None, **moment: Unpack[Moment]) -> ProfileState:
+        return await self._read(lambda ask: _profiles.get_profile(ask, profile, moment))
 
     async def _read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         return await asyncio.wrap_future(self._recorder.read(reading))

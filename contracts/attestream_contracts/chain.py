@@ -17,6 +17,7 @@ from attestream_contracts.events import (
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
+    PolicyChanged,
     RunStopped,
 )
 from attestream_contracts.jsontext import encode
@@ -25,7 +26,7 @@ from attestream_contracts.knowledge.state import Knowledge, evolve_knowledge
 from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, Notes
 from attestream_contracts.privacy import check_private_fields
-from attestream_contracts.profile import check_axis_change
+from attestream_contracts.profile import check_own_axes, decide_profile
 from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
 from attestream_contracts.subjects import ChainName, settings_chain
@@ -94,18 +95,17 @@ def earlier_place(chain: Chain, sent: Submission) -> Place | None:
 
 def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], facts: Facts) -> Notes:
     match sent.event:
-        case Extension():
+        case Extension() | EpochStarted():
             pass
-        case EpochStarted():
-            pass
-        case AxisChanged() as change:
-            check_axis_change(change)
+        case AxisChanged() | PolicyChanged() as change:
+            return decide_profile(change, facts.settings)
         case AttachmentErased() as erasure:
             check_erasure(erasure)
         case NamespaceConfigured():
             if chain.name != settings_chain(chain.name.namespace):
                 raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
             check_private_fields(sent.event.changes.private_fields or ())
+            check_own_axes(sent.event.changes)
         case _ if chain.name.kind == "tracking":
             return decide_tracking(chain.tracking, sent)
         case _ if chain.name.kind == "knowledge":

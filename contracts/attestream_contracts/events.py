@@ -230,6 +230,18 @@ class KnowledgeDecided(Data, frozen=True):
     reason: str | None = None
 
 
+class PolicyChanged(Data, frozen=True):
+    """One section of a profile's policy took a new text. An empty or absent `new_content` deletes it."""
+
+    file_name: str
+    section: str
+    reason: str
+    old_content: str | None = None
+    new_content: str | None = None
+    recorder: str | None = None
+    evidence_refs: list[str] | None = None
+
+
 class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
@@ -238,6 +250,7 @@ class NamespaceSettings(Data, frozen=True):
     """Fields that become attachments in every event; `*` for all that can. Empty turns it off."""
     erase_after_days: Annotated[float, Meta(ge=0, le=36500)] | None = None
     """The age at which attachments are erased. 0 turns it off."""
+    own_axes: list[str] | None = None
 
 
 class NamespaceConfigured(Data, frozen=True):
@@ -301,6 +314,7 @@ EVENT_TYPES = {
         KnowledgeProposed, "knowledge", "producer", frozenset({"task", "output"})
     ),
     "knowledge.decided": EventType(KnowledgeDecided, "knowledge", "operator"),
+    "profile.policy_changed": EventType(PolicyChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
     "notary.epoch_started": EventType(EpochStarted, "epoch", "service"),
     "attachment.erased": EventType(AttachmentErased, "erasure", "admin"),

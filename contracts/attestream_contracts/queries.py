@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from attestream_contracts.digests import Digests, Period
 from attestream_contracts.erasure import DigestBatch, Erasures, Holders, Removal
-from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.events import Count, NamespaceSettings
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
 from attestream_contracts.limits import (
     DEFAULT_PAGE_ITEMS,
@@ -18,6 +18,7 @@ from attestream_contracts.limits import (
     MAX_QUERY_CHARS,
 )
 from attestream_contracts.outcome import StopReason
+from attestream_contracts.profile_views import AxisRunPage, Policies, PolicyHistory, ProfileState
 from attestream_contracts.proofs import Attested, Consistency, Inclusions, Keys, Ordinal, Signed
 from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
 from attestream_contracts.views import (
@@ -226,6 +227,46 @@ class GetProposal(Query[FullProposal], frozen=True, kw_only=True):
     proposal: str
 
 
+class ListAxisRuns(Paged[AxisRunPage], frozen=True, kw_only=True):
+    """A profile's runs, each with the value of one axis that it started under."""
+
+    name, service, answer = "axis_runs", "axes", AxisRunPage
+
+    profile: str
+    axis: str
+    under: Count | None = None
+    """Only the runs under the change with this `seq`; 0 for those that saw no value."""
+
+
+class GetProfile(Query[ProfileState], frozen=True, kw_only=True):
+    """A profile's axes and policies: as they stand, as they stood `at` a time, or as a `run` saw them."""
+
+    name, service, answer = "profile", "axes", ProfileState
+
+    profile: str | None = None
+    """If left out, the run's, or else `default`."""
+    at: str | None = None
+    run: str | None = None
+
+
+class ListPolicies(Query[Policies], frozen=True, kw_only=True):
+    """The policies of a profile that have history."""
+
+    name, service, answer = "policies", "axes", Policies
+
+    profile: str
+
+
+class GetPolicyHistory(Paged[PolicyHistory], frozen=True, kw_only=True):
+    """The changes of one policy of a profile, or of all its policies, each with a diff."""
+
+    name, service, answer = "policy_history", "axes", PolicyHistory
+
+    profile: str
+    policy: str | None = None
+    section: str | None = None
+
+
 class GetSettings(Query[NamespaceSettings], frozen=True, kw_only=True):
     """The namespace's settings."""
 
@@ -339,6 +380,10 @@ QUERIES: tuple[type[Query[object]], ...] = (
     ListKnowledge,
     GetKnowledge,
     GetProposal,
+    ListAxisRuns,
+    GetProfile,
+    ListPolicies,
+    GetPolicyHistory,
     GetSettings,
     ReadLines,
     ReadAttachment,

@@ -37,6 +37,8 @@ COMMANDS = {
     "tracking": ("tracking:tracking", "Track items that only evidence can resolve."),
     "knowledge": ("knowledge:knowledge", "Review research proposals, and apply or reject them."),
     "digest": ("digest:digest", "Sum up each day or week of runs, or of a tracking chain."),
+    "profile": ("profile:app", "Show a profile, or record how a file differs from it."),
+    "export": ("export:export", "Write history out for other tools."),
     "chain": ("audit:chain", "Audit the ledger."),
     "evidence": ("evidence:evidence", "Write one run's proof to a file."),
     "verify": ("evidence:verify", "Check an evidence file, offline."),

@@ -39,7 +39,8 @@ def waves(slots: Iterable[Slot]) -> Iterator[dict[ChainName, list[Slot]]]:
     """Cut a request wherever one chain's decision could depend on another's.
 
     So a request means what it would mean one event at a time: a parent's stop may be followed by
-    its continuation, and a run pins the profile change that stands before it.
+    its continuation, a run pins the profile change that stands before it, and an axis may be used
+    right after it is declared.
     """
     wave: dict[ChainName, list[Slot]] = {}
     parents: set[ChainName] = set()

@@ -46,6 +46,7 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     values |= {"old_size": 1}
     api.record(*EVERY_TYPE)
     values |= {"tracking": "inbox", "knowledge": "kb", "proposal": "p1"}
+    values |= {"policy": "workflow_policy"}
     for path in ("/healthz", "/readyz", "/api/v1/namespaces"):
         check(document, path, stack.http.get(path))
     for path in (PREFIX + route.path for route in ROUTES if route.query):
