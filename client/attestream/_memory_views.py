@@ -67,6 +67,7 @@ def run_view(run_id: str, run: Run, records: Sequence[Record], attached: Fields)
     inherited = [*start.notes.inherited, *(n for n, a in start.notes.attachments.items() if a.inherited)]
     view = RunView(
         id=run_id,
+        chain=f"run/{run_id}",
         state="cancelling" if run.cancel else "running",
         started_at=start.entry.time,
         updated_at=records[-1].entry.time,

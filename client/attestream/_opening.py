@@ -28,6 +28,7 @@ from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.notes import NO_NOTES, Flag, Notes
 from attestream_contracts.queries import GetRun
 from attestream_contracts.run import NOT_RUN
+from attestream_contracts.spans import check_continuable
 from attestream_contracts.views import RunView
 
 log = logging.getLogger("attestream")
@@ -107,6 +108,7 @@ class Opener:
     async def continuation(
         self, ask: Reader, parent: str, data: dict[str, Any], options: Mapping[str, Any]
     ) -> Run:
+        check_continuable(parent)
         before = await ask(GetRun(run=parent))
         if before.state != "stopped":
             message = (

@@ -14,6 +14,7 @@ from attestream_contracts.events import (
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
+    OtelSpan,
     RunStopped,
 )
 from attestream_contracts.jsontext import encode
@@ -22,6 +23,7 @@ from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Attachment, Flag, No
 from attestream_contracts.profile import check_axis_change
 from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
+from attestream_contracts.spans import decide_span
 from attestream_contracts.subjects import ChainName, settings_chain
 from attestream_contracts.submission import Submission
 
@@ -89,6 +91,8 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
         case NamespaceConfigured():
             if chain.name != settings_chain(chain.name.namespace):
                 raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
+        case OtelSpan() as span:
+            return decide_span(span, facts.settings)
         case _:
             return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES
@@ -101,6 +105,8 @@ def admit(
     notes = decide(chain, sent, attachments, facts)
     if attachments:
         notes = replace(notes, attachments=attachments | notes.attachments)
+    if sent.cloudevent:
+        notes = replace(notes, cloudevent=sent.cloudevent)
     if sent.time and sent.time.zone_assumed:
         notes = replace(notes, flags=(*notes.flags, Flag.TIME_ZONE_ASSUMED))
     entry = Entry(

@@ -25,6 +25,7 @@ class Code(StrEnum):
     RUN_ALREADY_STARTED = "run_already_started"
     RUN_ALREADY_STOPPED = "run_already_stopped"
     RUN_NOT_LOST = "run_not_lost"
+    RUN_READ_ONLY = "run_read_only"
     PARENT_NOT_STOPPED = "parent_not_stopped"
     PARENT_CYCLE = "parent_cycle"
 

@@ -22,6 +22,10 @@ StepKind = Literal["note", "tool", "model"]
 StepStatus = Literal["completed", "planned", "attempted", "failed", "skipped"]
 InputMode = Literal["OPERATIVE", "EPISTEMIC", "NON_LEADING_EPISTEMIC", "DIRECT", "RESUME"]
 ValidationMode = Literal["NONE", "WARN", "ERROR"]
+SpanKind = Literal["other", "agent", "model", "tool"]
+SpanStatus = Literal["unset", "ok", "error"]
+TraceId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
+SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 Role = Literal["producer", "operator", "admin", "service"]
 
 DEFAULT_LEASE_S = 900.0
@@ -184,6 +188,29 @@ class NamespaceConfigured(Data, frozen=True):
     reason: str | None = None
 
 
+class OtelSpan(Data, frozen=True):
+    """One OpenTelemetry span. Runs are derived from its own fields, never from the last three."""
+
+    trace_id: TraceId
+    span_id: SpanId
+    name: Text
+    start_time: str
+    end_time: str
+    parent_span_id: SpanId | None = None
+    kind: SpanKind | None = None
+    status: SpanStatus | None = None
+    error_type: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    service: str | None = None
+    conversation: str | None = None
+    input: Json = UNSET
+    output: Json = UNSET
+    attributes: Json = UNSET
+
+
 class Extension(Data, frozen=True):
     """An event of your own, whose type begins with `x.`. It is stored and shown, never interpreted."""
 
@@ -209,6 +236,7 @@ EVENT_TYPES = {
     "run.lost": EventType(RunLost, "run", "service"),
     "profile.axis_changed": EventType(AxisChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
+    "otel.span": EventType(OtelSpan, "otel", "producer"),
 }
 
 

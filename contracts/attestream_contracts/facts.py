@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.chain import Chain
 from attestream_contracts.contract import is_import
-from attestream_contracts.events import Parent, RunStarted, RunStep, RunStopped
+from attestream_contracts.events import OtelSpan, Parent, RunStarted, RunStep, RunStopped
 from attestream_contracts.notes import CancelRequest, Pin
 from attestream_contracts.outcome import normalise_reason
 from attestream_contracts.run import Run
@@ -44,6 +44,8 @@ def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts
         case RunStarted() as start if chain.run is None:
             return (yield from _facts_of_start(chain.name, sent, start))
         case RunStep() as step if step.model or step.kind == "model" or step.step_id:
+            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
+        case OtelSpan(kind="model"):
             return Facts(settings=(yield Need(settings_chain(namespace))).settings)
         case RunStopped() as stop if chain.run:
             pin = yield from _pin_profile(namespace, chain.run.contract.terms.profile)

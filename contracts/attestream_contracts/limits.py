@@ -20,6 +20,9 @@ MAX_REQUEST_BYTES = 160 * MIB
 MAX_REQUEST_EVENTS = 50_000
 MAX_NESTING_LEVELS = 128
 
+MAX_OTLP_BYTES = 64 * MIB
+"""A request to `/v1/traces`, once it is inflated."""
+
 MAX_EXPECTED_NAMES = 1000
 """In each list of `expects`. The stop names those that never came, and must still fit an entry."""
 

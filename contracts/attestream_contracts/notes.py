@@ -84,6 +84,8 @@ class Notes(Note, frozen=True):
     settings: NamespaceSettings | None = None
     """The namespace's settings, where a flag rests on them."""
     profile: Pin | None = None
+    cloudevent: dict[str, Raw] = {}
+    """The attributes of a CloudEvent that an entry has no field for."""
 
     # run.started
     parent: Pin | None = None

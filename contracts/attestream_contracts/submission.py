@@ -8,14 +8,17 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from attestream_contracts.attachments import fields_to_attach
+from attestream_contracts.cloudevents import is_cloudevent, unwrap
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import (
     EVENT_TYPES,
+    EXTENSION,
     Data,
     EventType,
     Json,
     NamespaceConfigured,
     NamespaceSettings,
+    OtelSpan,
     RunStarted,
     event_type,
 )
@@ -30,6 +33,7 @@ from attestream_contracts.jsontext import (
 )
 from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_REQUEST_EVENTS
 from attestream_contracts.notes import NOTES_KEY
+from attestream_contracts.spans import SPAN_SOURCE, check_not_read_only, check_span
 from attestream_contracts.subjects import NAME_RULE, ChainName, chain_name, is_name
 from attestream_contracts.times import Time, parse_time
 
@@ -61,6 +65,8 @@ class Submission(msgspec.Struct, frozen=True, gc=False):
     inline: dict[str, Raw]
     detached: dict[str, Raw]
     """The fields that become attachments. No rule sees their content."""
+    cloudevent: dict[str, Raw] = {}
+    """The attributes of a CloudEvent that an entry has no field for."""
 
 
 _EVENT = msgspec.json.Decoder(Event)
@@ -77,9 +83,13 @@ def split_request(body: bytes) -> list[bytes]:
 
 
 def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission:
-    sent = _read_envelope(text)
+    sent, cloudevent = _read_envelope(compact(text))
     chain = chain_name(namespace, sent.subject)
     known = _known_type(sent.type, chain)
+    if "data" in cloudevent and known is not EXTENSION:  # wrapped, it would pass for an event with no fields
+        raise Refused(
+            Code.INVALID_DATA, f"the data of {sent.type} must be a JSON object; send it as application/json"
+        )
     inline = _read_fields(sent.data)
     detached = {}
     if sent.private or len(text) > MAX_INLINE_FIELD_BYTES:
@@ -95,13 +105,19 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
     if isinstance(event, NamespaceConfigured):
         _check_setting_names(inline["changes"])
     time = None if sent.time is UNSET or is_null(sent.time) else parse_time(text_of(sent.time))
-    source = sent.source or DEFAULT_SOURCE
-    return Submission(chain, sent.type, sent.id or fallback_id, source, time, event, inline, detached)
+    check_not_read_only(chain, event)
+    event_id, source = sent.id or fallback_id, sent.source or DEFAULT_SOURCE
+    if isinstance(event, OtelSpan):
+        check_span(chain, event, sent.id, sent.source)
+        event_id, source = event.span_id, SPAN_SOURCE
+    return Submission(chain, sent.type, event_id, source, time, event, inline, detached, cloudevent)
 
 
-def _read_envelope(text: bytes) -> Event:
+def _read_envelope(text: bytes) -> tuple[Event, dict[str, Raw]]:
+    """Only a CloudEvent may have further keys: in a plain event, one is a misspelling."""
+    text, cloudevent = unwrap(text, Event.__struct_fields__) if is_cloudevent(text) else (text, {})
     try:
-        sent = _EVENT.decode(compact(text))
+        sent = _EVENT.decode(text)
     except msgspec.ValidationError as error:
         raise Refused(
             Code.INVALID_EVENT,
@@ -111,7 +127,7 @@ def _read_envelope(text: bytes) -> Event:
     for field, value in (("type", sent.type), ("id", sent.id), ("source", sent.source)):
         if value is not None and not is_name(value):
             raise Refused(Code.INVALID_EVENT, f"the event's {field} must be {NAME_RULE}")
-    return sent
+    return sent, cloudevent
 
 
 def _known_type(name: str, chain: ChainName) -> EventType:

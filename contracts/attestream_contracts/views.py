@@ -36,6 +36,8 @@ class RunView(msgspec.Struct, frozen=True, kw_only=True):
     """One run. `usage` leaves out its children's."""
 
     id: str
+    chain: str
+    """The subject that holds its entries: `run/<id>`, or `otel/<trace id>`, which a trace's runs share."""
     state: RunState
     started_at: str
     stopped_at: str | None = None

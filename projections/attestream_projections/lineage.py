@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -10,14 +11,21 @@ from msgspec.structs import replace
 from attestream_contracts.entry import Record
 from attestream_contracts.jsontext import encode
 from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRuns, ListSteps
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
 from attestream_projections import search, tallies
 from attestream_projections.paging import Serial, read_cursor, take_page
 from attestream_projections.projection import Projection
-from attestream_projections.runs import tables
+from attestream_projections.runs import derived, span_tables, tables
+from attestream_projections.runs.span_tables import StoredTrace
+from attestream_projections.runs.tables import StoredRun
 
+MAX_NOTICED_SPAN_RUNS = 2000
+"""So that a notice fits a message. Beyond this, it names a trace's chain without the trace's runs."""
+
+_RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
 _NODE = msgspec.json.Decoder(Node)
 
@@ -29,11 +37,17 @@ def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
 def list_steps(db: Connection, namespace: str, query: ListSteps) -> StepPage:
     run = tables.require_run(db, namespace, query.run)
     (last,) = read_cursor(query.cursor, tuple[Serial]) if query.cursor else (0,)
-    rows = db.execute(
+    steps, cursor = take_page(_steps_after(db, namespace, run, last), query.limit, StepView)
+    return StepPage(steps, run.view.step_count, cursor)
+
+
+def _steps_after(db: Connection, namespace: str, run: StoredRun, last: int) -> Iterator[tuple[bytes, int]]:
+    if trace_id := trace_of_run(run.view.id):
+        trace = StoredTrace(db, namespace, trace_id)
+        return trace.steps(trace.require(run.view.id), last)
+    return db.execute(
         "SELECT view, number FROM steps WHERE run = ? AND number > ? ORDER BY number", (run.key, last)
     )
-    steps, cursor = take_page(rows, query.limit, StepView)
-    return StepPage(steps, run.view.step_count, cursor)
 
 
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
@@ -42,7 +56,7 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
     (total,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
     if query.cursor:
         matching += " AND (started, run) < (?, ?)"
-        values += read_cursor(query.cursor, tuple[str, Serial])
+        values += read_cursor(query.cursor, tuple[str, _RunKey])
     rows = db.execute(
         f"SELECT view, page.started, run FROM (SELECT started, run {matching}"
         " ORDER BY started DESC, run DESC LIMIT ?) AS page CROSS JOIN runs ON key = run",
@@ -104,12 +118,33 @@ def _node(run: RunView) -> Node:
     return Node(depth=0, **{name: getattr(run, name) for name in shared})
 
 
+def _index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:
+    """Bring tallies, tags, facets and texts from one view of a run to the next. None is no run."""
+    tallies.retally(db, namespace, before, run)
+    old, new = (_tags(view) if view else set() for view in (before, run))
+    if old != new:
+        db.executemany("DELETE FROM tags WHERE tag = ? AND run = ?", [(tag, key) for tag in old - new])
+        db.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, key) for tag in new - old])
+    if run is None:
+        db.execute("DELETE FROM facets WHERE run = ?", (key,))
+        search.forget(db, key)
+        return
+    node = _node(run)
+    if before is None or old != new or (node, run.model) != (_node(before), before.model):
+        facets = (getattr(run, facet) for facet in _FACETS)
+        row = (key, namespace, tables.start_key(run), encode(node), *facets)
+        db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
+        search.index(db, key, run)
+
+
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 1
-    kinds = frozenset({"run"})
+    layout = 2
+    kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}
+        {span_tables.SCHEMA}
+        {derived.SCHEMA}
         {tallies.SCHEMA}
         {search.SCHEMA}
         CREATE TABLE facets (
@@ -132,16 +167,21 @@ class LineageProjection(Projection):
         }
 
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
-        before = tables.find_run(db, chain.namespace, chain.id)
-        run = tables.fold_run(db, chain, before, records)
-        if run is None:
+        if chain.kind == "otel":
+            span_tables.add_spans(db, chain, records)
+            derived.mark_outdated(db, chain)
             return
-        if before is None:
-            db.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, run.key) for tag in _tags(run.view)])
-        tallies.retally(db, chain.namespace, before.view if before else None, run.view)
-        node = _node(run.view)
-        if before is None or (node, run.view.model) != (_node(before.view), before.view.model):
-            facets = (getattr(run.view, facet) for facet in _FACETS)
-            row = (run.key, chain.namespace, parse_time(run.view.started_at).key, encode(node), *facets)
-            db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
-            search.index(db, run.key, run.view)
+        before = tables.find_run(db, chain.namespace, chain.id)
+        if run := tables.fold_run(db, chain, before, records):
+            _index(db, chain.namespace, run.key, before.view if before else None, run.view)
+
+    def conclude(self, db: Connection) -> list[ChainName]:
+        noticed: list[ChainName] = []
+        for trace in derived.take_outdated(db):
+            changed = []
+            for change in derived.refresh(db, trace):
+                _index(db, trace.namespace, change.key, change.before, change.after)
+                changed.append(ChainName(trace.namespace, "run", change.id))
+            if len(noticed) + len(changed) <= MAX_NOTICED_SPAN_RUNS:
+                noticed += changed
+        return noticed

@@ -27,6 +27,10 @@ class Projection:
         """Fold in the next entries of one chain, inside the transaction that moves the cursor."""
         raise NotImplementedError
 
+    def conclude(self, db: Connection) -> Sequence[ChainName]:
+        """Do what `apply` has put off, once, before the transaction ends. Gives more subjects to announce."""
+        return ()
+
     def settle(self, db: Connection) -> None:
         """Bring what lies outside the database up to it. Runs after each transaction, and at start."""
 

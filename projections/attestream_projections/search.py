@@ -18,6 +18,10 @@ def index(db: Connection, key: int, run: RunView) -> None:
     db.execute("REPLACE INTO texts VALUES (?, ?)", (key, _folded(text)))
 
 
+def forget(db: Connection, key: int) -> None:
+    db.execute("DELETE FROM texts WHERE run = ?", (key,))
+
+
 def conditions(words: str) -> Iterator[tuple[str, str]]:
     """Each word must occur somewhere, in any case. No character has a special meaning."""
     for word in _folded(words).split():

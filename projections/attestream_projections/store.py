@@ -91,6 +91,8 @@ class Store:
                 left_out += len(lines) - taken
                 if chain and taken:
                     changed.setdefault(chain.namespace, {})[chain.subject] = None
+            for chain in self.projection.conclude(self.db):
+                changed.setdefault(chain.namespace, {})[chain.subject] = None
             cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out)
             self.db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
             notices = {name: self._notice(name, list(subjects), cursor) for name, subjects in changed.items()}

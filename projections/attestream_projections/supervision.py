@@ -23,6 +23,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.notes import CancelRequest
 from attestream_contracts.queries import GetCancellation
 from attestream_contracts.run import cancel_request
+from attestream_contracts.spans import check_writable
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.views import Cancellation
 from attestream_projections.projection import Projection
@@ -115,6 +116,7 @@ def owed_cancels(db: Connection, limit: int) -> list[Watched]:
 
 
 def get_cancellation(db: Connection, namespace: str, query: GetCancellation) -> Cancellation:
+    check_writable(query.run)
     watch = find(db, ChainName(namespace, "run", query.run))
     if watch is None:
         raise no_such_run(namespace, query.run)

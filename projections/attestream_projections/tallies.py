@@ -1,6 +1,7 @@
 """Outcomes, tokens and durations, summed as runs change, so that a read never goes through the runs."""
 
 from collections import Counter
+from functools import partial
 from sqlite3 import Connection
 from typing import NamedTuple, get_args
 
@@ -16,12 +17,17 @@ SCHEMA = f"""
 CREATE TABLE tallies (
     namespace TEXT, bucket TEXT, start TEXT, role TEXT, model TEXT, outcome TEXT,
     {", ".join(f"{name} REAL NOT NULL" for name in _SUMS)},
+    shares INTEGER NOT NULL,  -- how many runs add to this row, which goes with the last of them
     PRIMARY KEY (namespace, bucket, start, role, model, outcome)
 ) WITHOUT ROWID;
 """
 _ADD = (
-    f"INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?{', ?' * len(_SUMS)}) ON CONFLICT DO UPDATE SET "
-    + ", ".join(f"{name} = {name} + excluded.{name}" for name in _SUMS)
+    f"INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?{', ?' * len(_SUMS)}, ?) ON CONFLICT DO UPDATE SET "
+    + ", ".join(f"{name} = {name} + excluded.{name}" for name in (*_SUMS, "shares"))
+)
+_DROP_EMPTY = (
+    "DELETE FROM tallies WHERE (namespace, bucket, start, role, model, outcome) = (?, ?, ?, ?, ?, ?)"
+    " AND shares = 0"
 )
 _PREFIX_CHARS: dict[Bucket, int] = dict(zip(get_args(Bucket), (16, 13, 10), strict=True))
 _MIDNIGHT = "0000-00-00T00:00:00Z"
@@ -32,6 +38,8 @@ _Row = tuple[str, list[float]]
 
 
 class _Cell(NamedTuple):
+    started_at: str
+    role: str
     model: str
     outcome: str
     """Empty where a model holds only the tokens of steps that named it."""
@@ -41,31 +49,34 @@ def _shares(run: RunView | None) -> dict[_Cell, tuple[float, ...]]:
     """A run counts under its own model. A step's tokens count under the model that the step names."""
     if run is None:
         return {}
-    shares = {_Cell(model, ""): (0, 0, 0, *astuple(usage)) for model, usage in run.usage_by_model.items()}
+    cell = partial(_Cell, run.started_at, run.role or "")
+    shares = {cell(model, ""): (0, 0, 0, *astuple(usage)) for model, usage in run.usage_by_model.items()}
     rest = astuple(run.usage)
     for usage in run.usage_by_model.values():
         rest = tuple(left - used for left, used in zip(rest, astuple(usage), strict=True))
     timing = (1, elapsed_ms(run.started_at, run.stopped_at)) if run.stopped_at else (0, 0)
-    return shares | {_Cell(run.model or "", run.stop_reason or run.state): (1, *timing, *rest)}
+    return shares | {cell(run.model or "", run.stop_reason or run.state): (1, *timing, *rest)}
 
 
 def _bucket_start(time_key: str, bucket: Bucket) -> str:
     return time_key[: _PREFIX_CHARS[bucket]] + _MIDNIGHT[_PREFIX_CHARS[bucket] :]
 
 
-def retally(db: Connection, namespace: str, before: RunView | None, run: RunView) -> None:
-    """A run stays in the bucket of its start."""
+def retally(db: Connection, namespace: str, before: RunView | None, run: RunView | None) -> None:
+    """Take a run's old shares out and put its new ones in. None stands for a run that is not there."""
     old, new = _shares(before), _shares(run)
-    if old == new:
-        return
-    started = parse_time(run.started_at).key
     for cell in sorted(old.keys() | new.keys()):
         if old.get(cell) != new.get(cell):
             change = [
                 float(a - b) for a, b in zip(new.get(cell, _NOTHING), old.get(cell, _NOTHING), strict=True)
             ]
-            places = ((bucket, _bucket_start(started, bucket)) for bucket in _PREFIX_CHARS)
-            db.executemany(_ADD, ((namespace, *place, run.role or "", *cell, *change) for place in places))
+            started = parse_time(cell.started_at).key
+            rows = [
+                (namespace, bucket, _bucket_start(started, bucket), *cell[1:]) for bucket in _PREFIX_CHARS
+            ]
+            db.executemany(_ADD, ((*row, *change, (cell in new) - (cell in old)) for row in rows))
+            if cell not in new:
+                db.executemany(_DROP_EMPTY, rows)
 
 
 def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
@@ -79,7 +90,7 @@ def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
     until = f"{parse_time(query.until).key[:19]}Z" if query.until else "~"
     rows = db.execute(
         f"SELECT {', '.join(columns)}, outcome, {', '.join(f'total({name})' for name in _SUMS)} FROM tallies"
-        " WHERE namespace = ? AND bucket = ? AND start >= ? AND start < ? AND (runs > 0 OR outcome = '')"
+        " WHERE namespace = ? AND bucket = ? AND start >= ? AND start < ?"
         " GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
         (namespace, bucket, since, until),
     )

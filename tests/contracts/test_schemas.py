@@ -13,7 +13,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.schemas import generated_files
 from attestream_contracts.wire import Notice, Receipt, Rejection, Results
 from tests.contracts.stories import histories
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, spans
 from tests.support.history import History, cancel_requested, configured, event, started, step, stopped
 
 CONTRACTS = REPOSITORY / "contracts"
@@ -27,6 +27,7 @@ EVENTS = [
     cancel_requested("r", by="ana"),
     step("r", output="x", own=None) | {"private": ["output"]},
     stopped("r", claim=True, summary={"a": ["b"]}, missing=["x", {"label": "y"}]),
+    *spans.events(spans.chat(2, 1, used=7)),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

@@ -1,5 +1,7 @@
 """A run and its steps as readers see them, entry by entry."""
 
+from collections.abc import Iterable
+
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import astuple, replace
@@ -50,6 +52,7 @@ def started(run_id: str, record: Record) -> RunView:
     inherited = notes.inherited.keys() | {name for name, item in notes.attachments.items() if item.inherited}
     return RunView(
         id=run_id,
+        chain=record.entry.subject,
         state="open" if contract.imported else "running",
         started_at=record.entry.time,
         updated_at=record.entry.time,
@@ -170,6 +173,13 @@ def with_step(run: RunView, before: StepView | None, step: StepView) -> RunView:
         if model and (model in by_model or len(by_model) < MAX_MODELS_OF_A_RUN):
             by_model[model] = _plus(by_model.get(model, UsageTotals()), usage, sign)
     return replace(run, usage=totals, usage_by_model=by_model, model=run.model or model or None)
+
+
+def sum_usage(usages: Iterable[Usage]) -> UsageTotals:
+    *tokens, cost = (
+        sum(filter(None, column)) for column in zip(astuple(Usage()), *map(astuple, usages), strict=True)
+    )
+    return replace(UsageTotals(*tokens), cost_usd=round(float(cost), _COST_DECIMALS))
 
 
 def _plus(totals: UsageTotals, usage: Usage, sign: int) -> UsageTotals:

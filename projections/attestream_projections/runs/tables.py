@@ -12,6 +12,7 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import Export, RunStarted, RunStep
 from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.notes import Flag
+from attestream_contracts.spans import check_writable, trace_of_run
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import RunView
@@ -20,7 +21,7 @@ from attestream_projections.runs.naming import safe_folder, trace_path
 
 SCHEMA = f"""
 CREATE TABLE runs (
-    key INTEGER PRIMARY KEY,  -- in the stream order of the starts
+    key INTEGER PRIMARY KEY,  -- in the stream order of the starts; below zero for runs made from spans
     namespace TEXT NOT NULL, id TEXT NOT NULL, parent TEXT, started TEXT NOT NULL,
     view BLOB NOT NULL,
     UNIQUE (namespace, id)
@@ -36,6 +37,11 @@ decode_run = msgspec.json.Decoder(RunView).decode
 class StoredRun(msgspec.Struct, frozen=True):
     key: int
     view: RunView
+
+
+def start_key(run: RunView) -> str:
+    """Sorts runs by their start. For those made from spans the id breaks a tie, not their arrival."""
+    return parse_time(run.started_at).key + (run.id if trace_of_run(run.id) else "")
 
 
 def find_run(db: Connection, namespace: str, run_id: str) -> StoredRun | None:
@@ -76,6 +82,7 @@ def fold_run(
 ) -> StoredRun | None:
     """Fold a run's next entries into the tables. `before` is what `find_run` gives for it."""
     key, view = (before.key, before.view) if before else (0, None)
+    check_writable(chain.id)
     for record in records:
         fold.check_decided(view, record)
         if view is None:
@@ -98,8 +105,8 @@ def _start(db: Connection, chain: ChainName, record: Record) -> tuple[int, RunVi
     if "export" in view.contract:
         view = _exported(db, chain.namespace, view)
     inserted = db.execute(
-        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, '') RETURNING key",
-        (chain.namespace, chain.id, view.parent, parse_time(view.started_at).key),
+        "INSERT INTO runs SELECT max(ifnull(max(key), 0), 0) + 1, ?, ?, ?, ?, '' FROM runs RETURNING key",
+        (chain.namespace, chain.id, view.parent, start_key(view)),
     )
     return inserted.fetchone()[0], view
 

@@ -14,10 +14,12 @@ from attestream_contracts.errors import Refused
 from attestream_contracts.events import RunStopped
 from attestream_contracts.jsontext import encode
 from attestream_contracts.queries import GetTrace
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.views import RunView, TraceText
 from attestream_projections.projection import Projection
-from attestream_projections.runs import tables
+from attestream_projections.runs import span_tables, tables
+from attestream_projections.runs.span_tables import StoredTrace
 from attestream_projections.runs.tables import StoredRun
 from attestream_projections.traces.checksums import checksum_v1
 from attestream_projections.traces.files import TraceFiles
@@ -34,11 +36,27 @@ MAX_FAILED_RETRIES = 8
 
 
 def get_trace(db: Connection, namespace: str, query: GetTrace) -> TraceText:
+    if trace_id := trace_of_run(query.run):
+        return TraceText(_text_of_spans(StoredTrace(db, namespace, trace_id), namespace, query.run))
     return TraceText(_text(db, namespace, tables.require_run(db, namespace, query.run)))
 
 
+def _steps_left_out(run: RunView) -> int:
+    return 0 if run.stopped_at else max(0, run.step_count - MAX_RUNNING_STEPS)
+
+
+def _text_of_spans(trace: StoredTrace, namespace: str, run_id: str) -> str:
+    """Made when it is asked for, and never written to disk: a later span may change it."""
+    run = trace.require(run_id)
+    view = trace.view(run)
+    left_out = _steps_left_out(view)
+    link = ParentLink(trace.view(trace.require(run.parent)).started_at) if run.parent else None
+    steps = [Raw(step) for step, _ in trace.steps(run, left_out)]
+    return render(Trace(namespace=namespace, run=view, parent=link, steps_left_out=left_out, steps=steps))
+
+
 def _text(db: Connection, namespace: str, run: StoredRun) -> str:
-    left_out = 0 if run.view.stopped_at else max(0, run.view.step_count - MAX_RUNNING_STEPS)
+    left_out = _steps_left_out(run.view)
     steps = db.execute(
         "SELECT view FROM steps WHERE run = ? AND number > ? ORDER BY number", (run.key, left_out)
     )
@@ -80,10 +98,11 @@ def _checksum(db: Connection, namespace: str, stopped: StoredRun) -> str:
 
 class TracesProjection(Projection):
     name = "traces"
-    layout = 1  # children hold checksums of rendered text, so a change to the rendering raises it too
-    kinds = frozenset({"run"})
+    layout = 2  # children hold checksums of rendered text, so a change to the rendering raises it too
+    kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}
+        {span_tables.SCHEMA}
         CREATE TABLE links (run INTEGER PRIMARY KEY, link BLOB NOT NULL);
         CREATE TABLE files (
             run INTEGER PRIMARY KEY, path TEXT NOT NULL, written INTEGER NOT NULL DEFAULT 0, checksum TEXT
@@ -98,6 +117,9 @@ class TracesProjection(Projection):
         self.answerers = {GetTrace: get_trace}
 
     def apply(self, db: Connection, chain: ChainName, records: Sequence[Record]) -> None:
+        if chain.kind == "otel":
+            span_tables.add_spans(db, chain, records)
+            return
         before = tables.find_run(db, chain.namespace, chain.id)
         if before and before.view.stopped_at:
             return  # its children may hold the checksum of its file

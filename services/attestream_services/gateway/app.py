@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
+from attestream_services.gateway import otlp
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
@@ -50,6 +51,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
                 for each in ROUTES
             ),
             routing.Route("/api/v1/namespaces", list_namespaces),
+            routing.Route(otlp.PATH, otlp.Receiver(client).export, methods=["POST"]),
             routing.Route("/healthz", healthz),
             routing.Route("/readyz", readyz),
             routing.Route("/openapi.json", describe),

@@ -6,6 +6,7 @@ from typing import Any
 from attestream_contracts.schemas import Schema, event_schema, event_types, schemas_of
 from attestream_contracts.subjects import NAMESPACE_PATTERN
 from attestream_contracts.wire import Namespaces, Results
+from attestream_services.gateway import cloudevents, otlp
 from attestream_services.gateway.health import Readiness
 from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
@@ -43,6 +44,7 @@ def openapi() -> Schema:
             }
         },
     }
+    paths[otlp.PATH] = {"post": otlp.OPERATION}
     for route in ROUTES:
         operation = _operation(route, schemas, definitions)
         paths.setdefault(PREFIX + route.path, {})[route.method.lower()] = operation
@@ -84,6 +86,7 @@ def _path_parameter(name: str) -> Schema:
 def _append(schemas: dict[Any, Schema], responses: Schema) -> Schema:
     event = event_schema(schemas)
     content = {JSON: {"schema": {"anyOf": [event, {"type": "array", "items": event}]}}, JSON_LINES: {}}
+    content |= cloudevents.CONTENT
     refused = _body("No event was accepted.", JSON, schemas[Results])
     refused["content"] |= responses["default"]["content"]
     return {

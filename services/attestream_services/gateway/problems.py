@@ -19,6 +19,7 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.PARENT_NOT_STOPPED, Code.PARENT_CYCLE, Code.RUN_NOT_LOST), 409),
     **dict.fromkeys((Code.ID_CONFLICT, Code.CHAIN_DAMAGED), 409),
     Code.FORBIDDEN: 403,
+    Code.RUN_READ_ONLY: 409,
     Code.NOT_FOUND: 404,
     Code.TOO_LARGE: 413,
 }

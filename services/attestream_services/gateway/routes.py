@@ -18,6 +18,7 @@ from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
 from attestream_contracts.wire import Results
+from attestream_services.gateway.cloudevents import from_binary_mode
 from attestream_services.gateway.problems import json_response, status_of_results
 
 PREFIX = "/api/v1/{namespace}"
@@ -96,7 +97,7 @@ async def read_body(request: Request) -> bytes:
 
 
 async def append(call: Call) -> Response:
-    body = await read_body(call.request)
+    body = from_binary_mode(call.request.headers, await read_body(call.request))
     if not body.strip():
         raise Refused(Code.INVALID_REQUEST, "the request is empty; send an event, an array or JSON Lines")
     results = await call.client.append(call.namespace, body)

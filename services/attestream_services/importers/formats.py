@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import as_utf8
-from attestream_services.importers import amplifier, cp7, tiinex
+from attestream_services.importers import amplifier, cp7, otlp, tiinex
 from attestream_services.importers.reading import (
     Beside,
     Options,
@@ -30,6 +30,7 @@ FORMATS = (
     Format("tiinex", ".trace.md", tiinex.recognises, tiinex.read),
     Format("amplifier", ".jsonl", amplifier.recognises, amplifier.read),
     Format("cp7", ".jsonl", cp7.recognises, cp7.read),
+    Format("otlp", ".json", otlp.recognises, otlp.read),
 )
 
 UNKNOWN_FORMAT = (

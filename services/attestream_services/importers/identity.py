@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from attestream_contracts.events import Parent
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import RunView
 from attestream_services.importers.file_run import (
@@ -93,6 +94,8 @@ class Identities:
     async def _own_id(self, run_id: str, started_at: str) -> str:
         """The id that the run had, unless a run that started at another time has it here."""
         started, held = _key(started_at), await self._known.run(run_id)
+        if trace_of_run(run_id) and not held:  # only spans can give a run this id
+            return readable_id(f"copy-{run_id}", short_digest(run_id, started))
         holder = self._starts.setdefault(run_id, _key(held.started_at) if held else started)
         return run_id if holder == started else readable_id(run_id, short_digest(run_id, started))
 

@@ -3,6 +3,7 @@
 import re
 
 from attestream_contracts.jsontext import encode
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.submission import read_submission
 from attestream_projections.runs.naming import SUFFIX
 from attestream_projections.traces.trace import STATE_KEY
@@ -27,6 +28,7 @@ def read(source: Source, _: Options) -> Reading:
         return Reading(notes=["a note, not a run"])
     run, notes = own.read(document) if STATE_KEY in document.state else (upstream.read(document), [])
     # A stop is final: were one step refused, the run would be sealed without it. So all are checked first.
+    run_id = "copy" if trace_of_run(run.id) else run.id  # a run made from spans is copied under another id
     for draft in run.drafts:
-        read_submission("default", encode(draft.event(run.id)), draft.id)
+        read_submission("default", encode(draft.event(run_id)), draft.id)
     return Reading(run=run, notes=notes)

@@ -1,0 +1,74 @@
+"""The binary mode of CloudEvents over HTTP. The bodies of the other two modes are events as they are."""
+
+import re
+from base64 import b64encode
+from contextlib import suppress
+from urllib.parse import unquote_to_bytes
+
+from msgspec import Raw
+from starlette.datastructures import Headers
+
+from attestream_contracts.cloudevents import is_json_type
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.jsontext import as_utf8, compact, encode
+from attestream_contracts.schemas import Schema
+
+CONTENT: Schema = {
+    "application/cloudevents+json": {"schema": {"type": "object", "required": ["specversion"]}},
+    "application/cloudevents-batch+json": {"schema": {"type": "array", "items": {"type": "object"}}},
+}
+"""For the OpenAPI document."""
+
+_PREFIX = b"ce-"
+_NOT_HEADERS = ("data", "data_base64", "datacontenttype")
+
+
+def from_binary_mode(headers: Headers, body: bytes) -> bytes:
+    """The request's event in the JSON format. A request in any other mode keeps its body."""
+    content_type = headers.get("content-type")
+    if content_type and content_type.lower().startswith("application/cloudevents"):
+        return body
+    attributes = _attributes(headers)
+    if not attributes:
+        return body
+    if "specversion" not in attributes:
+        raise Refused(Code.INVALID_REQUEST, "the request has ce- headers; add ce-specversion: 1.0")
+    return encode(attributes | {"datacontenttype": content_type} | _payload(content_type, body))
+
+
+def _attributes(headers: Headers) -> dict[str, str]:
+    attributes = {}
+    for header, value in headers.raw:
+        if header.startswith(_PREFIX):
+            name = header.removeprefix(_PREFIX).decode("latin-1")
+            if name in attributes or name in _NOT_HEADERS:
+                raise Refused(
+                    Code.INVALID_REQUEST,
+                    f"the header {quoted(f'ce-{name}')} repeats another header or the body; leave it out",
+                )
+            attributes[name] = _header_text(name, value)
+    return attributes
+
+
+def _header_text(name: str, value: bytes) -> str:
+    if len(value) > 1 and value.startswith(b'"') and value.endswith(b'"'):
+        value = re.sub(rb"\\(.)", rb"\1", value[1:-1])
+    try:
+        return unquote_to_bytes(value).decode()
+    except UnicodeDecodeError:
+        message = f"the header {quoted(f'ce-{name}')} is not UTF-8; percent-encode its text as UTF-8"
+        raise Refused(Code.INVALID_REQUEST, message) from None
+
+
+def _payload(content_type: str | None, body: bytes) -> dict[str, object]:
+    if not body:
+        return {}
+    if content_type is None:  # some SDKs send JSON without saying so
+        with suppress(Refused):
+            return {"data": Raw(compact(body))}
+    elif is_json_type(content_type):
+        return {"data": Raw(compact(as_utf8(body)))}
+    elif content_type.lower().startswith("text/"):
+        with suppress(UnicodeDecodeError):
+            return {"data": body.decode()}
+    return {"data_base64": b64encode(body).decode()}

@@ -1,0 +1,154 @@
+"""`POST /v1/traces`: OTLP over HTTP. Exporters send a request again after a 503, and after no other error."""
+
+import asyncio
+import gzip
+import io
+import logging
+import zlib
+from collections.abc import Iterable
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from attestream._client import Client
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.jsontext import as_utf8, encode
+from attestream_contracts.limits import MAX_OTLP_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_EVENTS, MIB
+from attestream_contracts.schemas import Schema
+from attestream_contracts.subjects import check_namespace
+from attestream_contracts.submission import Event
+from attestream_contracts.wire import Rejection
+from attestream_services.gateway.routes import JSON, read_body
+from attestream_services.otlp.messages import json_batches
+from attestream_services.otlp.spans import span_events
+
+log = logging.getLogger(__name__)
+
+PATH = "/v1/traces"
+PROTOBUF = "application/x-protobuf"
+NAMESPACE_HEADER = "Attestream-Namespace"
+MAX_REQUESTS_BEING_READ = 2
+"""Reading one can take many times its size in memory."""
+
+_ENCODINGS = ("identity", "gzip", "deflate")
+_BOTH: Schema = {JSON: {"schema": {}}, PROTOBUF: {}}
+OPERATION: Schema = {
+    "summary": "Takes OpenTelemetry spans, as OTLP over HTTP.",
+    "parameters": [{"name": NAMESPACE_HEADER, "in": "header", "schema": {"type": "string"}}],
+    "requestBody": {"content": _BOTH},
+    "responses": {
+        "200": {"description": "The spans are stored, but for those in `partialSuccess`.", "content": _BOTH},
+        "default": {"description": "A `google.rpc.Status`. After a 503, send it again.", "content": _BOTH},
+    },
+}
+
+
+def namespace_of(request: Request) -> str:
+    return check_namespace(request.headers.get(NAMESPACE_HEADER, "default"))
+
+
+class Receiver:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._reading = asyncio.Semaphore(MAX_REQUESTS_BEING_READ)
+
+    async def export(self, request: Request) -> Response:
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        if media_type not in (JSON, PROTOBUF):
+            return _failure(JSON, 415, f"set Content-Type to {PROTOBUF} or {JSON}")
+        if encoding not in _ENCODINGS:
+            return _failure(
+                media_type, 415, f"cannot read {quoted(encoding)}; compress with gzip, or not at all"
+            )
+        try:
+            namespace, body = namespace_of(request), await read_body(request)
+            async with self._reading:
+                events, causes = await asyncio.to_thread(_read, media_type, encoding, body)
+            sent = len(events) + len(causes)
+            return _answer(media_type, namespace, sent, causes + await self._store(namespace, events))
+        except Refused as refusal:
+            status = 503 if refusal.retryable else 413 if refusal.code == Code.TOO_LARGE else 400
+            return _failure(media_type, status, f"the request was not accepted: {refusal}")
+        except ClientDisconnect:
+            return Response(status_code=400)
+
+    async def _store(self, namespace: str, events: list[bytes]) -> list[str]:
+        """Why the ledger refused those that it did. Raises `Refused` if a retry could store more."""
+        causes = []
+        async for result in self._client.append_events(namespace, events):
+            if isinstance(result, Rejection):
+                if result.error.retryable:
+                    raise Refused(result.error.code, result.error.message, retryable=True)
+                causes.append(result.error.message)
+        return causes
+
+
+def _read(media_type: str, encoding: str, body: bytes) -> tuple[list[bytes], list[str]]:
+    """The events, and for each span that gives none the cause."""
+    events, causes, size = [], [], 0
+    for number, span in enumerate(_spans(media_type, _inflated(encoding, body)), 1):
+        if isinstance(span, Refused):
+            causes.append(span.message)
+        else:
+            events.append(encode(span))
+            size += len(events[-1]) + 2
+        # Each event repeats its resource, so a small request can stand for very many bytes.
+        if number > MAX_REQUEST_EVENTS or size > MAX_REQUEST_BYTES:
+            limits = f"{MAX_REQUEST_EVENTS:,} spans, or {MAX_REQUEST_BYTES // MIB} MiB of events"
+            raise Refused(Code.TOO_LARGE, f"it holds over {limits}; export smaller batches")
+    return events, causes
+
+
+def _spans(media_type: str, body: bytes) -> Iterable[Event | Refused]:
+    if media_type == JSON:
+        return span_events(json_batches(as_utf8(body))) if body else ()
+    from attestream_services.otlp import protobuf
+
+    return span_events(protobuf.protobuf_batches(body), protobuf.parse_span)
+
+
+def _inflated(encoding: str, body: bytes) -> bytes:
+    """Never inflates more than one byte past the limit."""
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_OTLP_BYTES + 1)
+        elif encoding == "deflate":
+            inflater = zlib.decompressobj()
+            body = inflater.decompress(body, MAX_OTLP_BYTES + 1)
+            if not inflater.eof and len(body) <= MAX_OTLP_BYTES:
+                raise EOFError("it ends early")
+    except (OSError, EOFError, zlib.error) as error:
+        raise Refused(
+            Code.INVALID_REQUEST, f"it is not {encoding} ({error}); check Content-Encoding"
+        ) from None
+    if len(body) > MAX_OTLP_BYTES:
+        message = f"it has over {MAX_OTLP_BYTES // MIB} MiB uncompressed; export smaller batches"
+        raise Refused(Code.TOO_LARGE, message)
+    return body
+
+
+def _answer(media_type: str, namespace: str, sent: int, causes: list[str]) -> Response:
+    if not causes:
+        return Response(b"{}" if media_type == JSON else b"", media_type=media_type)
+    message = f"{len(causes):,} of {sent:,} spans were refused. The first: {causes[0]}"
+    log.warning("namespace %s: %s", namespace, message)  # many exporters never show a partial success
+    if len(causes) == sent:
+        return _failure(media_type, 400, message)
+    if media_type == JSON:
+        body = encode({"partialSuccess": {"rejectedSpans": str(len(causes)), "errorMessage": message}})
+    else:
+        from attestream_services.otlp import protobuf
+
+        body = protobuf.partial_success(len(causes), message)
+    return Response(body, media_type=media_type)
+
+
+def _failure(media_type: str, status: int, message: str) -> Response:
+    if media_type == JSON:
+        body = encode({"message": message})
+    else:
+        from attestream_services.otlp import protobuf
+
+        body = protobuf.status(message)
+    return Response(body, status, {"Retry-After": "1"} if status == 503 else None, media_type)

@@ -1,0 +1,65 @@
+"""OTLP in protobuf. Each span is parsed by itself, so that one which cannot be costs only itself."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span
+
+from attestream_contracts.errors import Code, Refused
+from attestream_services.otlp.messages import Batch, invalid
+
+
+def protobuf_batches(body: bytes) -> Iterator[Batch]:
+    for resource_spans in _parts(body, ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER):
+        resource = _parse_into(
+            Resource(), b"".join(_parts(resource_spans, ResourceSpans.RESOURCE_FIELD_NUMBER))
+        )
+        for scoped in _parts(resource_spans, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER):
+            scope = _parse_into(
+                InstrumentationScope(), b"".join(_parts(scoped, ScopeSpans.SCOPE_FIELD_NUMBER))
+            )
+            yield Batch(resource, scope, _parts(scoped, ScopeSpans.SPANS_FIELD_NUMBER))
+
+
+def parse_span(part: bytes) -> dict[str, Any]:
+    span = Span()
+    fields = _parse_into(span, part)
+    return fields | {"traceId": span.trace_id, "spanId": span.span_id, "parentSpanId": span.parent_span_id}
+
+
+def _parts(message: bytes, number: int) -> list[bytes]:
+    """The values of one field, unparsed: to `Empty`, every field is unknown."""
+    try:
+        fields: Any = UnknownFieldSet(Empty.FromString(message))
+    except DecodeError:
+        raise Refused(Code.INVALID_REQUEST, "it is not an OTLP trace request in protobuf") from None
+    return [field.data for field in fields if field.field_number == number and isinstance(field.data, bytes)]
+
+
+def _parse_into(message: Message, part: bytes) -> dict[str, Any]:
+    try:
+        message.ParseFromString(part)
+    except DecodeError:
+        raise invalid("it is not valid protobuf, or holds text that is not UTF-8") from None
+    return MessageToDict(message, use_integers_for_enums=True)
+
+
+def partial_success(rejected: int, message: str) -> bytes:
+    partial = ExportTracePartialSuccess(rejected_spans=rejected, error_message=message)
+    return ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+
+
+def status(message: str) -> bytes:
+    """A `google.rpc.Status`. On the wire this message is the same, so it needs no further package."""
+    return ExportTracePartialSuccess(error_message=message).SerializeToString()

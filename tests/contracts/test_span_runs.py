@@ -1,0 +1,102 @@
+import pytest
+from msgspec.structs import astuple
+
+from attestream_contracts.entry import read_record
+from attestream_contracts.span_runs import span_outcomes
+from tests.support.history import History, cancel_requested, configured, event, spawned_by, started, step
+from tests.support.spans import ERROR, OK, TRACE, agent, chat, events, pairs, run_id, span, tool
+
+RAISED = [{"name": "exception", "attributes": pairs({"exception.type": "KeyError"})}]
+SUPPORTED, INCOMPLETE = "trace-supported", "trace-incomplete"
+
+
+def outcomes(*spans):
+    found = span_outcomes(map(read_record, History(*events(*spans)).lines))
+    return {run: outcome and astuple(outcome) for run, outcome in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ([agent(1, status=OK)], ("completed", "complete", SUPPORTED)),
+        ([agent(1), chat(2, 1, status=OK)], ("completed", "unresolved", SUPPORTED)),
+        ([agent(1, status=ERROR)], ("error", "unresolved", INCOMPLETE)),
+        ([agent(1, events=RAISED)], ("error", "unresolved", INCOMPLETE)),
+        ([agent(1, attributes={"error.type": "timeout"})], ("error", "unresolved", INCOMPLETE)),
+        ([agent(1, status=OK, events=RAISED)], ("completed", "complete", SUPPORTED)),
+        ([agent(1, status=OK), chat(2, 1, status=ERROR)], ("completed", "partial", SUPPORTED)),
+        (
+            [agent(1, status=OK), chat(2, 1), tool(3, 1, status=ERROR)],
+            ("completed", "complete", "trace-conflicted"),
+        ),
+        ([agent(1, status=OK), chat(3, 2)], ("completed", "complete", INCOMPLETE)),
+        ([agent(1, 9, status=OK)], None),
+        ([agent(1, 9, status=ERROR)], ("error", "unresolved", INCOMPLETE)),
+        ([agent(1, 2, status=OK), span(2, 1)], None),
+        ([agent(1, 1, status=OK)], None),
+    ],
+)
+def test_an_outcome_is_never_rounded_up(spans, expected):
+    assert outcomes(*spans) == {run_id(1): expected}
+
+
+@pytest.mark.parametrize(
+    ("spans", "runs"),
+    [
+        ([], []),
+        ([span(1), chat(2, 1)], [None]),
+        ([span(1), agent(2, 1), span(3, 1)], [2]),
+        ([span(1), agent(2, 1), chat(3, 1)], [None, 2]),
+        ([agent(1), tool(2, 1), agent(3, 2)], [1, 3]),
+        ([chat(2, 1)], [None]),
+    ],
+)
+def test_the_trace_is_a_run_only_for_work_outside_every_agent(spans, runs):
+    assert outcomes(*spans).keys() == set(map(run_id, runs))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        started(run_id()),
+        step(run_id(1)),
+        cancel_requested(run_id(1)),
+        event("x.note", f"run/{run_id(1)}"),
+        started("next", parent={"run": run_id(1)}),
+    ],
+)
+def test_a_run_of_spans_cannot_be_written_cancelled_or_continued(sent):
+    refusal = History().refusal(sent)
+    assert (refusal.code, refusal.retryable) == ("run_read_only", False)
+
+
+def test_it_can_spawn_an_ordinary_run_and_similar_ids_stay_free():
+    assert len(History(started("otel-demo", parent=spawned_by(run_id(1)))).lines) == 1
+
+
+@pytest.mark.parametrize(
+    ("envelope", "data", "code"),
+    [
+        ({"subject": f"otel/{TRACE[::-1]}"}, {}, "wrong_chain"),
+        ({"id": "again"}, {}, "invalid_event"),
+        ({"source": "mine"}, {}, "invalid_event"),
+        ({}, {"start_time": "noon"}, "invalid_time"),
+        ({}, {"parent_span_id": "000000000000000a\n"}, "invalid_data"),
+        ({"private": ["usage"]}, {}, "not_attachable"),
+    ],
+)
+def test_a_span_sent_as_a_plain_event_is_checked(envelope, data, code):
+    (sent,) = events(chat(1, used=5))
+    assert History().refusal(sent | envelope | {"data": sent["data"] | data}).code == code
+
+
+def test_a_span_without_an_id_gets_the_one_that_makes_a_repeat_a_duplicate():
+    (sent,) = events(span(1))
+    entry = History().add({name: sent[name] for name in ("type", "subject", "data")}).entry
+    assert (entry.source, entry.id) == (sent["source"], sent["id"])
+
+
+def test_a_call_of_a_blocked_model_is_flagged():
+    history = History(configured(blocked_models=["small"]))
+    other = chat(2, attributes={"gen_ai.request.model": "large"})
+    assert [history.add(sent).notes.flags for sent in events(chat(1), other)] == [("model_blocked",), ()]

@@ -1,0 +1,188 @@
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from attestream_contracts.entry import read_record
+from attestream_contracts.errors import Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.notes import Outcome
+from attestream_contracts.queries import GetLineage, GetRun, GetStats, GetTrace, ListRuns, ListSteps
+from attestream_contracts.span_runs import span_outcomes
+from attestream_projections import lineage
+from attestream_projections.lineage import LineageProjection
+from attestream_projections.runs import span_tables
+from attestream_projections.traces import TracesProjection
+from attestream_projections.traces.checksums import is_sealed
+from tests.projections.folding import folded, pages, relinked
+from tests.support.history import History, spawned_by, started
+from tests.support.spans import ERROR, OK, TRACE, agent, chat, events, run_id, span, tokens, tool
+
+BY_EVERYTHING = GetStats(bucket="minute", by=("role", "model"))
+
+
+@contextmanager
+def asking(*spans):
+    with folded(LineageProjection(), History(*events(*spans)).commits) as store:
+        yield lambda query: json.loads(encode(store.answer("default", query)))
+
+
+def answers(store):
+    runs = [run for page in pages(store, ListRuns(limit=2)) for run in page.runs]
+    steps = [
+        [step for page in pages(store, ListSteps(run=run.id, limit=2)) for step in page.steps] for run in runs
+    ]
+    trees = [store.answer("default", GetLineage(run=run.id)) for run in runs]
+    tagged = store.answer("default", ListRuns(label=("service=checkout",), limit=1))
+    found = store.answer("default", ListRuns(q="planner"))
+    return json.loads(encode([runs, steps, trees, store.answer("default", BY_EVERYTHING), tagged, found]))
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        pytest.param(
+            [agent(1), chat(2, 1, 7), chat(3, 2, 7), span(4, 3), chat(5, 4, 7)], {1: 7}, id="levels"
+        ),
+        pytest.param([agent(1, attributes=tokens(12)), chat(2, 1, 5), chat(3, 1, 7)], {1: 12}, id="a sum"),
+        pytest.param([agent(1, attributes=tokens(12)), chat(2, 1)], {1: 12}, id="only the sum"),
+        pytest.param([agent(1, attributes=tokens(12)), chat(3, 2, 12)], {1: 12}, id="across a gap"),
+        pytest.param(
+            [agent(1, attributes=tokens(12)), chat(2, 1, 5), agent(3, 1), chat(4, 3, 7)],
+            {1: 5, 3: 7},
+            id="a child's",
+        ),
+        pytest.param(
+            [agent(1), chat(2, 1, 5), tool(3, 2), agent(4, 3), chat(5, 4, 7)],
+            {1: 5, 4: 7},
+            id="an agent that a call asked for",
+        ),
+    ],
+)
+def test_tokens_count_once(spans, expected):
+    with asking(*spans) as ask:
+        used = {run["id"]: run["usage"]["input_tokens"] for run in ask(ListRuns())["runs"]}
+        assert used == {run_id(number): count for number, count in expected.items()}
+        assert ask(GetStats())["total"]["usage"]["input_tokens"] == sum(expected.values())
+
+
+def test_wrappers_of_a_call_are_notes_and_keep_a_figure_that_only_they_have():
+    priced = chat(2, 1, 7, {"gen_ai.usage.cost": 0.5})
+    with asking(tool(4, 1, status=ERROR), chat(3, 2, 7), priced, agent(1)) as ask:
+        steps = ask(ListSteps(run=run_id(1)))["steps"]
+    assert [(step["number"], step["kind"], step["status"], step.get("usage")) for step in steps] == [
+        (1, "note", "completed", {"cost_usd": 0.5}),
+        (2, "model", "completed", {"input_tokens": 7}),
+        (3, "tool", "failed", None),
+    ]
+
+
+def test_a_run_shows_its_agent_span():
+    said = {"input.value": "Why?", "output.value": "Because.", "session.id": "s1"}
+    with asking(agent(1, attributes=said, status=OK), chat(2, 1)) as ask:
+        (run,) = ask(ListRuns(q="why because s1"))["runs"]
+    assert run["labels"] == {"trace_id": TRACE, "service": "checkout", "conversation": "s1"}
+    assert run["contract"] == {"input": "Why?", "role": "planner", "model": "small"}
+    assert (run["chain"], run["summary"], run["step_count"]) == (f"otel/{TRACE}", "Because.", 1)
+    assert (run["started_at"][11:19], run["stopped_at"][11:19]) == ("10:00:01", "10:00:31")
+
+
+@pytest.mark.parametrize(("start", "parent"), [(5, run_id(2)), (100, None)])
+def test_an_agent_cut_off_by_a_lost_span_goes_under_the_only_agent_that_was_running(start, parent):
+    with asking(span(1), agent(2, 1), agent(4, 3, start=start)) as ask:
+        run = ask(GetRun(run=run_id(4)))
+    assert (run["parent"], run["flags"]) == (parent, ["parent_absent"])
+
+
+def test_private_content_changes_no_run_and_enters_no_table():
+    sent = events(agent(1, attributes={"input.value": "a diagnosis"}, status=OK), chat(2, 1, 7))
+    history = History(*(each | {"private": ["input", "output", "attributes"]} for each in sent))
+    with folded(LineageProjection(), history.commits) as store:
+        run = store.answer("default", GetRun(run=run_id(1)))
+        assert b"a diagnosis".hex() not in "".join(store.db.iterdump()).lower()
+    assert (run.role, run.usage.input_tokens, run.completion_claim) == ("planner", 7, "complete")
+    assert run.attachments.keys() == {"input"}
+
+
+def test_a_provisional_run_leaves_no_trace_and_notices_name_the_runs_that_changed():
+    first, second, third, fourth = History(*events(chat(2, 1, 7), agent(1), agent(3, 1), chat(4, 3))).commits
+    chain = f"otel/{TRACE}"
+    with folded(LineageProjection(), [first]) as store:
+        assert store.answer("default", GetRun(run=run_id())).state == "open"
+        assert set(store.fold([second])["default"].subjects) == {chain, f"run/{run_id()}", f"run/{run_id(1)}"}
+        for query in (GetRun, ListSteps, GetLineage):
+            with pytest.raises(Refused, match="has no run"):
+                store.answer("default", query(run=run_id()))
+        assert [tally.role for tally in store.answer("default", BY_EVERYTHING).tallies] == ["planner"]
+        for table in ("runs", "facets", "texts", "derived_runs"):
+            assert store.db.execute(f"SELECT count(*) FROM {table}").fetchone() == (1,)
+        store.fold([third])
+        assert store.fold([fourth])["default"].subjects == [chain, f"run/{run_id(3)}"]
+
+
+def test_a_notice_names_only_the_chain_where_its_runs_would_not_fit(monkeypatch):
+    monkeypatch.setattr(lineage, "MAX_NOTICED_SPAN_RUNS", 1)
+    with folded(LineageProjection(), []) as store:
+        notice = store.fold(History(*events(agent(1), agent(2, 1))).commits)["default"]
+    assert notice.subjects == [f"otel/{TRACE}"]
+
+
+def test_a_trace_is_derived_once_for_all_the_commits_of_a_transaction(monkeypatch):
+    calls, derive = [], span_tables.span_runs
+    monkeypatch.setattr(span_tables, "span_runs", lambda *given: calls.append(1) or derive(*given))
+    with asking(*(chat(number, 1) for number in range(2, 50))):
+        assert len(calls) == 1
+
+
+def test_a_span_that_was_forged_twice_into_a_chain_counts_once():
+    history = History(*events(chat(1, used=7)))
+    entry = json.loads(history.lines[0])
+    with folded(LineageProjection(), [relinked(history.commits[0], entry, entry)]) as store:
+        assert (store.answer("default", GetStats()).total.usage.input_tokens, store.cursor.left_out) == (7, 1)
+
+
+def test_a_run_has_a_trace_file(tmp_path):
+    history = History(*events(agent(1), agent(2, 1, "critic", status=ERROR), tool(3, 2)))
+    with folded(TracesProjection(Path(tmp_path)), history.commits) as store:
+        text = store.answer("default", GetTrace(run=run_id(2))).markdown
+    assert is_sealed(text)
+    for line in ("# critic Evidence", "- Stop Reason: error", "- Step 1 (tool, completed): grep"):
+        assert f"\n{line}\n" in text
+
+
+@st.composite
+def traces(draw):
+    """Any shape at all: several roots or none, absent parents, cycles, equal times."""
+    count = draw(st.integers(1, 9))
+    spans = []
+    for number in range(1, count + 1):
+        make, parent = draw(st.sampled_from([agent, chat, span])), draw(st.integers(0, count + 1))
+        status, start = draw(st.sampled_from([{}, OK, ERROR])), draw(st.sampled_from([0, 1, 70]))
+        used = tokens(draw(st.integers(0, 3)))
+        spans.append(make(number, parent, attributes=used, status=status, start=start))
+    return events(*spans)
+
+
+@settings(max_examples=30)
+@given(traces(), st.randoms(use_true_random=False))
+def test_neither_batching_nor_the_order_of_arrival_changes_an_answer(sent, random):
+    ordinary = started("plain", parent=spawned_by(run_id(1))) | {"time": "2026-05-22T10:00:00Z"}
+    history = History(*sent[:2], ordinary, *sent[2:])
+    with folded(LineageProjection(), history.commits) as store:
+        whole = answers(store)
+    with folded(LineageProjection(), []) as store:
+        for commit in history.commits:
+            store.fold([commit])
+        assert answers(store) == whole
+    with folded(LineageProjection(), History(*random.sample(sent, len(sent)), ordinary).commits) as store:
+        shuffled = answers(store)
+    for step in (step for each in (whole, shuffled) for steps in each[1] for step in steps):
+        del step["seq"]
+    assert shuffled[:4] == whole[:4]
+
+    fields = Outcome.__struct_fields__
+    shown = {run["id"]: run["stop_reason"] and Outcome(*map(run.get, fields)) for run in whole[0]}
+    assert shown == span_outcomes(map(read_record, history.lines)) | {"plain": None}
