@@ -17,6 +17,7 @@ from attestream_contracts.events import (
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
+    OtelSpan,
     PolicyChanged,
     RunStopped,
 )
@@ -29,6 +30,7 @@ from attestream_contracts.privacy import check_private_fields
 from attestream_contracts.profile import check_own_axes, decide_profile
 from attestream_contracts.run import Run, evolve_run
 from attestream_contracts.run_decisions import Facts, decide_run
+from attestream_contracts.spans import decide_span
 from attestream_contracts.subjects import ChainName, settings_chain
 from attestream_contracts.submission import Submission
 from attestream_contracts.tracking.decisions import decide_tracking
@@ -110,6 +112,8 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
             return decide_tracking(chain.tracking, sent)
         case _ if chain.name.kind == "knowledge":
             return decide_knowledge(chain.knowledge, sent)
+        case OtelSpan() as span:
+            return decide_span(span, facts.settings)
         case _:
             return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES
@@ -122,6 +126,8 @@ def admit(
     notes = decide(chain, sent, attachments, facts)
     if attachments:
         notes = replace(notes, attachments=attachments | notes.attachments)
+    if sent.cloudevent:
+        notes = replace(notes, cloudevent=sent.cloudevent)
     if sent.time and sent.time.zone_assumed:
         notes = replace(notes, flags=(*notes.flags, Flag.TIME_ZONE_ASSUMED))
     entry = Entry(

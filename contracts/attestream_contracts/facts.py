@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.chain import Chain
 from attestream_contracts.contract import is_import
-from attestream_contracts.events import AxisChanged, Parent, RunStarted, RunStep, RunStopped
+from attestream_contracts.events import AxisChanged, OtelSpan, Parent, RunStarted, RunStep, RunStopped
 from attestream_contracts.notes import CancelRequest, Pin
 from attestream_contracts.outcome import normalise_reason
 from attestream_contracts.profile import AXES
@@ -47,6 +47,8 @@ def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts
         case RunStep() as step if step.model or step.kind == "model" or step.step_id:
             return Facts(settings=(yield Need(settings_chain(namespace))).settings)
         case AxisChanged(axis_name) if axis_name not in AXES:
+            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
+        case OtelSpan(kind="model"):
             return Facts(settings=(yield Need(settings_chain(namespace))).settings)
         case RunStopped() as stop if chain.run:
             pin = yield from _pin_profile(namespace, chain.run.contract.terms.profile)

@@ -31,6 +31,10 @@ class Projection:
     def witness(self, db: Connection, commits: Sequence[Commit]) -> None:
         """See every commit as it is stored, whatever it holds, inside the same transaction."""
 
+    def conclude(self, db: Connection) -> Sequence[ChainName]:
+        """Do what `apply` has put off, once, before the transaction ends. Gives more subjects to announce."""
+        return ()
+
     def settle(self, db: Connection) -> None:
         """Bring what lies outside the database up to it. Runs after each transaction, and at start."""
 

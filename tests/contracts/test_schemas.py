@@ -13,7 +13,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.schemas import generated_files
 from attestream_contracts.wire import Notice, Receipt, Rejection, Results
 from tests.contracts.stories import histories
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, spans
 from tests.support.claims import EVERY_TYPE
 from tests.support.erasure import erased
 from tests.support.history import History, cancel_requested, configured, event, started, step, stopped
@@ -32,6 +32,7 @@ EVENTS = [
     stopped("r", claim=True, summary={"a": ["b"]}, missing=["x", {"label": "y"}]),
     event("notary.epoch_started", "epoch/2", {"epoch": 2, "reason": "A disk failed.", "last_checkpoint": ""}),
     *EVERY_TYPE,
+    *spans.events(spans.chat(2, 1, used=7)),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

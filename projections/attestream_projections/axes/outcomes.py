@@ -66,6 +66,7 @@ def _outline(run: RunView) -> RunView:
     """Only what is shown here or decides the state, so that a step rewrites nothing."""
     return RunView(
         id=run.id,
+        chain=run.chain,
         state=run.state,
         started_at=run.started_at,
         stopped_at=run.stopped_at,

@@ -23,6 +23,7 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.TARGET_CHANGED, Code.WRITE_CONFLICT), 409),
     Code.FORBIDDEN: 403,
     Code.LOG_DIVERGED: 409,
+    Code.RUN_READ_ONLY: 409,
     Code.NOT_FOUND: 404,
     Code.ERASED: 410,
     Code.TOO_LARGE: 413,
