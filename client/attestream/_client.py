@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from attestream._link import SILENCE_S, Answer, Link, Unreachable
 from attestream._settings import Settings
+from attestream_contracts.access import Caller
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, Code, Refused
 from attestream_contracts.jsontext import encode
@@ -26,6 +27,7 @@ from attestream_contracts.subjects import (
     query_subject,
 )
 from attestream_contracts.wire import (
+    CALLER_HEADER,
     MORE_HEADER,
     NEXT_HEADER,
     PART_HEADER,
@@ -132,14 +134,14 @@ class Client:
         self._link = link
         return link
 
-    async def append(self, namespace: str, body: bytes) -> list[Result]:
+    async def append(self, namespace: str, body: bytes, caller: Caller | None = None) -> list[Result]:
         """Send a request as `POST /events` takes it, and give one result for each of its events."""
         subject = append_subject(check_namespace(namespace))
         if len(body) > MAX_REQUEST_BYTES:
             raise request_too_large()
-        link, headers = await self.link(), _PATIENT
+        link, headers = await self.link(), _PATIENT | ({CALLER_HEADER: str(caller)} if caller else {})
         if len(body) > MAX_MESSAGE_BYTES:
-            headers, body = _PATIENT | await _upload(link, namespace, body), b""
+            headers, body = headers | await _upload(link, namespace, body), b""
         return decode_results((await link.request(subject, body, headers)).payload)
 
     async def append_events(self, namespace: str, events: Iterable[object]) -> AsyncIterator[Result]:

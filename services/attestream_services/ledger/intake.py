@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from uuid import uuid4
 
+from attestream_contracts.access import Caller, check_may_send
 from attestream_contracts.errors import Refused
 from attestream_contracts.events import RunStarted
 from attestream_contracts.subjects import ChainName
@@ -14,17 +15,18 @@ from attestream_services.ledger.writer import Writer
 _READ_BY_OTHERS = ("profile", "settings")
 
 
-def read_request(namespace: str, body: bytes, authid: str) -> list[Slot | Rejection]:
+def read_request(namespace: str, body: bytes, caller: Caller) -> list[Slot | Rejection]:
     request_id = uuid4().hex
     turns: dict[ChainName, Turn] = {}
     items: list[Slot | Rejection] = []
     for number, text in enumerate(split_request(body), 1):
         try:
             sent = read_submission(namespace, text, f"{request_id}-{number}")
+            check_may_send(caller, sent.type)
         except Refused as refusal:
             items.append(Rejection(refusal.error))
         else:
-            items.append(Slot(sent, turns.setdefault(sent.chain, Turn(authid))))
+            items.append(Slot(sent, turns.setdefault(sent.chain, Turn(caller.authid))))
     return items
 
 

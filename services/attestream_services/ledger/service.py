@@ -17,6 +17,7 @@ from attestream_services.broker.log import Log
 from attestream_services.broker.streams import UnsafeStream, ensure_streams
 from attestream_services.broker.uploads import Uploads, read_part
 from attestream_services.host import Host
+from attestream_services.ledger.callers import caller_of
 from attestream_services.ledger.chains import Chains
 from attestream_services.ledger.contents import Contents
 from attestream_services.ledger.intake import read_request, take_request
@@ -24,7 +25,6 @@ from attestream_services.ledger.reads import read_lines
 from attestream_services.ledger.writer import Writer
 from attestream_services.local import CannotStart
 
-ANONYMOUS = "anonymous"
 MAX_UPLOADS_IN_MEMORY = 2
 
 
@@ -49,12 +49,13 @@ class LedgerService:
 
     async def append(self, request: Msg) -> Results:
         namespace, headers = namespace_of(request.subject), request.headers or {}
+        caller = caller_of(request)
         if UPLOAD_HEADER not in headers:
-            return await take_request(self._writer, read_request(namespace, request.data, ANONYMOUS))
+            return await take_request(self._writer, read_request(namespace, request.data, caller))
         async with self._uploads_in_memory:
             body = await self._uploads.take(read_part(namespace, headers))
             # Reading this much can take many seconds, in which other requests and the pulse must go on.
-            items = await asyncio.to_thread(read_request, namespace, body, ANONYMOUS)
+            items = await asyncio.to_thread(read_request, namespace, body, caller)
             return await take_request(self._writer, items)
 
     async def stage(self, request: Msg) -> object:

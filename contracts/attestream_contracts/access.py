@@ -1,0 +1,36 @@
+"""Who is calling, and which events that caller may send."""
+
+from typing import NamedTuple
+
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.events import EXTENSION, event_type
+from attestream_contracts.subjects import is_name
+
+_RANKS = {"reader": 0, "producer": 1, "operator": 2, "admin": 3, "service": 4}
+
+
+class Caller(NamedTuple):
+    role: str
+    authid: str
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.authid}"
+
+
+ANONYMOUS = Caller("service", "anonymous")
+"""Nobody was authenticated, because whoever reaches this broker's account may do anything."""
+
+
+def read_caller(text: str) -> Caller:
+    role, _, authid = text.partition(" ")
+    if role not in _RANKS or not is_name(authid):
+        raise Refused(Code.INVALID_REQUEST, f"{quoted(text)} names no caller; write a role and an id")
+    return Caller(role, authid)
+
+
+def check_may_send(caller: Caller, type_name: str) -> None:
+    needed = (event_type(type_name) or EXTENSION).role
+    if _RANKS[caller.role] < _RANKS[needed]:
+        raise Refused(
+            Code.FORBIDDEN, f"{type_name} needs the role {needed}, and the caller's is {caller.role}"
+        )
