@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from attestream_contracts.queries import GetLineage, GetRun, GetStats, ListRunDi
 from attestream_contracts.spans import trace_of_run
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
-from attestream_contracts.views import Lineage, Node, RunPage, RunView, StepPage, StepView
+from attestream_contracts.views import Lineage, Node, RunPage, RunState, RunView, StepPage, StepView
 from attestream_projections import search, tallies
 from attestream_projections.digests import list_run_digests
 from attestream_projections.paging import Serial, read_cursor, take_page
@@ -79,6 +79,14 @@ def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, str]]:
         yield "started >= ?", parse_time(query.since).key
     if query.until is not None:
         yield "started < ?", parse_time(query.until).key
+
+
+def count_by_state(db: Connection) -> dict[str, int]:
+    """Over every namespace."""
+    counts = dict.fromkeys(get_args(RunState), 0)
+    for state, count in db.execute("SELECT state, count(*) FROM facets GROUP BY namespace, state"):
+        counts[state] += count
+    return counts
 
 
 def _tags(run: RunView) -> set[str]:

@@ -16,6 +16,7 @@ from faststream.nats import NatsBroker
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from prometheus_client.core import Metric
 
 from attestream._link import Link
 from attestream._settings import Settings
@@ -25,6 +26,7 @@ from attestream_contracts.subjects import admin_subject, namespace_of, query_sub
 from attestream_contracts.text import shorten
 from attestream_contracts.wire import Status
 from attestream_services.local import CannotStart
+from attestream_services.metrics import Meter, status_gauges
 from attestream_services.responder import Handler, Responder
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,8 @@ class Host:
         self.name = name
         self.link = Link()
         self._home = os.fsencode(settings.home).decode(errors="replace")
-        self._responder = Responder(self.link)
+        self.meter = Meter(name)
+        self._responder = Responder(self.link, self.meter)
         self._direct: dict[str, Handler] = {}
         self._broker = NatsBroker(
             require_broker(settings).split(","),
@@ -86,7 +89,17 @@ class Host:
         async def answer(_: Msg) -> Status:
             return msgspec.structs.replace(await status(), home=self._home, machine=socket.gethostname())
 
+        async def gauges() -> list[Metric]:
+            try:
+                return status_gauges(await status())
+            except Refused:
+                return status_gauges(Status(ready=False))
+
+        self.meter.gauges.append(gauges)
         self.on_request(admin_subject(self.name, "status"), answer)
+        self.on_request(
+            admin_subject(self.name, "metrics"), lambda _: self.meter.report(), every_instance=True
+        )
 
     def on_hot_path(self, subject: str, handler: Handler) -> None:
         """Like `on_request`, straight on the connection: FastStream's pipeline costs more than an append."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from time import perf_counter
 
 from nats.aio.msg import Msg
 
@@ -12,6 +13,7 @@ from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_MESSAGE_BYTES, MIB
 from attestream_contracts.wire import ERROR_HEADER, PART_HEADER, PULSE_HEADER, Rejection
+from attestream_services.metrics import Meter
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +32,15 @@ def is_inbox(subject: str) -> bool:
     return subject.startswith(("_INBOX", "_R_."))
 
 
+def _kind_of(subject: str) -> str:
+    """`append`, `blob`, or the name of a query or an action: never a namespace."""
+    tokens = subject.split(".")
+    return tokens[1] if len(tokens) == 3 else tokens[-1]
+
+
 class Responder:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, meter: Meter | None = None) -> None:
+        self._link, self._meter = link, meter
         self._open: dict[asyncio.Task[None], Msg] = {}
         self._open_bytes = 0
 
@@ -42,7 +50,7 @@ class Responder:
             log.warning("dropped a request on %r, whose reply subject is not an inbox", request.subject)
         elif len(self._open) >= MAX_OPEN_REQUESTS or self._open_bytes >= MAX_OPEN_BYTES:
             busy = Refused(Code.OVERLOADED, "the service has too much under way; wait a moment and try again")
-            await self._send(request, _rejection(busy))
+            await self._send(request, self._rejection(busy))
         else:
             task = asyncio.create_task(self._answer(handler, request))
             self._open[task] = request
@@ -53,15 +61,23 @@ class Responder:
         self._open_bytes -= len(self._open.pop(task).data)
 
     async def _answer(self, handler: Handler, request: Msg) -> None:
+        began = perf_counter()
         try:
             result = await handler(request)
             answer = result if isinstance(result, Answer) else Answer(encode(result), {})
         except Refused as refusal:
-            answer = _rejection(refusal)
+            answer = self._rejection(refusal)
         except Exception:
             log.exception("failed to answer a request on %r", request.subject)
-            answer = _rejection(Refused(Code.INTERNAL, "the service failed; its log says why"))
+            answer = self._rejection(Refused(Code.INTERNAL, "the service failed; its log says why"))
         await self._send(request, answer)
+        if self._meter:
+            self._meter.answered(_kind_of(request.subject), perf_counter() - began)
+
+    def _rejection(self, refusal: Refused) -> Answer:
+        if self._meter:
+            self._meter.refused(refusal.code)
+        return Answer(encode(Rejection(refusal.error)), {ERROR_HEADER: str(refusal.code)})
 
     async def _send(self, request: Msg, answer: Answer) -> None:
         starts = range(0, len(answer.payload) or 1, MAX_MESSAGE_BYTES) if request.reply else ()
@@ -84,7 +100,3 @@ class Responder:
     async def drain(self) -> None:
         if self._open:
             await asyncio.wait(list(self._open), timeout=DRAIN_TIMEOUT_S)
-
-
-def _rejection(refusal: Refused) -> Answer:
-    return Answer(encode(Rejection(refusal.error)), {ERROR_HEADER: str(refusal.code)})

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
-from attestream_services.gateway import otlp
+from attestream_services.gateway import otlp, scrape
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
@@ -27,6 +27,7 @@ from attestream_services.gateway.routes import PREFIX, ROUTES, Call, Route, read
 
 def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette:
     document = cache(openapi)
+    scraper = scrape.Scraper(client)
 
     async def healthz(_: Request) -> Response:
         return json_response({"alive": True})
@@ -54,12 +55,19 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
             routing.Route(otlp.PATH, otlp.Receiver(client).export, methods=["POST"]),
             routing.Route("/healthz", healthz),
             routing.Route("/readyz", readyz),
+            routing.Route(scrape.PATH, scraper.metrics),
             routing.Route("/openapi.json", describe),
         ],
-        middleware=[Middleware(keep_other_sites_out, allowed_hosts), Middleware(_keep_slashes_in_ids)],
+        middleware=[
+            Middleware(keep_other_sites_out, allowed_hosts),
+            Middleware(_keep_slashes_in_ids),
+            Middleware(scraper.measure),
+        ],
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )
     app.state.live = Live(client)
+    app.state.scraper = scraper
+    scraper.meter.gauges.append(app.state.live.gauges)
     return app
 
 

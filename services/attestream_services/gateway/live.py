@@ -9,6 +9,7 @@ import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from prometheus_client.core import Metric
 
 from attestream._client import Client
 from attestream._link import Link, Unreachable
@@ -18,6 +19,7 @@ from attestream_contracts.subjects import view_subject
 from attestream_contracts.wire import Notice
 from attestream_services.broker.log import Log
 from attestream_services.gateway.changes import Changes
+from attestream_services.metrics import gauge
 from attestream_services.registry import PROJECTORS
 
 PING_S = 5.0
@@ -120,6 +122,10 @@ class Live:
         for namespace, channel in list(self._channels.items()):
             if channel.closed or (not channel.clients and monotonic() - channel.used > RESUMABLE_S):
                 await self._channels.pop(namespace).discard()
+
+    async def gauges(self) -> list[Metric]:
+        streams = sum(channel.clients for channel in self._channels.values())
+        return [gauge("live_streams", "Open streams of /live.", streams)]
 
     def close(self) -> None:
         for channel in self._channels.values():

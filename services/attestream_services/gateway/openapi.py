@@ -6,7 +6,7 @@ from typing import Any
 from attestream_contracts.schemas import Schema, event_schema, event_types, schemas_of
 from attestream_contracts.subjects import NAMESPACE_PATTERN
 from attestream_contracts.wire import Namespaces, Results
-from attestream_services.gateway import cloudevents, otlp
+from attestream_services.gateway import cloudevents, otlp, scrape
 from attestream_services.gateway.health import Readiness
 from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
@@ -43,6 +43,12 @@ def openapi() -> Schema:
                 },
             }
         },
+    }
+    paths[scrape.PATH] = {
+        "get": {
+            "summary": "Every service's metrics.",
+            "responses": {"200": _body("For Prometheus.", "text/plain")},
+        }
     }
     paths[otlp.PATH] = {"post": otlp.OPERATION}
     for route in ROUTES:

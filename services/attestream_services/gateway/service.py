@@ -41,9 +41,11 @@ async def serve(settings: Settings) -> None:
         server, listener = _Server(config), _listen(settings.http_port)
         log.info("gateway is serving on http://%s:%d", *listener.getsockname())
         serving = asyncio.create_task(server.serve([listener]))
+        answering = asyncio.create_task(app.state.scraper.answer_other_gateways())
         try:
             await asyncio.shield(serving)
         finally:
+            answering.cancel()
             app.state.live.close()
             server.should_exit = True
             await serving

@@ -24,6 +24,7 @@ from attestream_services.ledger.intake import read_request, take_request
 from attestream_services.ledger.reads import read_lines
 from attestream_services.ledger.writer import Writer
 from attestream_services.local import CannotStart
+from attestream_services.metrics import AppendMeter
 
 MAX_UPLOADS_IN_MEMORY = 2
 
@@ -78,7 +79,14 @@ class LedgerService:
 async def serve(settings: Settings) -> None:
     host = Host("ledger", settings)
     ledger = LedgerService(host.link)
-    host.on_hot_path(append_subject("*"), ledger.append)
+    appends = AppendMeter(host.meter)
+
+    async def append(request: Msg) -> Results:
+        answer = await ledger.append(request)
+        appends.count(answer.results)
+        return answer
+
+    host.on_hot_path(append_subject("*"), append)
     host.on_hot_path(blob_subject("*"), ledger.stage)
     host.on_query(ReadLines, partial(read_lines, ledger.log))
     host.on_query(ReadAttachment, ledger.contents.read)

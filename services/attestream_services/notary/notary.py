@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from contextlib import suppress
+from time import monotonic
 
 from attestream._client import Client
 from attestream._errors import as_exception
@@ -38,6 +39,12 @@ class Notary:
         self._swept = (-1, 0)
         """The reading of the stream, and the position in it, up to which every tree has been judged."""
         self._disk_fault: str | None = None
+        self._covered_at = monotonic()
+
+    @property
+    def checkpoint_age_s(self) -> float:
+        """Since every tree was last seen to be signed whole. On a quiet ledger it stays low."""
+        return monotonic() - self._covered_at
 
     async def run(self) -> None:
         while True:
@@ -64,6 +71,7 @@ class Notary:
                 await (self._sign(checkpoint) if extends else self._stop(checkpoint))
             if not self._stopped and self.feed.readings == now[0]:
                 self._trees.forget_former()
+                self._covered_at = monotonic()
             self._swept = now
             return True
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import msgspec
 from nats.aio.msg import Msg
+from prometheus_client.core import Metric
 
 from attestream._client import Client
 from attestream._link import Link, Unreachable
@@ -24,6 +25,7 @@ from attestream_projections.trees import TreesProjection
 from attestream_services.broker.log import Log
 from attestream_services.host import Host
 from attestream_services.local import CannotStart
+from attestream_services.metrics import gauge
 from attestream_services.notary.feed import TreeFeed
 from attestream_services.notary.notary import Notary
 from attestream_services.notary.prover import Prover
@@ -65,6 +67,11 @@ def _route(host: Host, notary: Notary, client: Client) -> None:
             raise Refused(Code.INVALID_REQUEST, f"not a request for an epoch: {str(error)[:300]}") from None
         return await notary.begin_epoch(client, wanted)
 
+    async def age() -> list[Metric]:
+        about = "Since the checkpoints last covered all that the notary had read."
+        return [gauge("checkpoint_age_seconds", about, notary.checkpoint_age_s)]
+
+    host.meter.gauges.append(age)
     host.on_query(GetKeys, keys)
     host.on_query(GetCheckpoint, prover.checkpoint)
     host.on_query(ListInclusions, prover.inclusions)

@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from nats.aio.msg import Msg
+from prometheus_client.core import Metric
 
 from attestream._settings import Settings
 from attestream_contracts.queries import LATEST, Query
 from attestream_contracts.subjects import admin_subject
 from attestream_contracts.wire import Namespaces, Status
 from attestream_projections.axes import AxesProjection
-from attestream_projections.lineage import LineageProjection
+from attestream_projections.lineage import LineageProjection, count_by_state
 from attestream_projections.projection import Projection
 from attestream_projections.store import Store
 from attestream_projections.traces import TracesProjection
 from attestream_services.host import Host
 from attestream_services.local import CannotStart
+from attestream_services.metrics import gauge_by
 from attestream_services.projector.feed import Feed
 
 
@@ -27,7 +29,14 @@ async def serve_traces(settings: Settings) -> None:
 
 
 async def serve_lineage(settings: Settings) -> None:
-    await serve_projection(LineageProjection(), settings)
+    host = Host(LineageProjection.name, settings)
+    with open_store(LineageProjection(), settings.paths.projections) as store:
+
+        async def runs() -> list[Metric]:
+            return [gauge_by("state", "runs", "Runs of every namespace.", count_by_state(store.db))]
+
+        host.meter.gauges.append(runs)
+        await host.run(route_projection(host, store).run)
 
 
 async def serve_axes(settings: Settings) -> None:

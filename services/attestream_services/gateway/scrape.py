@@ -1,0 +1,122 @@
+"""`GET /metrics`. Services listen on no port, so any one gateway asks every instance over NATS."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import Metric
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from attestream._client import Client
+from attestream._link import Link
+from attestream_contracts.errors import Refused
+from attestream_contracts.subjects import admin_subject
+from attestream_services.metrics import Meter, Report, gauge_by
+from attestream_services.registry import SERVICES
+from attestream_services.responder import Responder
+
+PATH = "/metrics"
+FIRST_ANSWERS_S = 3.0
+"""How long a scrape waits for a first instance of each service."""
+FURTHER_ANSWERS_S = 0.25
+"""And then for further instances, whose number nobody knows."""
+RESUBSCRIBE_S = 1.0
+
+
+class Scraper:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.meter = Meter("gateway")
+        classes = ("2xx", "4xx", "5xx")
+        self._responses = self.meter.counter("http_responses", "Answers over HTTP.", "status", classes)
+
+    async def metrics(self, _: Request) -> Response:
+        reports = [await self.meter.report()]
+        with suppress(Refused, nats.errors.Error):  # without a broker, every other service counts as away
+            reports += await _gather(await self._client.link())
+        return Response(generate_latest(_Merged(merge(reports))), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def answer_other_gateways(self) -> None:
+        subscribed: Link | None = None
+        while True:
+            with suppress(Refused, nats.errors.Error):
+                if (link := await self._client.link()) is not subscribed:
+                    accept = partial(Responder(link).accept, lambda _: self.meter.report())
+                    await link.connection.subscribe(admin_subject("gateway", "metrics"), cb=accept)
+                    subscribed = link
+            await asyncio.sleep(RESUBSCRIBE_S)
+
+    def measure(self, app: ASGIApp) -> ASGIApp:
+        """Middleware. It times a request up to its answer's first byte, since some answers never end."""
+
+        async def measured(scope: Scope, receive: Receive, send: Send) -> None:
+            began = perf_counter()
+
+            async def noting(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    self.meter.answered(getattr(scope.get("route"), "path", "none"), perf_counter() - began)
+                    self._responses(f"{message['status'] // 100}xx").inc()
+                await send(message)
+
+            await app(scope, receive, noting)
+
+        return measured
+
+
+async def _gather(link: Link) -> list[Report]:
+    reports: list[Report] = []
+    silent, all_heard = set(SERVICES), asyncio.Event()
+
+    async def take(message: Msg) -> None:
+        with suppress(msgspec.DecodeError):  # the broker's word that nobody listens, or a refusal
+            reports.append(msgspec.json.decode(message.data, type=Report))
+        silent.discard(message.subject.rpartition(".")[2])
+        if not silent:
+            all_heard.set()
+
+    inbox = link.connection.new_inbox()
+    subscription = await link.connection.subscribe(f"{inbox}.*", cb=take)
+    try:
+        for name in SERVICES:
+            await link.publish(admin_subject(name, "metrics"), b"", reply=f"{inbox}.{name}")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(all_heard.wait(), FIRST_ANSWERS_S)
+        await asyncio.sleep(FURTHER_ANSWERS_S)
+    finally:
+        await subscription.unsubscribe()
+    return reports
+
+
+def merge(reports: Iterable[Report]) -> list[Metric]:
+    """One family for each name. Instances on one machine are `name`, `name#2` and so on, oldest first."""
+    distinct = {(each.service, each.machine, each.started, each.pid): each for each in reports}
+    metrics: dict[str, Metric] = {}
+    on_machine: Counter[tuple[str, str]] = Counter()
+    for (service, machine, *_), report in sorted(distinct.items()):
+        on_machine[service, machine] += 1
+        nth = on_machine[service, machine]
+        origin = {"service": service, "machine": machine if nth == 1 else f"{machine}#{nth}"}
+        for family in report.families:
+            metric = metrics.setdefault(family.name, Metric(family.name, family.about, family.type))
+            for name, labels, value in family.samples:
+                metric.add_sample(name, origin | labels, value)
+    instances = dict.fromkeys(SERVICES, 0) | Counter(report.service for report in distinct.values())
+    about = "Instances that answered this scrape."
+    return [gauge_by("service", "instances", about, instances), *metrics.values()]
+
+
+class _Merged(NamedTuple):
+    metrics: Sequence[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
