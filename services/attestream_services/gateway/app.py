@@ -17,6 +17,7 @@ from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
 from attestream_services.gateway import otlp, scrape
+from attestream_services.gateway.dashboard import dashboard_routes
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
@@ -57,6 +58,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
             routing.Route("/readyz", readyz),
             routing.Route(scrape.PATH, scraper.metrics),
             routing.Route("/openapi.json", describe),
+            *dashboard_routes(),
         ],
         middleware=[
             Middleware(keep_other_sites_out, allowed_hosts),

@@ -1,0 +1,98 @@
+// The one place that talks to the gateway. Addresses are relative, so the dashboard works under any prefix.
+
+import { escapeId } from "./ids.js";
+import { parseJson } from "./json.js";
+
+const ANSWER_TIMEOUT_MS = 60_000;
+const MAX_PAGE_ITEMS = 10_000;
+
+export class ApiError extends Error {
+  constructor({ code, message, detail, retryable }) {
+    super(message ?? detail);
+    Object.assign(this, { code, retryable });
+  }
+}
+
+const unavailable = (message) => new ApiError({ code: "unavailable", message, retryable: true });
+
+async function exchange(url, options) {
+  try {
+    const response = await fetch(url, { signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS), ...options });
+    return { response, text: await response.text() };
+  } catch {
+    throw unavailable("the gateway does not answer; check that attestream is running");
+  }
+}
+
+/** Gives any answer that is the route's own, such as a 503 of `/readyz`. Problems are thrown. */
+async function request(url, options) {
+  const { response, text } = await exchange(url, options);
+  const type = response.headers.get("Content-Type") ?? "";
+  if (type.startsWith("application/problem+json")) throw new ApiError(JSON.parse(text));
+  if (response.ok || type.startsWith("application/json")) return { text, headers: response.headers };
+  throw unavailable(`something in front of the gateway answered with status ${response.status}`);
+}
+
+const requestJson = async (url, options) => parseJson((await request(url, options)).text);
+
+/** Empty values are left out, and a list repeats its name. */
+export function queryString(params) {
+  const pairs = Object.entries(params).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const query = new URLSearchParams(pairs.filter(([, value]) => (value ?? "") !== "")).toString();
+  return query && `?${query}`;
+}
+
+export const readiness = () => requestJson("readyz");
+export const namespaces = async () => (await requestJson("api/v1/namespaces")).namespaces;
+
+/** The routes of one namespace. A path is a list of its segments. */
+export class Api {
+  constructor(namespace) {
+    this.namespace = namespace;
+  }
+
+  url(path, params = {}) {
+    const segments = [this.namespace, ...path].map(escapeId);
+    return new URL(`api/v1/${segments.join("/")}${queryString(params)}`, location.href).href;
+  }
+
+  async text(path, params) {
+    return (await request(this.url(path, params))).text;
+  }
+
+  get(path, params) {
+    return requestJson(this.url(path, params));
+  }
+
+  async checkpoint() {
+    const { text, headers } = await request(this.url(["checkpoint"]));
+    return { note: text, signingStopped: headers.get("Attestream-Signing") === "stopped" };
+  }
+
+  /** A whole list: the first page's answer, with the named lists of every page joined. */
+  async all(path, lists, params = {}) {
+    const read = (cursor) => this.get(path, { ...params, limit: MAX_PAGE_ITEMS, cursor });
+    const pages = [await read()];
+    while (pages.at(-1).next) pages.push(await read(pages.at(-1).next));
+    const joined = lists.map((name) => [name, pages.flatMap((page) => page[name])]);
+    return { ...pages[0], ...Object.fromEntries(joined) };
+  }
+
+  /** Gives the event's receipt, or throws its refusal. */
+  async append(event) {
+    const body = JSON.stringify({ source: "attestream-dashboard", ...event });
+    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
+    const [result] = (await requestJson(this.url(["events"]), options)).results;
+    if (result.error) throw new ApiError(result.error);
+    return result;
+  }
+
+  changes() {
+    return new EventSource(this.url(["live"]));
+  }
+}
+
+export function chainPath(subject) {
+  const [kind, ...id] = subject.split("/");
+  return ["chains", kind, id.join("/")];
+}

@@ -1,0 +1,64 @@
+// Runs, a row each.
+
+import {
+  compact,
+  count,
+  dollars,
+  duration,
+  endOf,
+  instant,
+  isActive,
+  shortId,
+  titleOf,
+  tokensOf,
+} from "../format.js";
+import { useNow } from "../hooks.js";
+import { href } from "../router.js";
+import { html } from "../ui.js";
+import { Time, orNothing } from "./basics.js";
+import { Icon } from "./icon.js";
+import { FlagMark, Outcome } from "./outcome.js";
+
+/** A run that is lost or open has no duration: nobody knows when it ended. */
+export function Elapsed({ run }) {
+  const now = useNow(isActive(run));
+  return orNothing((run.stopped_at || isActive(run)) && duration(endOf(run, now) - instant(run.started_at)));
+}
+
+function Name({ run }) {
+  const title = titleOf(run);
+  const labels = Object.entries(run.labels).slice(0, 3);
+  return html`
+    <div class="line">
+      <a class="row-link clip" data-row href=${href(["runs", run.id])}>${title}</a>
+      <${FlagMark} flags=${run.flags} />
+    </div>
+    <div class="line small muted">
+      ${run.relation && html`<span class="line"><${Icon} name=${run.relation} />${run.relation}</span>`}
+      ${title !== run.id && html`<span class="mono clip">${shortId(run.id)}</span>`}
+      ${labels.map(([key, value]) => html`<span class="tag clip wide-only">${key}=${value}</span>`)}
+    </div>
+  `;
+}
+
+const COLUMNS = {
+  Run: ["name", (run) => html`<${Name} run=${run} />`],
+  Outcome: ["outcome", (run) => html`<${Outcome} run=${run} />`],
+  Role: ["text clip wide-only", (run) => orNothing(run.role)],
+  Model: ["text clip widest-only", (run) => orNothing(run.model)],
+  Steps: ["number wide-only", (run) => count(run.step_count)],
+  Tokens: ["number widest-only", (run) => orNothing(tokensOf(run.usage) && compact(tokensOf(run.usage)))],
+  Cost: ["number widest-only", (run) => orNothing(run.usage.cost_usd && dollars(run.usage.cost_usd))],
+  Duration: ["number wide-only", (run) => html`<${Elapsed} run=${run} />`],
+  Started: ["number when", (run) => html`<${Time} value=${run.started_at} relative />`],
+};
+
+export function RunTable({ runs, columns = Object.keys(COLUMNS) }) {
+  const cell = (run, name) => html`<td class=${COLUMNS[name][0]}>${COLUMNS[name][1](run)}</td>`;
+  return html`
+    <table class="run-table">
+      <thead><tr>${columns.map((name) => html`<th class=${COLUMNS[name][0]}>${name}</th>`)}</tr></thead>
+      <tbody>${runs.map((run) => html`<tr key=${run.id}>${columns.map((name) => cell(run, name))}</tr>`)}</tbody>
+    </table>
+  `;
+}

@@ -1,0 +1,66 @@
+// Wires a route to its page, and the namespace's notices to the page's queries.
+
+import { Api } from "./api.js";
+import { Empty, Problem } from "./components/basics.js";
+import { Shell } from "./components/shell.js";
+import { subscribe } from "./live.js";
+import { AxesPage } from "./pages/axes/page.js";
+import { KnowledgePage } from "./pages/knowledge/page.js";
+import { OverviewPage } from "./pages/overview/page.js";
+import { RunPage } from "./pages/run/page.js";
+import { RunsPage } from "./pages/runs/page.js";
+import { TrackingPage } from "./pages/tracking.js";
+import { applyTheme } from "./preferences.js";
+import { Ledger } from "./query.js";
+import { href, useRoute } from "./router.js";
+import { html, render, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useState } from "./ui.js";
+
+function pageFor({ path: [section, id, part], params }) {
+  switch (section) {
+    case undefined:
+      return html`<${OverviewPage} params=${params} />`;
+    case "runs":
+      return id
+        ? html`<${RunPage} id=${id} tab=${part} params=${params} />`
+        : html`<${RunsPage} params=${params} />`;
+    case "axes":
+      return html`<${AxesPage} id=${id} axis=${part} />`;
+    case "tracking":
+      return html`<${TrackingPage} id=${id} />`;
+    case "knowledge":
+      return html`<${KnowledgePage} id=${id} params=${params} />`;
+    default:
+      return html`<${Empty} title="There is no such page"><a href=${href([])}>Go to the overview</a><//>`;
+  }
+}
+
+/** A page that cannot be drawn says so, and leaves the navigation standing. */
+function Page({ route }) {
+  const [error] = useErrorBoundary(console.error);
+  useLayoutEffect(() => scrollTo(0, 0), []);
+  return error ? html`<${Problem} error=${error} />` : pageFor(route);
+}
+
+function Namespace({ route }) {
+  const ledger = useMemo(() => ({ api: new Api(route.namespace), listeners: new Set() }), []);
+  const [connection, onState] = useState("connecting");
+  useEffect(() => {
+    const onChange = (notice) => ledger.listeners.forEach((listener) => listener(notice));
+    return subscribe(ledger.api, { onChange, onState });
+  }, []);
+  return html`
+    <${Ledger.Provider} value=${ledger}>
+      <${Shell} route=${route} connection=${connection}>
+        <${Page} key=${route.path.slice(0, 2).join("/")} route=${route} />
+      <//>
+    <//>
+  `;
+}
+
+function App() {
+  const route = useRoute();
+  return html`<${Namespace} key=${route.namespace} route=${route} />`;
+}
+
+applyTheme();
+render(html`<${App} />`, document.getElementById("app"));

@@ -1,0 +1,60 @@
+// One change of an axis: why it was made, and what became of the runs under it.
+
+import { Loaded, RunLink, Time } from "../../components/basics.js";
+import { Icon } from "../../components/icon.js";
+import { Outcome, OutcomeCounts } from "../../components/outcome.js";
+import { Reference } from "../../components/reference.js";
+import { count, plural } from "../../format.js";
+import { changesOf } from "../../live.js";
+import { useQuery } from "../../query.js";
+import { html, useState } from "../../ui.js";
+
+const LISTED_RUNS = 20;
+
+function RunList({ path, seq }) {
+  const query = useQuery(
+    (api) => api.get([...path, "runs"], { under: seq, limit: LISTED_RUNS }),
+    [path, seq],
+    { on: changesOf("axes") },
+  );
+  const row = (run) => html`
+    <li key=${run.id} class="cluster">
+      <${RunLink} id=${run.id} /><${Outcome} run=${run} /><bdi>${run.role}</bdi>
+      <span class="muted"><${Time} value=${run.started_at} relative /></span>
+    </li>
+  `;
+  const draw = ({ runs, total }) => html`
+    <ul class="nested">${runs.map(row)}${total > runs.length && html`<li class="muted">and ${count(total - runs.length)} older</li>`}</ul>
+  `;
+  return html`<${Loaded} query=${query}>${draw}<//>`;
+}
+
+export function RunsUnder({ path, seq, runs }) {
+  const [open, setOpen] = useState(false);
+  if (runs.total === 0) return html`<p class="muted small">No run started under this value.</p>`;
+  return html`
+    <details onToggle=${(event) => setOpen(event.target.open)}>
+      <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} outcomes=${runs.outcomes} /></summary>
+      ${open && html`<${RunList} path=${path} seq=${seq} />`}
+    </details>
+  `;
+}
+
+export function Change({ change, path }) {
+  const { old_value, new_value, reason, recorder, evidence_refs, mismatch, previous, runs } = change;
+  return html`
+    <li>
+      <div class="heading">
+        <p class="cluster">
+          ${old_value !== null && html`<bdi class="muted">${old_value}</bdi><${Icon} name="continues" /><span class="unseen">became</span>`}
+          <strong>${new_value}</strong>
+        </p>
+        <p class="muted small">${recorder && html`<bdi>${recorder}</bdi>${" · "}`}<${Time} value=${change.time} /></p>
+      </div>
+      <p class="prose">${reason}</p>
+      ${mismatch && html`<p class="trouble">The change before this one left <q>${previous ?? "nothing"}</q>. One was never recorded, or this one was misreported.</p>`}
+      ${evidence_refs.length > 0 && html`<p class="cluster small"><span class="muted">Evidence</span>${evidence_refs.map((to) => html`<${Reference} to=${to} />`)}</p>`}
+      ${runs && html`<${RunsUnder} path=${path} seq=${change.seq} runs=${runs} />`}
+    </li>
+  `;
+}

@@ -1,0 +1,62 @@
+// How a profile's axes moved, and how the runs under each value ended.
+
+import { Card, Choices, Empty, Loaded } from "../../components/basics.js";
+import { ChainPage, Rows } from "../../components/chain-page.js";
+import { plural } from "../../format.js";
+import { changesOf } from "../../live.js";
+import { useQuery } from "../../query.js";
+import { href } from "../../router.js";
+import { html } from "../../ui.js";
+import { Change, RunsUnder } from "./change.js";
+import { ValueChart } from "./chart.js";
+
+function Trajectory({ profile, axis }) {
+  const path = ["profiles", profile, "axes", axis];
+  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOf("axes"), restMs: 500 });
+  const draw = ({ changes, runs_before }) => html`
+    <${Card} title=${axis} aside=${html`<span class="muted">${plural(changes.length, "change")}</span>`}>
+      <${ValueChart} changes=${changes.filter((change) => change.field === "value")} />
+    <//>
+    <${Card} title="Changes, newest first" flush>
+      <${Rows} items=${changes.toReversed()} empty="This axis has no history" row=${(change) => html`<${Change} key=${change.seq} change=${change} path=${path} />`} />
+      ${
+        runs_before?.total > 0 &&
+        html`<ol class="rows"><li><strong>Before it had a value</strong><${RunsUnder} path=${path} seq=${0} runs=${runs_before} /></li></ol>`
+      }
+    <//>
+  `;
+  return html`<div class="stack"><${Loaded} query=${query}>${draw}<//></div>`;
+}
+
+function Profile({ profile, axis }) {
+  const query = useQuery((api) => api.get(["profiles", profile, "axes"]), [profile], {
+    on: changesOf("axes", `profile/${profile}`),
+  });
+  function draw({ axes }) {
+    if (axes.length === 0)
+      return html`<${Card} flush><${Empty} title="No axis of this profile has history" /><//>`;
+    const chosen = axis ?? axes[0].name;
+    const choices = axes.map(({ name, changes }) => ({
+      name,
+      total: changes,
+      link: href(["axes", profile, name]),
+      current: name === chosen,
+    }));
+    return html`
+      <div class="with-menu">
+        <${Choices} label="Axes" look="menu" choices=${choices} />
+        <${Trajectory} key=${chosen} profile=${profile} axis=${chosen} />
+      </div>
+    `;
+  }
+  return html`<${Loaded} query=${query}>${draw}<//>`;
+}
+
+export function AxesPage({ id, axis }) {
+  const hint = html`Record a change with <code>attestream history axis NAME --record</code>.`;
+  return html`
+    <${ChainPage} title="Axes" section="axes" route="profiles" list="profiles" noun="profile" id=${id} hint=${hint}>
+      ${(profile) => html`<${Profile} key=${profile} profile=${profile} axis=${axis} />`}
+    <//>
+  `;
+}

@@ -1,0 +1,73 @@
+// What is happening now, what happened lately, and whether the ledger is well.
+
+import { Card, Empty, Heading, Loaded } from "../../components/basics.js";
+import { Icon } from "../../components/icon.js";
+import { RunTable } from "../../components/run-table.js";
+import { count } from "../../format.js";
+import { changesOf } from "../../live.js";
+import { useQuery } from "../../query.js";
+import { href } from "../../router.js";
+import { html } from "../../ui.js";
+import { OUTCOMES } from "../../words.js";
+import { FirstEvent } from "./first-event.js";
+import { Checkpoint, Services } from "./health.js";
+import { Trends } from "./trends.js";
+
+const STATES = ["running", "cancelling", "lost"];
+const LISTED_OF_A_STATE = 4;
+
+async function readNow(api) {
+  const read = (state) => api.get(["runs"], { state, limit: LISTED_OF_A_STATE });
+  const [{ total }, ...pages] = await Promise.all([api.get(["stats"]), ...STATES.map(read)]);
+  return { runs: total.runs, pages };
+}
+
+function Tile({ label, icon, tone, total, params }) {
+  return html`
+    <a class="card tile tone-${total ? tone : "neutral"}" href=${href(["runs"], params)}>
+      <span class="line">${icon && html`<${Icon} name=${total || icon !== "running" ? icon : "open"} />`}${label}</span>
+      <strong>${count(total)}</strong>
+    </a>
+  `;
+}
+
+function Unfinished({ pages }) {
+  // A run that changed its state between two of the reads is in both.
+  const runs = [
+    ...new Map(pages.toReversed().flatMap((page) => page.runs.map((run) => [run.id, run]))).values(),
+  ];
+  const total = pages.reduce((sum, page) => sum + page.total, 0);
+  const cut =
+    pages.some((page) => page.next) && html`<span class="muted">${runs.length} of ${count(total)}</span>`;
+  return html`
+    <${Card} title="Not finished" aside=${cut} flush>
+      ${
+        runs.length
+          ? html`<${RunTable} runs=${runs} columns=${["Run", "Outcome", "Steps", "Started"]} />`
+          : html`<${Empty} title="Nothing is running, cancelling or lost" />`
+      }
+    <//>
+  `;
+}
+
+export function OverviewPage({ params }) {
+  const query = useQuery(readNow, [], { on: changesOf("lineage"), restMs: 500 });
+  const draw = ({ runs, pages }) => html`
+    ${
+      runs === 0
+        ? html`<${FirstEvent} /><${Services} />`
+        : html`
+          <div class="tiles">
+            ${STATES.map((state, at) => html`<${Tile} ...${OUTCOMES[state]} total=${pages[at].total} params=${{ state }} />`)}
+            <${Tile} label="All runs" icon="note" tone="neutral" total=${runs} />
+          </div>
+          <${Trends} range=${params.get("range")} />
+          <div class="split">
+            <${Unfinished} pages=${pages} />
+            <div class="stack"><${Checkpoint} /><${Services} /></div>
+          </div>
+        `
+    }
+  `;
+  return html`<${Heading} title="Overview" /><${Loaded} query=${query}>${draw}<//>`;
+}

@@ -1,0 +1,86 @@
+// One run: how it stands, and a tab for each way of looking at it.
+
+import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/basics.js";
+import { Flags, Outcome } from "../../components/outcome.js";
+import { Elapsed } from "../../components/run-table.js";
+import { Copy } from "../../components/value.js";
+import { brief, count, dollars, isActive, titleOf, tokensOf } from "../../format.js";
+import { useTitle } from "../../hooks.js";
+import { changesOf, changesOfRun } from "../../live.js";
+import { useQuery } from "../../query.js";
+import { href } from "../../router.js";
+import { html } from "../../ui.js";
+import { LineageTab } from "../lineage/tab.js";
+import { Actions } from "./actions.js";
+import { ContractTab } from "./contract.js";
+import { ProfileTab } from "./profile.js";
+import { EntriesTab, TraceTab } from "./record.js";
+import { TimelineTab } from "./timeline.js";
+import { Standing, Verdict } from "./verdict.js";
+import { VerifyTab } from "./verify.js";
+
+const TABS = [
+  { name: "Timeline", View: TimelineTab, totalOf: (run) => run.step_count },
+  { name: "Lineage", key: "lineage", View: LineageTab },
+  { name: "Contract", key: "contract", View: ContractTab },
+  { name: "Profile", key: "profile", View: ProfileTab },
+  { name: "Trace file", key: "trace", View: TraceTab },
+  { name: "Entries", key: "entries", View: EntriesTab },
+  { name: "Verify", key: "verify", View: VerifyTab },
+];
+
+function Summary({ run }) {
+  const like = (params, text) => text && html`<a href=${href(["runs"], params)}>${text}</a>`;
+  const label = (pair) =>
+    html`<a class="tag clip" href=${href(["runs"], { label: pair.join("=") })}>${pair.join("=")}</a>`;
+  const labels = Object.entries(run.labels);
+  const { input_tokens, output_tokens, cost_usd } = run.usage;
+  const facts = [
+    ["Started", html`<${Time} value=${run.started_at} />`],
+    ["Duration", (run.stopped_at || isActive(run)) && html`<${Elapsed} run=${run} />`],
+    ["Role", like({ role: run.role }, run.role)],
+    ["Model", like({ model: run.model }, run.model)],
+    ["Tokens", tokensOf(run.usage) > 0 && `${count(input_tokens)} in, ${count(output_tokens)} out`],
+    ["Cost", cost_usd > 0 && dollars(cost_usd)],
+    [
+      run.relation === "spawned" ? "Spawned by" : "Continues",
+      run.parent && html`<${RunLink} id=${run.parent} />`,
+    ],
+    ["Labels", labels.length > 0 && html`<span class="cluster">${labels.map(label)}</span>`],
+  ];
+  return html`<${Facts} inline facts=${facts} />`;
+}
+
+function Run({ run, tab, params }) {
+  useTitle(brief(titleOf(run), 60));
+  const { View } = TABS.find(({ key }) => key === tab) ?? TABS[0];
+  const choices = TABS.map((each) => ({
+    name: each.name,
+    link: href(["runs", run.id, each.key].filter(Boolean)),
+    current: each.View === View,
+    total: each.totalOf?.(run),
+  }));
+  return html`
+    <header class="run-heading">
+      <p class="line muted"><a href=${href(["runs"])}>Runs</a>/<code class="clip">${run.id}</code><${Copy} text=${run.id} label="Copy the id" /></p>
+      <div class="heading">
+        <div class="cluster"><h1>${titleOf(run)}</h1><${Outcome} run=${run} /></div>
+        <${Actions} run=${run} />
+      </div>
+    </header>
+    <${Summary} run=${run} />
+    ${run.state === "stopped" ? html`<${Verdict} run=${run} />` : html`<${Standing} run=${run} />`}
+    <${Flags} flags=${run.flags} />
+    <${Choices} label="Views of this run" look="tabs" choices=${choices} />
+    <${View} run=${run} params=${params} />
+  `;
+}
+
+export function RunPage({ id, tab, params }) {
+  const on = (notice) => (query.data ? changesOfRun(query.data) : changesOf("lineage"))(notice);
+  const query = useQuery((api) => api.get(["runs", id]), [id], { on });
+  if (!query.data && query.error?.code === "not_found") {
+    return html`<${Empty} title="There is no such run">This namespace has no run <code>${id}</code>. If one starts, it will appear here.<//>`;
+  }
+  return html`<${Loaded} query=${query}>${(run) => html`<${Run} run=${run} tab=${tab} params=${params} />`}<//>`;
+}

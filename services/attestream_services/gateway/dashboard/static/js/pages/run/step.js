@@ -1,0 +1,48 @@
+// All that is known of one step.
+
+import { Card, Facts, Time } from "../../components/basics.js";
+import { Badge, Flags } from "../../components/outcome.js";
+import { Field, fieldsOf } from "../../components/value.js";
+import { count, dollars, duration, isActive, tokensOf } from "../../format.js";
+import { html } from "../../ui.js";
+import { STEP_STATUSES } from "../../words.js";
+
+const SHOWN_AS_FACTS =
+  "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments".split(
+    " ",
+  );
+const FIRST = ["error", "input", "output"];
+const NEVER_ENDED = { label: "Attempted, never ended", tone: "lost", icon: "lost" };
+
+export const statusOf = (step, run) =>
+  step.status === "attempted" && !isActive(run) ? NEVER_ENDED : STEP_STATUSES[step.status];
+
+function tokens(usage) {
+  const side = (total, name, part, partName) =>
+    `${count(total ?? 0)} ${name}${part ? ` (${count(part)} ${partName})` : ""}`;
+  return `${side(usage.input_tokens, "in", usage.cached_tokens, "cached")}, ${side(usage.output_tokens, "out", usage.reasoning_tokens, "reasoning")}`;
+}
+
+export function StepDetail({ step, run }) {
+  const own = Object.entries(step).filter(([name]) => !SHOWN_AS_FACTS.includes(name));
+  const rank = ({ name }) => (FIRST.includes(name) ? FIRST.indexOf(name) : FIRST.length);
+  const fields = fieldsOf(Object.fromEntries(own), step.attachments).sort((a, b) => rank(a) - rank(b));
+  const facts = [
+    ["Step", `${step.number} · ${step.kind}${step.mutates ? " · changes something" : ""}`],
+    ["Recorded", html`<${Time} value=${step.time} />`],
+    ["Duration", step.elapsed_ms !== undefined && duration(step.elapsed_ms)],
+    ["Model", step.model],
+    ["Tokens", tokensOf(step.usage) > 0 && tokens(step.usage)],
+    ["Cost", step.usage?.cost_usd > 0 && dollars(step.usage.cost_usd)],
+  ];
+  return html`
+    <div class="step-detail">
+      <${Card} title=${step.name} aside=${html`<${Badge} ...${statusOf(step, run)} />`}>
+        <${Facts} inline facts=${facts} />
+        <${Flags} flags=${step.flags} />
+        ${fields.map((field) => html`<${Field} key=${field.name} ...${field} />`)}
+        ${fields.length === 0 && html`<p class="muted">No input or output was recorded.</p>`}
+      <//>
+    </div>
+  `;
+}

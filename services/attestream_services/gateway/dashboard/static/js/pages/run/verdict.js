@@ -1,0 +1,78 @@
+// The ledger's verdict beside the run's own report; or, before the stop, what is known so far.
+
+import { Callout, Card, Facts, RunLink, Time } from "../../components/basics.js";
+import { Icon } from "../../components/icon.js";
+import { Content } from "../../components/value.js";
+import { brief, plural } from "../../format.js";
+import { runCommand } from "../../ids.js";
+import { useApi } from "../../query.js";
+import { html } from "../../ui.js";
+import { CLAIMS, TRACE_STATUSES, outcomeOf } from "../../words.js";
+
+const SHORT_CHARS = 300;
+
+function CancelRequest({ cancel: { by, via, reason, origin, requested_at } }) {
+  return html`
+    Asked to stop${by && html` by <bdi>${by}</bdi>`}${via && html` through <bdi>${via}</bdi>`}${" on "}
+    <${Time} value=${requested_at} />
+    ${origin && html`, as part of <${RunLink} id=${origin} />`}${reason ? html`: <q>${reason}</q>` : "."}
+  `;
+}
+
+export function Standing({ run }) {
+  const { namespace } = useApi();
+  const { tone, icon, meaning } = outcomeOf(run);
+  if (run.state === "running") return null;
+  return html`
+    <${Callout} tone=${tone} icon=${icon}>
+      <p><strong>${meaning}</strong></p>
+      ${run.cancel && html`<p><${CancelRequest} cancel=${run.cancel} /></p>`}
+      ${
+        run.state === "lost" &&
+        html`
+        <p>Its last sign of life was on <${Time} value=${run.updated_at} />. Another would revive it.</p>
+        <p>To close it as lost: <code>${runCommand("cancel", namespace, run.id, "--force")}</code></p>
+      `
+      }
+    <//>
+  `;
+}
+
+/** A short text reads as part of the list. Anything else gets a box. */
+function told(value, attachment) {
+  if (typeof value === "string" && value.length <= SHORT_CHARS)
+    return value && html`<span class="prose">${value}</span>`;
+  return (value !== null || attachment) && html`<${Content} value=${value} attachment=${attachment} />`;
+}
+
+export function Verdict({ run }) {
+  const { tone, icon, meaning } = outcomeOf(run);
+  const explained = (term, words) =>
+    html`<code class="term">${term}</code> <span class="muted">${words}</span>`;
+  const missing = ({ kind, label, reason }) =>
+    html`<li>${kind} <code>${label}</code>${reason && html`: <bdi>${reason}</bdi>`}</li>`;
+  const verdict = [
+    ["Stop reason", explained(run.stop_reason, meaning)],
+    ["Claim", explained(run.completion_claim, CLAIMS[run.completion_claim])],
+    ["Record", explained(run.trace_status, TRACE_STATUSES[run.trace_status])],
+    ["Missing", run.missing.length > 0 && html`<ul class="bounded">${run.missing.map(missing)}</ul>`],
+    ["Dropped", run.events_dropped > 0 && plural(run.events_dropped, "event")],
+    ["Cancel request", run.cancel && html`<${CancelRequest} cancel=${run.cancel} />`],
+  ];
+  const quoted = (words) =>
+    (words ?? null) === null
+      ? html`<span class="muted">None given</span>`
+      : html`<q>${brief(words, SHORT_CHARS)}</q>`;
+  const report = [
+    ["Stop reason", quoted(run.reported?.reason)],
+    ["Claim", quoted(run.reported?.claim)],
+    ["Summary", told(run.summary, run.attachments.summary)],
+    ["Result", told(run.result, run.attachments.result)],
+  ];
+  return html`
+    <div class="verdict tone-${tone}">
+      <${Card} title="The ledger’s verdict" aside=${html`<${Icon} name=${icon} />`}><${Facts} facts=${verdict} /><//>
+      <${Card} title="What the run reported"><${Facts} facts=${report} /><//>
+    </div>
+  `;
+}

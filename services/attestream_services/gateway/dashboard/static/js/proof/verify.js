@@ -1,0 +1,104 @@
+// Checks a run's evidence file, as docs/evidence.md specifies it, with the browser's own cryptography.
+
+import { count, plural } from "../format.js";
+import { toHex } from "../ids.js";
+import { leafHash, provesInclusion } from "./merkle.js";
+import { openNote, readCheckpoint, readKeys, readManifest } from "./notes.js";
+
+const NO_HASH = "0".repeat(64);
+
+function demand(holds, otherwise) {
+  if (!holds) throw new Error(otherwise);
+}
+
+async function readLine(line) {
+  const leaf = await leafHash(line);
+  return { entry: JSON.parse(line), leaf, hash: toHex(leaf) };
+}
+
+// Each check gets what the ones before it have proven, adds to it, and says what it found.
+
+async function signature(known) {
+  const { text, signer } = await openNote(known.evidence.checkpoint, known.keys);
+  const checkpoint = readCheckpoint(text);
+  demand(checkpoint.keyName === signer.name, "the checkpoint is signed by the key of another ledger");
+  demand(checkpoint.namespace === known.namespace, "the checkpoint is of another namespace");
+  const manifest = readManifest((await openNote(known.evidence.manifest, [signer])).text);
+  demand(manifest.checkpoint === text, "the manifest was made for another checkpoint");
+  demand(manifest.run === known.run, "the evidence is of another run");
+  Object.assign(known, { checkpoint, signer, manifest, subject: manifest.runs[known.run] });
+  return `The key signed a log of ${plural(checkpoint.size, "entry", "entries")}, and this run’s length and last hash.`;
+}
+
+async function links(known) {
+  known.lines = await Promise.all(known.evidence.entries.map(readLine));
+  known.lines.forEach(({ entry }, at) => {
+    const belongs = entry.subject === known.subject && entry.namespace === known.namespace;
+    demand(belongs, `entry ${at + 1} belongs to another chain`);
+    const follows = entry.seq === at + 1 && entry.prev === (known.lines[at - 1]?.hash ?? NO_HASH);
+    demand(follows, `entry ${at + 1} does not follow from the entry before it`);
+  });
+  return `Each of ${plural(known.lines.length, "entry", "entries")} was hashed, and holds the hash of the one before.`;
+}
+
+async function inclusion({ lines, evidence: { proofs }, checkpoint }) {
+  for (const [at, { leaf }] of lines.entries()) {
+    const included = proofs[at] && (await provesInclusion(leaf, proofs[at], checkpoint));
+    demand(included, `entry ${at + 1} is not in the signed log, so it or its proof was edited`);
+    demand(at === 0 || proofs[at].index > proofs[at - 1].index, `entry ${at + 1} is out of order in the log`);
+  }
+  return "Every entry’s Merkle proof leads to the signed root.";
+}
+
+function whole({ lines, manifest, subject }) {
+  const { length, head } = manifest.chains[subject];
+  demand(
+    lines.length === length,
+    `the notary signed ${count(length)} entries, and the evidence has ${count(lines.length)}`,
+  );
+  demand(lines.at(-1).hash === head, "the last entry is not the one that the notary signed");
+  return "The chain ends where the notary says that it does.";
+}
+
+async function pins({ lines, evidence, checkpoint }) {
+  const held = new Set(lines.map(({ hash }) => hash));
+  for (const { entry, ...proof } of evidence.pinned) {
+    const leaf = await leafHash(entry);
+    demand(await provesInclusion(leaf, proof, checkpoint), "a pinned entry is not in the signed log");
+    held.add(toHex(leaf));
+  }
+  const notes = lines.map(({ entry }) => entry.data.$ledger ?? {});
+  const wanted = notes.flatMap(({ parent, profile }) => [parent, profile]).filter((pin) => pin?.seq);
+  for (const pin of wanted)
+    demand(held.has(pin.hash), `the evidence lacks entry ${pin.seq} of ${pin.subject}`);
+  return wanted.length
+    ? "The parent and profile entries that it rests on are in the same log."
+    : "It rests on no entry of a parent or a profile.";
+}
+
+const CHECKS = {
+  Signature: signature,
+  Links: links,
+  Inclusion: inclusion,
+  "Nothing cut off": whole,
+  Pins: pins,
+};
+
+/**
+ * Gives the `checks` that ran, each `{name, passed, found}`, up to the first that failed. If none did, `proven`
+ * has the `signer`, and the `outcome` in the run's stop entry if it has one.
+ */
+export async function verifyEvidence(evidence, { keys, namespace, run }) {
+  demand(crypto.subtle, "a browser offers its cryptography only over HTTPS or on loopback; verify offline");
+  const known = { evidence, namespace, run, keys: await readKeys(keys) };
+  const checks = [];
+  for (const [name, check] of Object.entries(CHECKS)) {
+    try {
+      checks.push({ name, passed: true, found: await check(known) });
+    } catch (error) {
+      return { checks: [...checks, { name, passed: false, found: error.message }] };
+    }
+  }
+  const stop = known.lines.find(({ entry }) => entry.type === "run.stopped");
+  return { checks, proven: { signer: known.signer.line, outcome: stop?.entry.data.$ledger.outcome } };
+}

@@ -1,0 +1,96 @@
+// The ledger's vocabulary in plain words. A value that is newer than this file shows as it is.
+
+const outcome = (label, tone, icon, meaning) => ({ label, tone, icon, meaning });
+
+/** By stop reason, or by state for a run that has not stopped. No two tones share an icon. */
+export const OUTCOMES = {
+  running: outcome("Running", "active", "running", "The run has not stopped."),
+  cancelling: outcome("Cancelling", "active", "hourglass", "It was asked to stop, and has not yet."),
+  open: outcome("Open", "neutral", "open", "No ending was recorded, and no lease watches for one."),
+  lost: outcome("Lost", "lost", "lost", "It fell silent, and never said how it ended."),
+  completed: outcome("Completed", "good", "check", "The run came to its own end."),
+  awaiting_input: outcome("Awaiting input", "short", "pause", "It stopped to wait for someone."),
+  budget_exhausted: outcome("Out of budget", "short", "warning", "It used up its budget."),
+  insufficient_grounding: outcome(
+    "Too little grounding",
+    "short",
+    "warning",
+    "It found too little evidence.",
+  ),
+  tool_blocked: outcome("Tool blocked", "short", "warning", "It needed a tool that it may not use."),
+  policy_stop: outcome("Stopped by policy", "short", "warning", "A rule stopped it."),
+  user_cancelled: outcome("Cancelled", "cancelled", "stop", "It was stopped on request."),
+  error: outcome("Failed", "bad", "cross", "It ended with an error."),
+  timed_out: outcome("Timed out", "bad", "clock", "It ran out of time."),
+  unknown: outcome(
+    "Unknown",
+    "neutral",
+    "question",
+    "Its report fits no stop reason, and the ledger does not guess.",
+  ),
+};
+
+export const outcomeNamed = (name) => OUTCOMES[name] ?? outcome(name, "neutral", "question", "");
+export const outcomeOf = (run) => outcomeNamed(run.stop_reason ?? run.state);
+
+/** The tones as groups of outcomes, in the order in which a chart stacks them. */
+export const TONES = {
+  good: "Completed",
+  short: "Stopped short",
+  cancelled: "Cancelled",
+  bad: "Failed",
+  lost: "Lost",
+  neutral: "Unknown or open",
+  active: "In progress",
+};
+
+/** Counts by outcome, summed by tone. */
+export function byTone(outcomes) {
+  const sums = {};
+  for (const [name, runs] of Object.entries(outcomes)) {
+    const { tone } = outcomeNamed(name);
+    sums[tone] = (sums[tone] ?? 0) + runs;
+  }
+  return sums;
+}
+
+export const CLAIMS = {
+  complete: "The work is claimed to be done.",
+  partial: "Only part of the work is done.",
+  unresolved: "The work is not shown to be done.",
+};
+
+export const TRACE_STATUSES = {
+  "trace-supported": "The record bears out the report.",
+  "trace-incomplete": "The record has failures or gaps.",
+  "trace-conflicted": "The record contradicts the report.",
+};
+
+export const STEP_STATUSES = {
+  completed: outcome("Completed", "good", "check"),
+  attempted: outcome("Attempted", "active", "running"),
+  planned: outcome("Planned", "neutral", "open"),
+  skipped: outcome("Skipped", "neutral", "skip"),
+  failed: outcome("Failed", "bad", "cross"),
+};
+
+const FLAGS = {
+  over_max_steps: "A step ran after the budget of steps was used up.",
+  over_max_tool_calls: "A tool ran after the budget of tool calls was used up.",
+  over_max_depth: "The run is nested deeper than a run above it allows.",
+  tool_blocked: "A tool ran that the contract does not allow.",
+  model_blocked: "A model was used that the contract or the namespace does not allow.",
+  read_only_violated: "A step changed something, although the run is read-only.",
+  input_mode_violated: "The contract does not fit its input mode.",
+  leading_task: "The task presumes its answer, although it was to be neutral.",
+  claim_lowered: "The run claimed to be complete, and the ledger’s verdict is less.",
+  events_dropped: "The producer dropped events, so the record has gaps.",
+  late: "An event came after the stop. It does not change the outcome.",
+  parent_absent: "The parent that this import names was not in the ledger.",
+  parent_cycle: "Runs named each other as parents, and the tree is cut here.",
+  time_zone_assumed: "A time had no zone, and was read as UTC.",
+  evidence_unchecked: "The evidence is the word of an imported file. No observed message stands behind it.",
+  evidence_backdated: "The message was recorded after the item was opened, but is dated before.",
+};
+
+export const flagMeaning = (flag) => FLAGS[flag] ?? flag;
