@@ -1,1 +1,1 @@
-"""Scripted agents for `attestream up --demo`. They use the public SDK, and no real model or tool."""
+"""A made-up team for `attestream up --demo`: an hour of its past, and agents at work. No model is called."""

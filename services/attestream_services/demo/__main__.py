@@ -1,5 +1,13 @@
 import asyncio
+from datetime import UTC, datetime
 
 from attestream_services.demo.agents import keep_busy
+from attestream_services.demo.past import record_past
 
-asyncio.run(keep_busy())
+
+async def main() -> None:
+    await record_past(datetime.now(UTC))
+    await keep_busy()
+
+
+asyncio.run(main())

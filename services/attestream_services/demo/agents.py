@@ -5,17 +5,12 @@ import itertools
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from attestream import AsyncLedger, BoundExceeded, Refused, Run, RunCancelled
+from attestream_services.demo.desk import follow_up, study
+from attestream_services.demo.script import INCIDENTS, LARGE, RISK_TOLERANCE, SMALL, SOURCE, usage_of
 
-INCIDENTS = (
-    ("Checkout returns 502 for one request in ten", "The payments database ran out of connections."),
-    ("Search results are a day old", "The nightly index job stopped at a malformed record."),
-    ("Sign-in is slow in one region", "A cache node was removed and its keys were never rebalanced."),
-    ("The export queue keeps growing", "One worker retries the same oversized report for ever."),
-)
-SMALL, LARGE = "small-model", "large-model"
-DOLLARS_PER_TOKEN = {SMALL: 4e-7, LARGE: 6e-6}
 LEASE_S = 10
 
 
@@ -23,7 +18,7 @@ class Team:
     def __init__(self, ledger: AsyncLedger) -> None:
         self._ledger = ledger
         self._chance = random.Random(7)
-        self._risk_tolerance = 2
+        self._risk_tolerance = RISK_TOLERANCE
 
     async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds * self._chance.uniform(0.6, 1.4))
@@ -31,12 +26,7 @@ class Team:
     async def _think(self, run: Run, model: str, prompt: str, answer: str) -> None:
         async with run.model(model, input=prompt) as call:
             await self._pause(0.7)
-            used_in, used_out = self._chance.randint(600, 4000), self._chance.randint(60, 500)
-            cost = round((used_in + 4 * used_out) * DOLLARS_PER_TOKEN[model], 6)
-            call.output, call.usage = (
-                answer,
-                {"input_tokens": used_in, "output_tokens": used_out, "cost_usd": cost},
-            )
+            call.output, call.usage = answer, usage_of(model, self._chance)
 
     async def _search(self, source: str, incident: str, fails: bool) -> None:
         with suppress(ConnectionError, RunCancelled):
@@ -55,7 +45,7 @@ class Team:
 
     async def investigate(self, number: int) -> None:
         """Two spawned readers, of which one sometimes fails, and sometimes a continuation."""
-        incident, cause = INCIDENTS[number % len(INCIDENTS)]
+        incident, cause, _ = INCIDENTS[number % len(INCIDENTS)]
         stuck = number % 2 == 0
         async with self._ledger.run(
             incident,
@@ -82,7 +72,7 @@ class Team:
                 run.finish(cause)
         if stuck:
             await self._pause(1)
-            async with self._ledger.continue_run(run, "Access is granted. Go on.") as again:
+            async with self._ledger.continue_run(run, "Access is granted. Go on.", max_tool_calls=8) as again:
                 await self._search("metrics", incident, False)
                 await self._think(again, LARGE, "Weigh the findings.", cause)
                 again.finish(cause)
@@ -133,6 +123,14 @@ class Team:
 
 
 async def keep_busy() -> None:
-    team = Team(AsyncLedger(source="attestream-demo"))
-    jobs = ((team.tune, 25), (team.watch, 3), (team.investigate, 5), (team.overreach, 8))
+    ledger = AsyncLedger(source=SOURCE)
+    team = Team(ledger)
+    jobs = (
+        (team.tune, 120),
+        (team.watch, 3),
+        (team.investigate, 20),
+        (team.overreach, 30),
+        (partial(follow_up, ledger), 20),
+        (partial(study, ledger), 120),
+    )
     await asyncio.gather(*(team.repeat(job, pause_s) for job, pause_s in jobs))
