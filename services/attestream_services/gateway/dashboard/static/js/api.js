@@ -87,9 +87,23 @@ export class Api {
     return result;
   }
 
-  changes() {
-    return new EventSource(this.url(["live"]));
+  /** The events of `/live`, each `{name, data}`. Not by EventSource, which cannot send a token. */
+  async *changes(signal) {
+    const response = await fetch(this.url(["live"]), { signal, cache: "no-store" });
+    if (!response.ok) throw new ApiError(await response.json());
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let rest = "";
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      const blocks = (rest + chunk.value).split("\n\n");
+      rest = blocks.pop();
+      yield* blocks.map(readEvent);
+    }
   }
+}
+
+function readEvent(block) {
+  const field = (name) => block.split("\n").find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
+  return { name: field("event"), data: JSON.parse(field("data") ?? "null") };
 }
 
 export function chainPath(subject) {

@@ -19,9 +19,6 @@ export const toHex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).pa
 
 export const randomId = () => toHex(crypto.getRandomValues(new Uint8Array(16)));
 
-/** The subject of the chain that holds a run's entries. */
-export const chainOf = (run) => run.chain ?? `run/${run.id}`;
-
 const shellWord = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 
 /** A command about one run, safe to paste whatever the id holds. */

@@ -1,7 +1,5 @@
 // A namespace's change notices, kept flowing through outages.
 
-import { chainOf } from "./ids.js";
-
 const RETRY_MS = 1000;
 const SILENCE_MS = 15_000;
 
@@ -10,10 +8,10 @@ const SILENCE_MS = 15_000;
  * "live" or "away". Returns a function that ends the subscription.
  */
 export function subscribe(api, { onChange, onState }) {
-  let source, timer;
+  let stream, timer;
 
   function close() {
-    source?.close();
+    stream?.abort();
     clearTimeout(timer);
   }
 
@@ -23,27 +21,30 @@ export function subscribe(api, { onChange, onState }) {
     timer = setTimeout(open, RETRY_MS);
   }
 
-  function heard() {
+  function awaitNext() {
     clearTimeout(timer);
     timer = setTimeout(fail, SILENCE_MS);
   }
 
-  function ready() {
-    onState("live");
-    onChange(null);
+  // A new stream never resumes: reads may have failed meanwhile, so everything is read again anyway.
+  async function follow(signal) {
+    awaitNext();
+    for await (const { name, data } of api.changes(signal)) {
+      if (signal.aborted) return;
+      awaitNext();
+      if (name === "ready") onState("live");
+      if (name === "ready" || name === "reload") onChange(null);
+      if (name === "change") onChange(data);
+    }
   }
 
   // A browser allows six connections to a host, so a hidden tab gives its own back.
   function open() {
     close();
     if (document.hidden) return;
-    source = api.changes();
-    source.onerror = fail;
-    for (const name of ["ready", "change", "reload", "ping"]) source.addEventListener(name, heard);
-    source.addEventListener("ready", ready);
-    source.addEventListener("reload", () => onChange(null));
-    source.addEventListener("change", (event) => onChange(JSON.parse(event.data)));
-    heard();
+    const { signal } = (stream = new AbortController());
+    const ended = () => signal.aborted || fail();
+    follow(signal).then(ended, ended);
   }
 
   open();
@@ -65,4 +66,4 @@ export function changesOf(projection, ...subjects) {
 export const orErasures = (matches) => (notice) =>
   matches(notice) || notice.subjects.some((subject) => subject.startsWith("erasure/"));
 
-export const changesOfRun = (run) => orErasures(changesOf("lineage", chainOf(run), `run/${run.id}`));
+export const changesOfRun = (run) => orErasures(changesOf("lineage", run.chain, `run/${run.id}`));

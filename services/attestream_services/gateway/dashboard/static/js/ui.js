@@ -1,10 +1,8 @@
 // Preact and htm, for every other module.
 //
 // Preact's module builds find each other by a bare name, which needs an import map, which is inline script.
-// Its UMD builds meet on the global object instead.
+// So index.html loads its UMD builds, which meet on the global object.
 
-import "../vendor/preact/preact.umd.js";
-import "../vendor/preact/hooks.umd.js";
 import htm from "../vendor/htm/htm.module.js";
 
 export const { createContext, render } = globalThis.preact;

@@ -3,7 +3,7 @@
 import { EventDialog, ReasonAndName } from "../../components/dialog.js";
 import { Icon } from "../../components/icon.js";
 import { Download, fileName } from "../../components/value.js";
-import { chainOf, randomId } from "../../ids.js";
+import { randomId } from "../../ids.js";
 import { useApi } from "../../query.js";
 import { go, href } from "../../router.js";
 import { html, useMemo, useState } from "../../ui.js";
@@ -11,7 +11,7 @@ import { html, useMemo, useState } from "../../ui.js";
 function CancelDialog({ run, onClose }) {
   const eventFrom = (fields) => ({
     type: "run.cancel_requested",
-    subject: chainOf(run),
+    subject: run.chain,
     data: { ...fields, via: "dashboard" },
   });
   return html`
@@ -49,7 +49,7 @@ function ContinueDialog({ run, onClose }) {
 
 export function Actions({ run }) {
   const [Open, setOpen] = useState(null);
-  const writable = chainOf(run).startsWith("run/");
+  const writable = run.chain.startsWith("run/");
   const button = (dialog, icon, text) =>
     html`<button onClick=${() => setOpen(() => dialog)}><${Icon} name=${icon} />${text}</button>`;
   return html`

@@ -5,7 +5,6 @@ import { Card, Loaded, Time } from "../../components/basics.js";
 import { FlagMark } from "../../components/outcome.js";
 import { Download, Value, fileName } from "../../components/value.js";
 import { brief, count } from "../../format.js";
-import { chainOf } from "../../ids.js";
 import { parseJson } from "../../json.js";
 import { changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -65,7 +64,7 @@ function Entry({ line }) {
 
 export function EntriesTab({ run }) {
   const [last, setLast] = useState(LAST_ENTRIES);
-  const path = chainPath(chainOf(run));
+  const path = chainPath(run.chain);
   const read = async (api) => (await api.text(path, { last })).split("\n").filter(Boolean);
   const query = useQuery(read, [run.id, last], { on: changesOfRun(run) });
   const download = html`<${Download} path=${path} name=${fileName(run.id, ".jsonl")}>Download all<//>`;
