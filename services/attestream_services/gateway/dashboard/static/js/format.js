@@ -74,11 +74,17 @@ export function brief(value, length = 200) {
 }
 
 /** A random id by its end, where time-ordered ones differ. A name stays whole. */
-export const shortId = (id) => (/^[0-9a-f-]{32,}$/i.test(id) ? `…${id.slice(-8)}` : id);
+export function shortId(id) {
+  const [random, prefix = ""] = /^(otel-)?[0-9a-f-]{32,}$/i.exec(id) ?? [];
+  return random ? `${prefix}…${id.slice(-8)}` : id;
+}
 
 export const titleOf = (run) => brief(run.contract.input) || brief(run.contract.task) || run.id;
 
 export const isActive = (run) => run.state === "running" || run.state === "cancelling";
+
+/** Derived from OpenTelemetry spans, and so read-only. */
+export const isOfSpans = (run) => run.chain.startsWith("otel/");
 
 /** Only a run that is known to be alive lasts until now. */
 export const endOf = (run, now) =>

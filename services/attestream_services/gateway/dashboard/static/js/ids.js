@@ -18,12 +18,3 @@ export function unescapeId(text) {
 export const toHex = (bytes) => Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 export const randomId = () => toHex(crypto.getRandomValues(new Uint8Array(16)));
-
-const shellWord = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
-
-/** A command about one run, safe to paste whatever the id holds. */
-export function runCommand(name, namespace, id, ...options) {
-  if (namespace !== "default") options.push("--namespace", namespace);
-  const words = id.startsWith("-") ? [...options, "--", id] : [id, ...options];
-  return ["attestream", name, ...words].map(shellWord).join(" ");
-}

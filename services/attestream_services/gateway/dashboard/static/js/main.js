@@ -24,9 +24,9 @@ function pageFor({ path: [section, id, part], params }) {
         ? html`<${RunPage} id=${id} tab=${part} params=${params} />`
         : html`<${RunsPage} params=${params} />`;
     case "axes":
-      return html`<${AxesPage} id=${id} axis=${part} />`;
+      return html`<${AxesPage} id=${id} axis=${part} params=${params} />`;
     case "tracking":
-      return html`<${TrackingPage} id=${id} />`;
+      return html`<${TrackingPage} id=${id} params=${params} />`;
     case "knowledge":
       return html`<${KnowledgePage} id=${id} params=${params} />`;
     default:
@@ -34,10 +34,16 @@ function pageFor({ path: [section, id, part], params }) {
   }
 }
 
+let visits = 0;
+
 /** A page that cannot be drawn says so, and leaves the navigation standing. */
 function Page({ route }) {
   const [error] = useErrorBoundary(console.error);
-  useLayoutEffect(() => scrollTo(0, 0), []);
+  useLayoutEffect(() => {
+    scrollTo(0, 0);
+    // The link that led here went with its page, and the keyboard's place with it.
+    if (visits++ && document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+  }, []);
   return error ? html`<${Problem} error=${error} />` : pageFor(route);
 }
 

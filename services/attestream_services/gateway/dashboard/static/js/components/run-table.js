@@ -19,6 +19,8 @@ import { Time, orNothing } from "./basics.js";
 import { Icon } from "./icon.js";
 import { FlagMark, Outcome } from "./outcome.js";
 
+const RELATIONS = { spawned: "spawned", continues: "continuation" };
+
 /** A run that is lost or open has no duration: nobody knows when it ended. */
 export function Elapsed({ run }) {
   const now = useNow(isActive(run));
@@ -34,8 +36,9 @@ function Name({ run }) {
       <${FlagMark} flags=${run.flags} />
     </div>
     <div class="line small muted">
-      ${run.relation && html`<span class="line"><${Icon} name=${run.relation} />${run.relation}</span>`}
-      ${title !== run.id && html`<span class="mono clip">${shortId(run.id)}</span>`}
+      ${title !== run.id && html`<span class="mono clip id">${shortId(run.id)}</span>`}
+      ${run.relation && html`<span class="line"><${Icon} name=${run.relation} />${RELATIONS[run.relation]}</span>`}
+      ${Object.values(run.attachments).some(({ erased }) => erased) && html`<span class="tag">erased</span>`}
       ${labels.map(([key, value]) => html`<span class="tag clip wide-only">${key}=${value}</span>`)}
     </div>
   `;

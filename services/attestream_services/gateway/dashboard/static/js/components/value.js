@@ -72,10 +72,12 @@ export function Download({ path, name, children }) {
   `;
 }
 
+export function Erased({ erased: { at, by, reason }, what = "Erased" }) {
+  return html`<p class="erased"><strong>${what}</strong> on <${Time} value=${at} />${by && html` by <bdi>${by}</bdi>`}: <bdi>${reason}</bdi></p>`;
+}
+
 function AttachedOnly({ attachment: { digest, size, erased } }) {
-  if (erased) {
-    return html`<p class="erased"><strong>Erased</strong> on <${Time} value=${erased.at} />${erased.by && html` by <bdi>${erased.by}</bdi>`}: <bdi>${erased.reason}</bdi></p>`;
-  }
+  if (erased) return html`<${Erased} erased=${erased} />`;
   return html`
     <div class="cluster">
       <span class="muted">Not shown here.</span>

@@ -1,12 +1,12 @@
 // Items that were asked for, and the message that shows each to be done.
 
-import { Card, Loaded, Time } from "../components/basics.js";
+import { Card, Choices, Loaded, Time } from "../components/basics.js";
 import { ChainPage, Rows } from "../components/chain-page.js";
 import { Badge, Flags } from "../components/outcome.js";
 import { Content } from "../components/value.js";
-import { count } from "../format.js";
 import { changesOf, orErasures } from "../live.js";
 import { useQuery } from "../query.js";
+import { hrefWith } from "../router.js";
 import { html } from "../ui.js";
 
 const LATEST_MESSAGES = 500;
@@ -43,8 +43,10 @@ function Item({ item, messages }) {
   `;
   return html`
     <li>
-      <div class="heading"><code class="muted">${item.id}</code><${Badge} ...${STATES[evidence?.unchecked ? "unchecked" : item.state]} /></div>
-      <${Text} of=${item} />
+      <div class="heading titled">
+        <div class="item-text"><${Text} of=${item} /><code class="muted small">${item.id}</code></div>
+        <${Badge} ...${STATES[evidence?.unchecked ? "unchecked" : item.state]} />
+      </div>
       ${
         evidence &&
         html`
@@ -68,7 +70,7 @@ function Message({ message }) {
   return html`<li><${Text} of=${message} /><${Byline} ...${message} note=${note.filter(Boolean).join(", ")} /></li>`;
 }
 
-function Chain({ id }) {
+function Chain({ id, only }) {
   const read = (api) =>
     Promise.all([
       api.all(["tracking", id], ["items"]),
@@ -78,10 +80,22 @@ function Chain({ id }) {
   function draw([{ items }, { observations }]) {
     const inState = (state) => items.filter((item) => item.state === state).reverse();
     const [open, resolved] = [inState("open"), inState("resolved")];
+    const views = [
+      { name: "All", state: null, items: [...open, ...resolved] },
+      { name: "Open", state: "open", items: open },
+      { name: "Resolved", state: "resolved", items: resolved },
+    ];
+    const view = views.find(({ state }) => state === only) ?? views[0];
+    const choices = views.map((each) => ({
+      name: each.name,
+      total: each.items.length,
+      link: hrefWith({ state: each.state }),
+      current: each === view,
+    }));
     return html`
       <div class="split">
-        <${Card} title="Items" aside=${html`<span class="muted">${count(open.length)} open, ${count(resolved.length)} resolved</span>`} flush>
-          <${Rows} items=${[...open, ...resolved]} empty="No item was opened" row=${(item) => html`<${Item} key=${item.id} item=${item} messages=${observations} />`} />
+        <${Card} title="Items" aside=${html`<${Choices} label="State" look="segments" choices=${choices} />`} flush>
+          <${Rows} items=${view.items} empty=${view.state ? `No item is ${view.state}` : "No item was opened"} row=${(item) => html`<${Item} key=${item.id} item=${item} messages=${observations} />`} />
         <//>
         <${Card} title="Latest messages" flush>
           <${Rows} items=${observations} empty="No message was observed" row=${(message) => html`<${Message} key=${message.id} message=${message} />`} />
@@ -92,11 +106,11 @@ function Chain({ id }) {
   return html`<${Loaded} query=${query}>${draw}<//>`;
 }
 
-export function TrackingPage({ id }) {
+export function TrackingPage({ id, params }) {
   const hint = html`An item is resolved only by a message that is about it. See <code>attestream tracking --help</code>.`;
   return html`
     <${ChainPage} title="Tracking" section="tracking" route="tracking" list="chains" noun="tracking chain" id=${id} hint=${hint}>
-      ${(chain) => html`<${Chain} key=${chain} id=${chain} />`}
+      ${(chain) => html`<${Chain} key=${chain} id=${chain} only=${params.get("state")} />`}
     <//>
   `;
 }

@@ -38,7 +38,7 @@ async function links(known) {
     const follows = entry.seq === at + 1 && entry.prev === (known.lines[at - 1]?.hash ?? NO_HASH);
     demand(follows, `entry ${at + 1} does not follow from the entry before it`);
   });
-  return `Each of ${plural(known.lines.length, "entry", "entries")} was hashed, and holds the hash of the one before.`;
+  return `${plural(known.lines.length, "entry was", "entries were")} hashed here, and each holds the hash of the one before.`;
 }
 
 async function inclusion({ lines, evidence: { proofs }, checkpoint }) {
@@ -61,16 +61,18 @@ function whole({ lines, manifest, subject }) {
 }
 
 async function pins({ lines, evidence, checkpoint }) {
-  const held = new Set(lines.map(({ hash }) => hash));
-  for (const { entry, ...proof } of evidence.pinned) {
-    const leaf = await leafHash(entry);
+  const held = new Map(lines.map(({ hash, entry }) => [hash, entry]));
+  for (const { entry: line, ...proof } of evidence.pinned) {
+    const { entry, leaf, hash } = await readLine(line);
     demand(await provesInclusion(leaf, proof, checkpoint), "a pinned entry is not in the signed log");
-    held.add(toHex(leaf));
+    held.set(hash, entry);
   }
   const notes = lines.map(({ entry }) => entry.data.$ledger ?? {});
   const wanted = notes.flatMap(({ parent, profile }) => [parent, profile]).filter((pin) => pin?.seq);
-  for (const pin of wanted)
-    demand(held.has(pin.hash), `the evidence lacks entry ${pin.seq} of ${pin.subject}`);
+  for (const { hash, seq, subject } of wanted) {
+    const entry = held.get(hash);
+    demand(entry?.seq === seq && entry.subject === subject, `the evidence lacks entry ${seq} of ${subject}`);
+  }
   return wanted.length
     ? "The parent and profile entries that it rests on are in the same log."
     : "It rests on no entry of a parent or a profile.";

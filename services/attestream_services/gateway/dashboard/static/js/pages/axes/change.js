@@ -4,7 +4,7 @@ import { Loaded, RunLink, Time } from "../../components/basics.js";
 import { Icon } from "../../components/icon.js";
 import { Outcome, OutcomeCounts } from "../../components/outcome.js";
 import { Reference } from "../../components/reference.js";
-import { count, plural } from "../../format.js";
+import { brief, count, plural } from "../../format.js";
 import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { html, useState } from "../../ui.js";
@@ -40,8 +40,20 @@ export function RunsUnder({ path, seq, runs }) {
   `;
 }
 
+export function Recorded({ change: { recorder, time } }) {
+  return html`<p class="muted small">${recorder && html`<bdi>${recorder}</bdi>${" · "}`}<${Time} value=${time} /></p>`;
+}
+
+export function Grounds({ change: { reason, evidence_refs, mismatch, previous } }) {
+  return html`
+    <p class="prose">${reason}</p>
+    ${mismatch && html`<p class="trouble">The change before this one left <q>${brief(previous ?? "nothing")}</q>. One was never recorded, or this one was misreported.</p>`}
+    ${evidence_refs.length > 0 && html`<p class="cluster small"><span class="muted">Evidence</span>${evidence_refs.map((to) => html`<${Reference} to=${to} />`)}</p>`}
+  `;
+}
+
 export function Change({ change, path }) {
-  const { old_value, new_value, reason, recorder, evidence_refs, mismatch, previous, runs } = change;
+  const { old_value, new_value, runs } = change;
   return html`
     <li>
       <div class="heading">
@@ -49,11 +61,9 @@ export function Change({ change, path }) {
           ${old_value !== null && html`<bdi class="muted">${old_value}</bdi><${Icon} name="continues" /><span class="unseen">became</span>`}
           <strong>${new_value}</strong>
         </p>
-        <p class="muted small">${recorder && html`<bdi>${recorder}</bdi>${" · "}`}<${Time} value=${change.time} /></p>
+        <${Recorded} change=${change} />
       </div>
-      <p class="prose">${reason}</p>
-      ${mismatch && html`<p class="trouble">The change before this one left <q>${previous ?? "nothing"}</q>. One was never recorded, or this one was misreported.</p>`}
-      ${evidence_refs.length > 0 && html`<p class="cluster small"><span class="muted">Evidence</span>${evidence_refs.map((to) => html`<${Reference} to=${to} />`)}</p>`}
+      <${Grounds} change=${change} />
       ${runs && html`<${RunsUnder} path=${path} seq=${change.seq} runs=${runs} />`}
     </li>
   `;

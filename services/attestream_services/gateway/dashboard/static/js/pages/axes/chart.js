@@ -12,7 +12,7 @@ const level = new Intl.NumberFormat("en", { maximumSignificantDigits: 6 }).forma
 /** Each change with the share of the width from which, and until which, its value held. */
 function periodsOf(changes) {
   const times = changes.map((change) => instant(change.time));
-  const end = Math.max(Date.now(), times.at(-1) + (times.at(-1) - times[0]) / 20 + 1);
+  const end = Math.max(Date.now(), times.at(-1) + 1);
   const shares = [...times, end].map((ms) => (100 * (ms - times[0])) / (end - times[0]));
   const periods = changes.map(({ value, reason }, at) => ({
     value,
@@ -29,7 +29,8 @@ function periodsOf(changes) {
 function Steps({ periods }) {
   const values = periods.map(({ value }) => Number(value));
   const [least, most] = [Math.min(...values), Math.max(...values)];
-  const [low, high] = least === most ? [least - 1, most + 1] : [least, most];
+  const halfway = values.every(Number.isInteger) ? (most - least) % 2 : 0; // whole values get a whole middle line
+  const [low, high] = least === most ? [least - 1, most + 1] : [least, most + halfway];
   const y = (value) => (100 * (high - value)) / (high - low || 1);
   const path = `M0 ${y(values[0])}${periods.map(({ until }, at) => `V${y(values[at])}H${until}`).join("")}`;
   const dot = ({ from, about }, at) =>

@@ -9,6 +9,7 @@ import { href } from "../../router.js";
 import { html } from "../../ui.js";
 import { Change, RunsUnder } from "./change.js";
 import { ValueChart } from "./chart.js";
+import { Policy } from "./policy.js";
 
 function Trajectory({ profile, axis }) {
   const path = ["profiles", profile, "axes", axis];
@@ -28,35 +29,46 @@ function Trajectory({ profile, axis }) {
   return html`<div class="stack"><${Loaded} query=${query}>${draw}<//></div>`;
 }
 
-function Profile({ profile, axis }) {
-  const query = useQuery((api) => api.get(["profiles", profile, "axes"]), [profile], {
-    on: changesOf("axes", `profile/${profile}`),
-  });
-  function draw({ axes }) {
-    if (axes.length === 0)
-      return html`<${Card} flush><${Empty} title="No axis of this profile has history" /><//>`;
-    const chosen = axis ?? axes[0].name;
-    const choices = axes.map(({ name, changes }) => ({
-      name,
-      total: changes,
-      link: href(["axes", profile, name]),
-      current: name === chosen,
-    }));
+function Profile({ profile, axis, policy }) {
+  const read = (api) => Promise.all(["axes", "policies"].map((part) => api.get(["profiles", profile, part])));
+  const query = useQuery(read, [profile], { on: changesOf("axes", `profile/${profile}`) });
+  function draw([{ axes }, { policies }]) {
+    const shownAxis = policy ? undefined : (axis ?? axes[0]?.name);
+    const shownPolicy = shownAxis ? undefined : (policy ?? policies[0]?.file_name);
+    if (!shownAxis && !shownPolicy) return html`<${Card} flush><${Empty} title="This profile has no history" /><//>`;
+    const choices = [
+      ...axes.map(({ name, changes }) => ({
+        name,
+        total: changes,
+        link: href(["axes", profile, name]),
+        current: name === shownAxis,
+      })),
+      ...policies.map(({ file_name, changes }) => ({
+        name: file_name,
+        total: changes,
+        link: href(["axes", profile], { policy: file_name }),
+        current: file_name === shownPolicy,
+      })),
+    ];
     return html`
       <div class="with-menu">
-        <${Choices} label="Axes" look="menu" choices=${choices} />
-        <${Trajectory} key=${chosen} profile=${profile} axis=${chosen} />
+        <${Choices} label="Axes and policies" look="menu" choices=${choices} />
+        ${
+          shownAxis
+            ? html`<${Trajectory} key=${shownAxis} profile=${profile} axis=${shownAxis} />`
+            : html`<${Policy} key=${shownPolicy} profile=${profile} name=${shownPolicy} />`
+        }
       </div>
     `;
   }
   return html`<${Loaded} query=${query}>${draw}<//>`;
 }
 
-export function AxesPage({ id, axis }) {
+export function AxesPage({ id, axis, params }) {
   const hint = html`Record a change with <code>attestream history axis NAME --record</code>.`;
   return html`
     <${ChainPage} title="Axes" section="axes" route="profiles" list="profiles" noun="profile" id=${id} hint=${hint}>
-      ${(profile) => html`<${Profile} key=${profile} profile=${profile} axis=${axis} />`}
+      ${(profile) => html`<${Profile} key=${profile} profile=${profile} axis=${axis} policy=${params.get("policy")} />`}
     <//>
   `;
 }

@@ -2,7 +2,7 @@
 
 import { Card, Choices, Loaded, RunLink, Time } from "../../components/basics.js";
 import { ChainPage, Rows } from "../../components/chain-page.js";
-import { count } from "../../format.js";
+import { count, shortId } from "../../format.js";
 import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { hrefWith } from "../../router.js";
@@ -28,7 +28,7 @@ function Item({ item }) {
       <${Finding} finding=${item} />
       <p class="muted small">
         Applied by <bdi>${item.applied_by}</bdi> on <${Time} value=${item.applied_at} />, from
-        proposal <code>${item.proposal}</code>${item.run && html` of run <${RunLink} id=${item.run} />`}
+        proposal <code title=${item.proposal}>${shortId(item.proposal)}</code>${item.run && html` of run <${RunLink} id=${item.run} />`}
       </p>
     </li>
   `;

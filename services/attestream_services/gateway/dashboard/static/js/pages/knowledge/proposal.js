@@ -3,7 +3,7 @@
 import { Loaded, RunLink, Time } from "../../components/basics.js";
 import { EventDialog, ReasonAndName } from "../../components/dialog.js";
 import { Badge } from "../../components/outcome.js";
-import { plural } from "../../format.js";
+import { plural, shortId } from "../../format.js";
 import { useQuery } from "../../query.js";
 import { html, useState } from "../../ui.js";
 import { Finding } from "./finding.js";
@@ -69,12 +69,12 @@ export function Proposal({ chain, proposal }) {
     .join(", ");
   return html`
     <li>
-      <div class="heading">
+      <div class="heading titled">
         <strong class="prose">${question ?? id}</strong>
         <${Badge} ...${STANDINGS[decision ?? (valid ? "pending" : "invalid")]} />
       </div>
       <p class="muted small">
-        ${question && html`<code>${id}</code>${" · "}`}<${Time} value=${proposal.proposed_at} />${run && html` · run <${RunLink} id=${run} />`}
+        ${question && html`<code title=${id}>${shortId(id)}</code>${" · "}`}<${Time} value=${proposal.proposed_at} />${run && html` · run <${RunLink} id=${run} />`}
       </p>
       <dl class="scores">
         <${Score} name="Score" value=${proposal.score} />

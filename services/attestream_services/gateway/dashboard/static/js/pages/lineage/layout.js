@@ -25,7 +25,7 @@ function lineTo(id, byId) {
 
 /**
  * Gives `boxes` on a grid, each `{node, column, row, from, open}`, or `{hidden, …}` for siblings that are left out;
- * `from` is the parent's box. `earlier` counts the ancestors above the first box.
+ * `from` is the parent's box, and `joinsAt` the row of the sibling above. `earlier` counts the ancestors above the first box.
  *
  * A first child shares its parent's row, so a line of continuations is straight. `choices` holds what the viewer
  * asked for: `open` and `more` by id, and more `ancestors`.
@@ -45,6 +45,7 @@ export function layOut(nodes, currentId, choices) {
     box.open =
       node?.size > 0 &&
       (wanted ?? (node.size <= SMALL_BRANCH_RUNS || (node.children.length === 1 && box.levelsLeft > 0)));
+    if (box.from) [box.joinsAt, box.from.lastRow] = [box.from.lastRow ?? row, row];
     boxes.push(box);
     if (!box.open) {
       row += 1;

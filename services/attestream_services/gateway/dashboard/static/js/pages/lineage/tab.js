@@ -9,7 +9,7 @@ import { href } from "../../router.js";
 import { html, useLayoutEffect, useRef, useState } from "../../ui.js";
 import { MORE_AT_ONCE, layOut } from "./layout.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN, BEND] = [216, 64, 292, 78, 20, 10];
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN, BEND] = [248, 64, 324, 78, 20, 10];
 
 const xOf = (box) => MARGIN + box.column * ACROSS;
 const yOf = (box) => MARGIN + box.row * DOWN;
@@ -29,8 +29,10 @@ function Edge({ box }) {
     yOf(box) + HEIGHT / 2,
   ];
   const trunk = (x + endX) / 2;
+  // Only as far up as the sibling above: dashes that were drawn over one another would read as a solid line.
+  const joins = Math.max(y, yOf({ row: box.joinsAt }) + HEIGHT / 2 - BEND);
   const path =
-    y === endY ? `M${x} ${y}H${endX}` : `M${endX} ${endY}H${trunk + BEND}q${-BEND} 0 ${-BEND} ${-BEND}V${y}`;
+    y === endY ? `M${x} ${y}H${endX}` : `M${endX} ${endY}H${trunk + BEND}q${-BEND} 0 ${-BEND} ${-BEND}V${joins}`;
   const continues = box.node?.relation === "continues";
   return html`<path class=${continues ? "edge continues" : "edge"} d="${path}${continues ? `M${endX - 8} ${endY - 5}l6 5l-6 5` : ""}" />`;
 }

@@ -38,13 +38,13 @@ function bucketStarts({ size, buckets }) {
   return Array.from({ length: buckets }, (_, at) => last - (buckets - 1 - at) * size);
 }
 
-/** The shortest range that holds all of the last 30 days' runs. */
+/** The shortest range that holds at least half of the last 30 days' runs. */
 async function fittingRange(api) {
   const since = (range) => new Date(bucketStarts(range)[0]).toISOString();
   const stats = await Promise.all(
     RANGES.map((range) => api.get(["stats"], { since: since(range), bucket: range.bucket })),
   );
-  return RANGES.find((_, at) => stats[at].total.runs >= stats.at(-1).total.runs);
+  return RANGES.find((_, at) => 2 * stats[at].total.runs >= stats.at(-1).total.runs);
 }
 
 async function readTrends(api, range) {
@@ -100,7 +100,7 @@ export function Trends({ range: key }) {
     current: each === range,
   }));
   return html`
-    <div class="heading"><h2>Runs by their start</h2><${Choices} label="Range" look="segments" choices=${choices} /></div>
+    <div class="heading"><h2>Recent runs</h2><${Choices} label="Range" look="segments" choices=${choices} /></div>
     <${Loaded} query=${range ? query : fitting}>${(trends) => html`<${Charts} ...${trends} />`}<//>
   `;
 }

@@ -3,6 +3,7 @@
 import { EventDialog, ReasonAndName } from "../../components/dialog.js";
 import { Icon } from "../../components/icon.js";
 import { Download, fileName } from "../../components/value.js";
+import { isOfSpans } from "../../format.js";
 import { randomId } from "../../ids.js";
 import { useApi } from "../../query.js";
 import { go, href } from "../../router.js";
@@ -17,6 +18,22 @@ function CancelDialog({ run, onClose }) {
   return html`
     <${EventDialog} title="Cancel this run?" verb="Request cancellation" danger eventFrom=${eventFrom} onClose=${onClose}>
       <p class="muted">The run, and every run that it spawned, is asked to stop. It shows as cancelling until it has.</p>
+      <${ReasonAndName} required />
+    <//>
+  `;
+}
+
+/** A run that shows a sign of life while this is open is no longer offered for closing. */
+function CloseDialog({ run, onClose }) {
+  if (run.state !== "lost") return null;
+  const eventFrom = ({ by, reason }) => ({
+    type: "run.stopped",
+    subject: run.chain,
+    data: { reason: "lost", summary: `Closed${by ? ` by ${by}` : ""} after its lease ran out: ${reason}` },
+  });
+  return html`
+    <${EventDialog} title="Close this run as lost?" verb="Close as lost" danger eventFrom=${eventFrom} onClose=${onClose}>
+      <p class="muted">This is final. If its process is alive after all, its own stop will be refused.</p>
       <${ReasonAndName} required />
     <//>
   `;
@@ -49,12 +66,13 @@ function ContinueDialog({ run, onClose }) {
 
 export function Actions({ run }) {
   const [Open, setOpen] = useState(null);
-  const writable = run.chain.startsWith("run/");
+  const writable = !isOfSpans(run);
   const button = (dialog, icon, text) =>
     html`<button onClick=${() => setOpen(() => dialog)}><${Icon} name=${icon} />${text}</button>`;
   return html`
     <div class="cluster">
       ${writable && run.state !== "stopped" && !run.cancel && button(CancelDialog, "stop", "Cancel")}
+      ${run.state === "lost" && button(CloseDialog, "lost", "Close as lost")}
       ${writable && run.state === "stopped" && button(ContinueDialog, "continues", "Continue")}
       ${!writable && html`<span class="tag" title="It is derived from OpenTelemetry spans"><${Icon} name="lock" />read-only</span>`}
       <${Download} path=${["runs", run.id, "evidence"]} name=${fileName(run.id, ".evidence.json")}>Evidence<//>

@@ -3,7 +3,7 @@
 import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/basics.js";
 import { Flags, Outcome } from "../../components/outcome.js";
 import { Elapsed } from "../../components/run-table.js";
-import { Copy } from "../../components/value.js";
+import { Copy, Erased } from "../../components/value.js";
 import { brief, count, dollars, isActive, titleOf, tokensOf } from "../../format.js";
 import { useTitle } from "../../hooks.js";
 import { changesOf, changesOfRun } from "../../live.js";
@@ -71,6 +71,7 @@ function Run({ run, tab, params }) {
     <${Summary} run=${run} />
     ${run.state === "stopped" ? html`<${Verdict} run=${run} />` : html`<${Standing} run=${run} />`}
     <${Flags} flags=${run.flags} />
+    ${View !== ContractTab && run.attachments.input?.erased && html`<${Erased} what="Its input was erased" erased=${run.attachments.input.erased} />`}
     <${Choices} label="Views of this run" look="tabs" choices=${choices} />
     <${View} run=${run} params=${params} />
   `;

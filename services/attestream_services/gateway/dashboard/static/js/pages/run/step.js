@@ -1,9 +1,9 @@
 // All that is known of one step.
 
-import { Card, Facts, Time } from "../../components/basics.js";
+import { Card, Facts, RunLink, Time } from "../../components/basics.js";
 import { Badge, Flags } from "../../components/outcome.js";
 import { Field, fieldsOf } from "../../components/value.js";
-import { count, dollars, duration, isActive, tokensOf } from "../../format.js";
+import { count, dollars, duration, isActive, isOfSpans, tokensOf } from "../../format.js";
 import { html } from "../../ui.js";
 import { STEP_STATUSES } from "../../words.js";
 
@@ -11,7 +11,7 @@ const SHOWN_AS_FACTS =
   "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments".split(
     " ",
   );
-const FIRST = ["error", "input", "output"];
+const FIRST = ["error", "error_type", "input", "output"];
 const NEVER_ENDED = { label: "Attempted, never ended", tone: "lost", icon: "lost" };
 
 export const statusOf = (step, run) =>
@@ -23,17 +23,22 @@ function tokens(usage) {
   return `${side(usage.input_tokens, "in", usage.cached_tokens, "cached")}, ${side(usage.output_tokens, "out", usage.reasoning_tokens, "reasoning")}`;
 }
 
-export function StepDetail({ step, run }) {
-  const own = Object.entries(step).filter(([name]) => !SHOWN_AS_FACTS.includes(name));
+export function StepDetail({ step, run, below }) {
+  const ofSpan = isOfSpans(run);
+  const isFact = (name) => SHOWN_AS_FACTS.includes(name) || (ofSpan && name === "parent_span_id");
+  const own = Object.entries(step).filter(([name]) => !isFact(name));
   const rank = ({ name }) => (FIRST.includes(name) ? FIRST.indexOf(name) : FIRST.length);
   const fields = fieldsOf(Object.fromEntries(own), step.attachments).sort((a, b) => rank(a) - rank(b));
   const facts = [
     ["Step", `${step.number} · ${step.kind}${step.mutates ? " · changes something" : ""}`],
+    ["Of run", below && html`<${RunLink} id=${run.id} />`],
     ["Recorded", html`<${Time} value=${step.time} />`],
     ["Duration", step.elapsed_ms !== undefined && duration(step.elapsed_ms)],
     ["Model", step.model],
     ["Tokens", tokensOf(step.usage) > 0 && tokens(step.usage)],
     ["Cost", step.usage?.cost_usd > 0 && dollars(step.usage.cost_usd)],
+    ["Span", ofSpan && html`<code>${step.step_id}</code>`],
+    ["Parent span", ofSpan && step.parent_span_id && html`<code>${step.parent_span_id}</code>`],
   ];
   return html`
     <div class="step-detail">

@@ -1,78 +1,41 @@
-// A run's steps, and the runs that it spawned, on one time scale.
+// A run's steps on one time scale, a page at a time, beside the step that is chosen.
 
 import { Card, Empty, Loaded, Select } from "../../components/basics.js";
-import { Icon } from "../../components/icon.js";
-import { FlagMark } from "../../components/outcome.js";
-import { Elapsed } from "../../components/run-table.js";
-import { count, duration, endOf, instant, isActive, shortId } from "../../format.js";
+import { count, duration, endOf, instant, isActive } from "../../format.js";
 import { useMedia, useNow } from "../../hooks.js";
-import { changesOf, changesOfRun } from "../../live.js";
+import { changesOf, changesOfRun, orErasures } from "../../live.js";
 import { useQuery } from "../../query.js";
-import { amend, href } from "../../router.js";
+import { amend } from "../../router.js";
 import { html, useMemo } from "../../ui.js";
-import { outcomeOf } from "../../words.js";
 import { PAGE_STEPS, stepReader } from "./step-pages.js";
-import { StepDetail, statusOf } from "./step.js";
+import { StepDetail } from "./step.js";
+import { MAX_SPAWNED, Waterfall, rowsOf, useSpawned } from "./waterfall.js";
 
-const MAX_SPAWNED = 100;
+const ROUNDING_MS = 5;
 
-/** A step that was recorded once was recorded at its end. One that is still attempted lasts as its run does. */
-function stepSpan(step, runEnd) {
-  const [first, last] = [instant(step.time), instant(step.updated_at)];
-  if (step.status === "attempted") return [first, Math.max(first, runEnd)];
-  return [step.elapsed_ms === undefined ? first : last - step.elapsed_ms, last];
+/** A step of a spawned run. It is read by itself, so that a link to it works while its run is folded. */
+function StepBelow({ id, number }) {
+  const read = (api) =>
+    Promise.all([api.get(["runs", id]), api.get(["runs", id, "steps"], { limit: PAGE_STEPS })]);
+  const on = (notice) => (query.data ? changesOfRun(query.data[0]) : orErasures(changesOf("lineage")))(notice);
+  const query = useQuery(read, [id], { on });
+  const draw = ([run, { steps }]) =>
+    steps[number - 1] && html`<${StepDetail} key=${number} step=${steps[number - 1]} run=${run} below />`;
+  return html`<${Loaded} query=${query}>${draw}<//>`;
 }
 
-/** Steps keep the ledger's order. A spawned run goes before the first step that began after it. */
-function rowsOf(run, steps, spawned, now, { isFirst, isLast }) {
-  const rows = steps.map((step) => ({ step, span: stepSpan(step, endOf(run, now)) }));
-  const [from, until] = [isFirst ? -Infinity : rows[0]?.span[0], isLast ? Infinity : rows.at(-1)?.span[1]];
-  for (const child of spawned.toReversed()) {
-    const span = [instant(child.started_at), endOf(child, now)];
-    const at = rows.findIndex((row) => row.step && row.span[0] > span[0]);
-    if (span[0] >= from && span[0] <= until) rows.splice(at < 0 ? rows.length : at, 0, { child, span });
-  }
-  return rows;
-}
-
-function Bar({ span: [start, end], scale: [from, until], tone }) {
-  const share = (ms) => `${(100 * ms) / Math.max(1, until - from)}%`;
-  const style = { left: share(start - from), width: share(Math.max(0, end - start)) };
-  return html`<span class="track"><i class="fill tone-${tone}" style=${style} /></span>`;
-}
-
-function Cells({ icon, name, note, flags, status, elapsed, span, scale }) {
+function Scale({ scale: [from, until], start }) {
+  const offset = (ms) => (Math.abs(ms) < ROUNDING_MS ? "0" : `${ms < 0 ? "−" : ""}${duration(Math.abs(ms))}`);
+  const tick = (ms, at) => html`<span class=${at === 1 ? "wide-only" : undefined}>${offset(ms - start)}</span>`;
   return html`
-    <span class="line">
-      <${Icon} name=${icon} /><span class="clip">${name}</span>
-      ${note && html`<span class="muted small">${note}</span>`}<${FlagMark} flags=${flags} />
-    </span>
-    <${Bar} span=${span} scale=${scale} tone=${status.tone} />
-    <span class="number muted">${elapsed}</span>
-    <span class="mark tone-${status.tone}" role="img" aria-label=${status.label} title=${status.label}><${Icon} name=${status.icon} /></span>
+    <div class="timeline-row scale">
+      <span>Step</span><span class="ticks">${[from, (from + until) / 2, until].map(tick)}</span><span class="number">Duration</span>
+    </div>
   `;
 }
 
-function StepRow({ run, step, span, scale, selected, onSelect }) {
-  const underWay = step.status === "attempted" && isActive(run);
-  const elapsed = step.elapsed_ms ?? (underWay || step.time !== step.updated_at ? span[1] - span[0] : NaN);
-  return html`
-    <button class="timeline-row" data-row aria-pressed=${selected} onClick=${onSelect}>
-      <${Cells} icon=${step.kind} name=${step.name} flags=${step.flags} status=${statusOf(step, run)} elapsed=${duration(elapsed)} span=${span} scale=${scale} />
-    </button>
-  `;
-}
-
-function ChildRow({ child, span, scale }) {
-  return html`
-    <a class="timeline-row" data-row href=${href(["runs", child.id])}>
-      <${Cells} icon="spawned" name=${child.role || shortId(child.id)} note="run" flags=${child.flags} status=${outcomeOf(child)} elapsed=${html`<${Elapsed} run=${child} />`} span=${span} scale=${scale} />
-    </a>
-  `;
-}
-
-function Timeline({ run, steps, spawned, place, chosen, pager }) {
-  const now = useNow(isActive(run));
+function Timeline({ run, steps, spawned, place, asked, pager }) {
+  const now = useNow(isActive(run) || spawned.some(isActive));
   const narrow = useMedia("(max-width: 900px)");
   const rows = rowsOf(run, steps, spawned, now, place);
   if (rows.length === 0)
@@ -85,25 +48,22 @@ function Timeline({ run, steps, spawned, place, chosen, pager }) {
     ...(place.isLast ? [endOf(run, now)] : []),
   ];
   const scale = [Math.min(...times), Math.max(...times)];
-  const selected = steps.find((step) => step.number === chosen) ?? (narrow ? null : steps[0]);
-  const detail = selected && html`<${StepDetail} key=${selected.number} step=${selected} run=${run} />`;
-  const select = (step) => amend({ step: narrow && step === selected ? null : step.number, page: null });
-  const item = ({ step, child, span }) =>
-    child
-      ? html`<li key=${`run/${child.id}`}><${ChildRow} child=${child} span=${span} scale=${scale} /></li>`
-      : html`
-          <li key=${step.number}>
-            <${StepRow} run=${run} step=${step} span=${span} scale=${scale} selected=${step === selected} onSelect=${() => select(step)} />
-            ${narrow && step === selected && detail}
-          </li>
-        `;
-  const tick = (ms) =>
-    html`<span>${ms > start ? duration(ms - start) : ms < start ? `−${duration(start - ms)}` : "0"}</span>`;
+  const below = asked.run !== run.id;
+  const own = !below && (steps.find((step) => step.number === asked.number) ?? (narrow ? null : steps[0]));
+  const detail = below
+    ? html`<${StepBelow} key=${asked.run} id=${asked.run} number=${asked.number} />`
+    : own && html`<${StepDetail} key=${own.number} step=${own} run=${run} />`;
+  function choose(of, step, selected) {
+    if (narrow && selected) amend({ of: null, step: null, page: place.page });
+    else if (of.id === run.id) amend({ of: null, step: step.number, page: null });
+    else amend({ of: of.id, step: step.number, page: place.page });
+  }
+  const chosen = below ? asked : { run: run.id, number: own?.number };
   return html`
     <div class=${detail && !narrow ? "split timeline" : "timeline"}>
       <${Card} flush>
-        <div class="timeline-row scale"><span>Step</span><span class="ticks">${scale.map(tick)}</span><span class="number">Duration</span></div>
-        <ol aria-label="Steps">${rows.map(item)}</ol>
+        <${Scale} scale=${scale} start=${start} />
+        <${Waterfall} run=${run} rows=${rows} view=${{ scale, now, chosen, choose, inlineDetail: narrow && detail }} />
         ${pager}
       <//>
       ${!narrow && detail}
@@ -121,7 +81,7 @@ function Pager({ page, pages, total, unlisted }) {
   return html`
     <footer>
       <span class="muted">${unlisted ? `Only the newest ${MAX_SPAWNED} child runs are drawn. Lineage has them all.` : ""}</span>
-      ${pages > 1 && html`<${Select} label="Page of steps" value=${page} options=${options} onChange=${(to) => amend({ page: to, step: null })} />`}
+      ${pages > 1 && html`<${Select} label="Page of steps" value=${page} options=${options} onChange=${(to) => amend({ page: to, of: null, step: null })} />`}
     </footer>
   `;
 }
@@ -129,20 +89,20 @@ function Pager({ page, pages, total, unlisted }) {
 export function TimelineTab({ run, params }) {
   const read = useMemo(() => stepReader(run.id), [run.id]);
   const follows = useMemo(() => isActive(run), [run.id]); // a run that was alive when opened shows its newest steps
-  const [chosen, pages] = [Number(params.get("step")), Math.max(1, Math.ceil(run.step_count / PAGE_STEPS))];
-  const asked = Math.ceil(Number(params.get("page")) || chosen / PAGE_STEPS);
-  const page = Math.min(pages, asked > 0 ? asked : follows ? pages : 1);
+  const asked = { run: params.get("of") ?? run.id, number: Number(params.get("step")) };
+  const pages = Math.max(1, Math.ceil(run.step_count / PAGE_STEPS));
+  const wanted = Math.ceil(Number(params.get("page")) || (asked.run === run.id ? asked.number / PAGE_STEPS : 0));
+  const page = Math.min(pages, wanted > 0 ? wanted : follows ? pages : 1);
   const steps = useQuery((api) => read(api, page), [run.id, page], { on: changesOfRun(run) });
-  const readChildren = (api) => api.get(["runs"], { parent: run.id, limit: MAX_SPAWNED });
-  const { data: children } = useQuery(readChildren, [run.id], { on: changesOf("lineage"), restMs: 500 });
+  const { spawned, more } = useSpawned(run, { closely: true });
   const draw = (data) => html`
     <${Timeline}
       run=${run}
       steps=${data}
-      spawned=${children?.runs.filter((child) => child.relation === "spawned") ?? []}
-      place=${{ isFirst: page === 1, isLast: page === pages }}
-      chosen=${chosen}
-      pager=${html`<${Pager} page=${page} pages=${pages} total=${run.step_count} unlisted=${children?.next} />`}
+      spawned=${spawned}
+      place=${{ page: pages > 1 ? page : null, isFirst: page === 1, isLast: page === pages }}
+      asked=${asked}
+      pager=${html`<${Pager} page=${page} pages=${pages} total=${run.step_count} unlisted=${more} />`}
     />
   `;
   return html`<${Loaded} query=${steps}>${draw}<//>`;

@@ -4,8 +4,6 @@ import { Callout, Card, Facts, RunLink, Time } from "../../components/basics.js"
 import { Icon } from "../../components/icon.js";
 import { Content } from "../../components/value.js";
 import { brief, plural } from "../../format.js";
-import { runCommand } from "../../ids.js";
-import { useApi } from "../../query.js";
 import { html } from "../../ui.js";
 import { CLAIMS, TRACE_STATUSES, outcomeOf } from "../../words.js";
 
@@ -20,20 +18,13 @@ function CancelRequest({ cancel: { by, via, reason, origin, requested_at } }) {
 }
 
 export function Standing({ run }) {
-  const { namespace } = useApi();
   const { tone, icon, meaning } = outcomeOf(run);
   if (run.state === "running") return null;
   return html`
     <${Callout} tone=${tone} icon=${icon}>
       <p><strong>${meaning}</strong></p>
       ${run.cancel && html`<p><${CancelRequest} cancel=${run.cancel} /></p>`}
-      ${
-        run.state === "lost" &&
-        html`
-        <p>Its last sign of life was on <${Time} value=${run.updated_at} />. Another would revive it.</p>
-        <p>To close it as lost: <code>${runCommand("cancel", namespace, run.id, "--force")}</code></p>
-      `
-      }
+      ${run.state === "lost" && html`<p>Its last sign of life was on <${Time} value=${run.updated_at} />. Another would revive it.</p>`}
     <//>
   `;
 }

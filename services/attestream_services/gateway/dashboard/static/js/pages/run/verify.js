@@ -4,6 +4,7 @@ import { Callout, Card, Problem } from "../../components/basics.js";
 import { Icon } from "../../components/icon.js";
 import { Outcome } from "../../components/outcome.js";
 import { Value, fileName } from "../../components/value.js";
+import { isOfSpans } from "../../format.js";
 import { useAction } from "../../hooks.js";
 import { verifyEvidence } from "../../proof/verify.js";
 import { useApi } from "../../query.js";
@@ -18,14 +19,21 @@ function Check({ name, passed, found }) {
   `;
 }
 
-function Result({ checks, proven, ownKey }) {
+function Ending({ run, outcome }) {
+  if (outcome) return html`The signed stop says <${Outcome} run=${outcome} />`;
+  return isOfSpans(run)
+    ? "The signed entries are the spans of its trace. Its outcome is derived from them, and is not itself signed."
+    : "The signed entries hold no stop, so this covers the run only as far as it had got.";
+}
+
+function Result({ run, checks, proven, ownKey }) {
   return html`
     ${
       proven
         ? html`
           <${Callout} tone="good" icon="shield" role="status">
-            <p><strong>Whole and unedited, by ${ownKey ? "the key that you gave" : "this server’s own key"}.</strong></p>
-            <p>${proven.outcome ? html`The signed stop says <${Outcome} run=${proven.outcome} />` : "The signed entries hold no stop."}</p>
+            <p><strong>The entries are whole and unedited, by ${ownKey ? "the key that you gave" : "this server’s own key"}.</strong></p>
+            <p><${Ending} run=${run} outcome=${proven.outcome} /></p>
           <//>
         `
         : html`<${Callout} tone="bad" icon="cross" role="alert"><strong>Not proven.</strong> A check failed, and those after it were not made.<//>`
@@ -54,7 +62,7 @@ export function VerifyTab({ run }) {
       <${Card} title="Checked in this browser">
         ${busy && html`<p class="muted">Checking…</p>`}
         <${Problem} error=${error} />
-        ${data && html`<${Result} ...${data} />`}
+        ${data && html`<${Result} run=${run} ...${data} />`}
         <form class="own-key" onSubmit=${submit}>
           <label><span>A key that you kept <span class="muted">(optional)</span></span><input ref=${input} class="mono" autocomplete="off" placeholder="attestream/…" /></label>
           <button disabled=${busy}>Verify again</button>
@@ -64,6 +72,7 @@ export function VerifyTab({ run }) {
         <ul class="points">
           <li>This page${data?.ownKey ? "" : " and the key"} came from the server that is being checked. Whoever controls it could forge a pass.</li>
           <li>Today’s log was not compared with a checkpoint that you kept, so a history that was rewritten and signed again would pass.</li>
+          <li>The rest of this page is drawn from projections, which were not compared with these entries.</li>
           <li>Attachments were not checked, nor whether the producer told the truth.</li>
         </ul>
         <p>To rely on it, download the evidence and check it offline, with a key that you got another way:</p>
