@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.events import EXTENSION, event_type
+from attestream_contracts.events import EXTENSION, RunCancelRequested, event_type
+from attestream_contracts.run import Run
 from attestream_contracts.subjects import is_name
 
 _RANKS = {"reader": 0, "producer": 1, "operator": 2, "admin": 3, "service": 4}
+_CANCEL = "run.cancel_requested"
 
 
 class Caller(NamedTuple):
@@ -29,6 +31,24 @@ def read_caller(text: str) -> Caller:
 
 
 def check_may_send(caller: Caller, type_name: str) -> None:
+    """A producer's cancel request passes, because `check_may_cancel` needs the run to judge it."""
+    if (caller.role, type_name) != ("producer", _CANCEL):
+        _check_rank(caller, type_name)
+
+
+def check_may_cancel(caller: Caller, request: RunCancelRequested, run: Run | None) -> None:
+    """A producer may record a request in an import, or pass one down to a sub-run that it started."""
+    if run is None:
+        allowed = request.origin is not None  # it is told to try again after the start
+    else:
+        parent = run.contract.terms.parent
+        own_sub_run = parent is not None and parent.relation == "spawned" and run.started_by == caller.authid
+        allowed = run.contract.imported or (own_sub_run and request.origin is not None)
+    if not allowed:
+        _check_rank(caller, _CANCEL)
+
+
+def _check_rank(caller: Caller, type_name: str) -> None:
     needed = (event_type(type_name) or EXTENSION).role
     if _RANKS[caller.role] < _RANKS[needed]:
         raise Refused(

@@ -344,7 +344,7 @@ EVENT_TYPES = {
     "profile.policy_changed": EventType(PolicyChanged, "profile", "producer"),
     "namespace.configured": EventType(NamespaceConfigured, "settings", "admin"),
     "notary.epoch_started": EventType(EpochStarted, "epoch", "service"),
-    "attachment.erased": EventType(AttachmentErased, "erasure", "admin"),
+    "attachment.erased": EventType(AttachmentErased, "erasure", "operator"),
     "otel.span": EventType(OtelSpan, "otel", "producer"),
 }
 

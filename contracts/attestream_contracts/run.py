@@ -56,6 +56,8 @@ class Run(msgspec.Struct, frozen=True):
     carried: tuple[Carried, ...]
     """What a continuation of this run is told. The stop adds this run's own outcome."""
     awaited: tuple[Missing, ...]
+    started_by: str
+    """The `authid` of its start."""
     step_count: int = 0
     steps_run: int = 0
     tool_calls_run: int = 0
@@ -105,7 +107,12 @@ def _started(record: Record) -> Run:
         awaited += (Missing(name, "step", "expected, and never recorded") for name in expects.steps or ())
         awaited += (Missing(name, "tool", "expected, and never called") for name in expects.tools or ())
     return Run(
-        contract, notes.unseen_ancestor, notes.depth_left, notes.carried, tuple(dict.fromkeys(awaited))
+        contract,
+        notes.unseen_ancestor,
+        notes.depth_left,
+        notes.carried,
+        tuple(dict.fromkeys(awaited)),
+        record.entry.authid,
     )
 
 

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from msgspec import Raw
 from msgspec.structs import replace
 
+from attestream_contracts.access import check_may_cancel
 from attestream_contracts.chain import Chain, Place, Stamp, admit, earlier_place, evolve
 from attestream_contracts.entry import Damage, Record, read_record, split_lines
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
+from attestream_contracts.events import RunCancelRequested
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
 from attestream_contracts.submission import Submission, repeats
 from attestream_contracts.times import format_time
@@ -73,9 +75,11 @@ class Draft:
                 return None
             if receipt := await self._as_repeat(slot, place):
                 return receipt
+        if isinstance(slot.sent.event, RunCancelRequested):
+            check_may_cancel(slot.turn.caller, slot.sent.event, self.chain.run)
         facts = await self._chains.facts(self.chain, slot.sent)
         line, record = admit(
-            self.chain, slot.sent, slot.attachments, facts, Stamp(slot.turn.authid, self._now)
+            self.chain, slot.sent, slot.attachments, facts, Stamp(slot.turn.caller.authid, self._now)
         )
         if len(self.payload) + len(line) >= MAX_MESSAGE_BYTES or self._attachments >= MAX_COMMIT_ATTACHMENTS:
             return None

@@ -26,7 +26,7 @@ def read_request(namespace: str, body: bytes, caller: Caller) -> list[Slot | Rej
         except Refused as refusal:
             items.append(Rejection(refusal.error))
         else:
-            items.append(Slot(sent, turns.setdefault(sent.chain, Turn(caller.authid))))
+            items.append(Slot(sent, turns.setdefault(sent.chain, Turn(caller))))
     return items
 
 

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field
 
+from attestream_contracts.access import Caller
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.notes import Attachment
@@ -16,7 +17,7 @@ from attestream_contracts.wire import Rejection, Result
 class Turn:
     """One request's events on one chain. After a retryable error the rest fail, to keep their order."""
 
-    authid: str
+    caller: Caller
     blocked: bool = False
 
 
