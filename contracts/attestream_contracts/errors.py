@@ -54,7 +54,9 @@ class Code(StrEnum):
     TARGET_CHANGED = "target_changed"
     WRITE_CONFLICT = "write_conflict"
 
+    UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
+    RATE_LIMITED = "rate_limited"
     NOT_FOUND = "not_found"
     ERASED = "erased"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
@@ -67,8 +69,10 @@ class Code(StrEnum):
     INTERNAL = "internal"
 
 
-OUTAGES = frozenset({Code.UNAVAILABLE, Code.OVERLOADED, Code.STORAGE_FULL, Code.BEHIND, Code.INTERNAL})
-"""The fault lies with the service, not with the request."""
+OUTAGES = frozenset(
+    {Code.UNAVAILABLE, Code.OVERLOADED, Code.STORAGE_FULL, Code.BEHIND, Code.INTERNAL, Code.RATE_LIMITED}
+)
+"""Nothing is wrong with the request, but the service cannot take it now."""
 
 RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
 

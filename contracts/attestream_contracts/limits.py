@@ -47,6 +47,9 @@ MAX_LIVE_STREAMS = 1000
 MAX_LIVE_BYTES = 1 * MIB
 """The recent changes of a namespace from which a live stream can resume."""
 
+MAX_TOKEN_REQUESTS_PER_S = 1000
+"""Of one token on one gateway. They may all come at once."""
+
 DEFAULT_POLL_S = 25.0
 MAX_POLL_S = 60.0
 """How long a long poll for a cancel request may wait."""
