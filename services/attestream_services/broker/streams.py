@@ -12,6 +12,8 @@ LOG = "ATTEST"
 UPLOADS = "ATTEST_UPLOADS"
 BUCKET = "ATTEST_BLOBS"
 BLOBS = f"OBJ_{BUCKET}"
+TOKEN_BUCKET = "ATTEST_TOKENS"
+TOKENS = f"KV_{TOKEN_BUCKET}"
 RESTORING = "ATTEST_RESTORING"
 """Exists only from the beginning of a restore to its end."""
 
@@ -37,9 +39,11 @@ _STREAMS: dict[str, dict[str, Any]] = {
     },
     # In memory, because a request may hold private fields, which must reach no disk but the object store's.
     UPLOADS: {"subjects": ["attest.upload.>"], "storage": "memory", "discard": "new"},
+    TOKENS: {"subjects": [f"$KV.{TOKEN_BUCKET}.>"], "storage": "file", "discard": "new"},
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
     BLOBS: {"allow_direct": True},
+    TOKENS: {"max_msgs_per_subject": 1, "allow_rollup_hdrs": True, "deny_delete": True},
     UPLOADS: {"max_bytes": MAX_STAGED_BYTES, "max_age": UPLOAD_LIFETIME_S * 10**9},
 }
 

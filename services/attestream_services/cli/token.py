@@ -1,0 +1,120 @@
+"""`attestream token`."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from cyclopts import App, Parameter
+
+from attestream_contracts.errors import Code, Refused
+from attestream_contracts.tokens import ALL_NAMESPACES, NewToken, Token, TokenRole, Tokens, id_in
+from attestream_services.broker.streams import TOKENS, stream_info
+from attestream_services.broker.tokens import TokenBucket
+from attestream_services.cli.common import (
+    DEFAULTS,
+    Common,
+    UsageError,
+    connect,
+    print_json,
+    print_table,
+    say,
+    settings_for,
+    short_time,
+)
+
+token = App(name="token")
+
+
+@token.command
+async def create(
+    *,
+    role: TokenRole,
+    all_namespaces: bool = False,
+    name: str | None = None,
+    days: float | None = None,
+    rate: int | None = None,
+    common: Common = DEFAULTS,
+) -> None:
+    """Make a token, and print it. Only its hash is kept, so nothing can show it again.
+
+    Parameters
+    ----------
+    role
+        A producer records; a reader reads; an operator does both, and cancels, decides and erases; an admin
+        also changes settings and keeps tokens.
+    all_namespaces
+        Let it reach every namespace, and /metrics.
+    name
+        Whose it is, for `token list`.
+    days
+        Let it expire after this many days.
+    rate
+        Hold it to this many requests a second.
+    """
+    if all_namespaces and common.namespace is not None:
+        raise UsageError("pass --namespace or --all-namespaces, and not both")
+    try:
+        wanted = msgspec.convert({"role": role, "name": name, "days": days, "rate": rate}, NewToken)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("- at `$.", "for `--")) from None
+    except UnicodeError:
+        raise UsageError("--name is not valid Unicode") from None
+    async with _keeper(common) as keeper:
+        issued = await keeper.create(
+            ALL_NAMESPACES if all_namespaces else settings_for(common).namespace, wanted
+        )
+    if common.json:
+        return print_json(issued)
+    print(f"Made {_described(issued)}. It will not be shown again.", file=sys.stderr)
+    return say(issued.token)
+
+
+@token.command(name="list")
+async def list_tokens(*, common: Common = DEFAULTS) -> None:
+    """List the tokens of every namespace, or of --namespace, without their secrets."""
+    async with _keeper(common) as keeper:
+        tokens = await keeper.tokens(common.namespace or ALL_NAMESPACES)
+    if common.json:
+        return print_json(Tokens(tokens))
+    if not tokens:
+        return say("There are no tokens. `attestream token create --role ROLE` makes one.")
+    return print_table(
+        ("ID", "NAMESPACE", "ROLE", "STATE", "CREATED (UTC)", "EXPIRES", "NAME"), map(_row, tokens)
+    )
+
+
+@token.command
+async def revoke(
+    given: Annotated[str, Parameter(name="ID", help="The token's id, or the token itself.")],
+    /,
+    *,
+    common: Common = DEFAULTS,
+) -> None:
+    """Revoke a token on every gateway, and end the requests and streams that it has open."""
+    async with _keeper(common) as keeper:
+        revoked = await keeper.revoke(common.namespace or ALL_NAMESPACES, id_in(given.strip()) or given)
+    return print_json(revoked) if common.json else say(f"Revoked {_described(revoked)}.")
+
+
+@asynccontextmanager
+async def _keeper(common: Common) -> AsyncIterator[TokenBucket]:
+    async with connect(common) as session:
+        link = await session.client.link()
+        if await stream_info(link, TOKENS) is None:
+            raise Refused(
+                Code.UNAVAILABLE, "this broker has no bucket for tokens yet; start the ledger first"
+            )
+        yield TokenBucket(link)
+
+
+def _described(token: Token) -> str:
+    reach = "all namespaces" if token.namespace == ALL_NAMESPACES else f"namespace {token.namespace}"
+    return f"the {token.role} token {token.id}, for {reach}"
+
+
+def _row(token: Token) -> tuple[str | None, ...]:
+    times = short_time(token.created_at), short_time(token.expires_at)
+    return token.id, token.namespace, token.role, token.state(datetime.now(UTC)), *times, token.name
