@@ -144,13 +144,15 @@ class Client:
             headers, body = headers | await _upload(link, namespace, body), b""
         return decode_results((await link.request(subject, body, headers)).payload)
 
-    async def append_events(self, namespace: str, events: Iterable[object]) -> AsyncIterator[Result]:
+    async def append_events(
+        self, namespace: str, events: Iterable[object], caller: Caller | None = None
+    ) -> AsyncIterator[Result]:
         """Send any number of events (dicts, structs or valid JSON), as if they were one request."""
         blocked: set[str | None] = set()
         for batch in batches(event if isinstance(event, bytes) else encode(event) for event in events):
             held = [bool(blocked) and _subject_of(event) in blocked for event in batch]
             sent = [event for event, is_held in zip(batch, held, strict=True) if not is_held]
-            results = iter(await self.append(namespace, b"[%b]" % b",".join(sent)))
+            results = iter(await self.append(namespace, b"[%b]" % b",".join(sent), caller))
             for event, is_held in zip(batch, held, strict=True):
                 result = Rejection(EARLIER_EVENT_FAILED) if is_held else next(results)
                 if isinstance(result, Rejection) and result.error.retryable:

@@ -54,6 +54,11 @@ class Home:
         return self.root / "up.json"
 
     @property
+    def credential_file(self) -> Path:
+        """What the broker of a running `up --auth` asks of its clients."""
+        return self.root / "broker.credential"
+
+    @property
     def broker(self) -> Path:
         return self.root / "broker"
 
@@ -80,6 +85,12 @@ class Home:
     def settings_file(self, namespace: str) -> Path:
         """The namespace's settings, as a client last saw them."""
         return self.root / "settings" / f"{namespace}.json"
+
+    def credential(self) -> str | None:
+        try:
+            return self.credential_file.read_text().strip()
+        except (OSError, UnicodeError):
+            return None
 
     def addresses(self) -> Addresses | None:
         try:

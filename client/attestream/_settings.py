@@ -19,6 +19,9 @@ class Settings(BaseSettings):
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
     http_port: int = Field(default=8420, ge=0, le=65535)
+    http_host: str = "127.0.0.1"
+    auth: bool = False
+    """Whether the gateway asks for tokens, and the broker of `up` for the home's credential."""
     allowed_hosts: str = ""
     """Names beside loopback's that the gateway answers to, with commas between: a proxy's, for example."""
     spool_bytes: int = Field(default=256 * MIB, ge=0)
@@ -35,7 +38,8 @@ class Settings(BaseSettings):
 
     def broker_url(self) -> str | None:
         """The configured broker, else the one that `up` runs on this home, else None."""
-        if self.nats_url:
-            return self.nats_url
-        addresses = self.paths.addresses()
-        return addresses.nats_url if addresses else None
+        up = self.paths.addresses()
+        if up is None or self.nats_url not in (None, "", up.nats_url):
+            return self.nats_url or None
+        credential = self.paths.credential()  # which goes to no other broker
+        return up.nats_url.replace("://", f"://{credential}@", 1) if credential else up.nats_url

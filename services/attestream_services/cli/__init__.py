@@ -33,6 +33,7 @@ COMMANDS = {
     "continue": ("recording:continue_run", "Start a continuation of a stopped run."),
     "cancel": ("cancel:cancel", "Ask a run to stop, or close a lost one."),
     "namespace": ("namespace:namespace", "Read and change a namespace's settings."),
+    "token": ("token:token", "Make, list and revoke access tokens."),
     "history": ("history:history", "Read and record a profile's history."),
     "tracking": ("tracking:tracking", "Track items that only evidence can resolve."),
     "knowledge": ("knowledge:knowledge", "Review research proposals, and apply or reject them."),

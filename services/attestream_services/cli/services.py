@@ -23,16 +23,30 @@ REBUILD_POLL_S = 0.1
 
 HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
 NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
+Host = Annotated[
+    str | None, Parameter(help="The gateway's address; beyond loopback it needs --auth. Default: 127.0.0.1.")
+]
+Auth = Annotated[bool, Parameter(help="Let nobody in without a token. See `attestream token`.")]
 Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home that is thrown away after.")]
 
 
-def up(*, http_port: HttpPort = None, nats_port: NatsPort = None, demo: Demo = False) -> None:
+def up(
+    *,
+    http_port: HttpPort = None,
+    nats_port: NatsPort = None,
+    host: Host = None,
+    auth: Auth = False,
+    demo: Demo = False,
+) -> None:
     """Start a local broker and every service, on loopback."""
     with TemporaryDirectory(prefix="attestream-demo-") if demo else nullcontext() as home:
-        run_everything(_settings(http_port=http_port, nats_port=nats_port, home=home), demo=demo)
+        settings = _settings(
+            http_port=http_port, nats_port=nats_port, http_host=host, auth=auth or None, home=home
+        )
+        run_everything(settings, demo=demo)
 
 
-def serve(*names: str, http_port: HttpPort = None) -> None:
+def serve(*names: str, http_port: HttpPort = None, host: Host = None, auth: Auth = False) -> None:
     """Run one or more services against the broker at ATTESTREAM_NATS_URL.
 
     Parameters
@@ -42,7 +56,7 @@ def serve(*names: str, http_port: HttpPort = None) -> None:
     """
     _check_names(names, list(registry.SERVICES), "service")
     _log_to_terminal()
-    uvloop.run(registry.serve(names, _settings(http_port=http_port)))
+    uvloop.run(registry.serve(names, _settings(http_port=http_port, http_host=host, auth=auth or None)))
 
 
 async def rebuild(*names: str, json: bool = False) -> None:

@@ -135,7 +135,7 @@ async def _gateway(up: Addresses | None) -> Check:
     name = f"service {_GATEWAY}"
     if up is None:
         return Check(name, "unknown", "only `up` records a gateway's address", "ask its /readyz")
-    if await asyncio.to_thread(gateway_answers, urlsplit(up.http_url).port or 0, "/healthz"):
+    if await asyncio.to_thread(gateway_answers, up.http_url, "/healthz"):
         return Check(name, "ok", f"it answers at {up.http_url}")
     return Check(name, "problem", f"it does not answer at {up.http_url}", "read logs/gateway.log in the home")
 

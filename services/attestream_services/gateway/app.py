@@ -16,7 +16,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
+from attestream_contracts.tokens import ALL_NAMESPACES
+from attestream_contracts.wire import Namespaces
 from attestream_services.gateway import otlp, scrape
+from attestream_services.gateway.access import token_of
+from attestream_services.gateway.access.gate import require_tokens
+from attestream_services.gateway.access.policy import oversees
+from attestream_services.gateway.access.routes import token_routes
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
@@ -25,21 +31,25 @@ from attestream_services.gateway.problems import json_response, problem_response
 from attestream_services.gateway.routes import PREFIX, ROUTES, Call, Route, read_options
 
 
-def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette:
+def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: bool = False) -> Starlette:
     document = cache(openapi)
     scraper = scrape.Scraper(client)
 
     async def healthz(_: Request) -> Response:
         return json_response({"alive": True})
 
-    async def readyz(_: Request) -> Response:
+    async def readyz(request: Request) -> Response:
         state = await readiness(client)
+        if auth and not oversees(token_of(request)):
+            state = state.without_details()
         return json_response(state, 200 if state.ready else 503)
 
     async def describe(_: Request) -> Response:
         return json_response(document())
 
-    async def list_namespaces(_: Request) -> Response:
+    async def list_namespaces(request: Request) -> Response:
+        if (token := token_of(request)) and token.namespace != ALL_NAMESPACES:
+            return json_response(Namespaces([token.namespace]))
         try:
             return json_response(await namespaces(client))
         except Refused as refusal:
@@ -52,6 +62,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
                 for each in ROUTES
             ),
             routing.Route("/api/v1/namespaces", list_namespaces),
+            *token_routes(client),
             routing.Route(otlp.PATH, otlp.Receiver(client).export, methods=["POST"]),
             routing.Route("/healthz", healthz),
             routing.Route("/readyz", readyz),
@@ -59,7 +70,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
             routing.Route("/openapi.json", describe),
         ],
         middleware=[
-            Middleware(keep_other_sites_out, allowed_hosts),
+            Middleware(keep_other_sites_out, None if auth else allowed_hosts),
             Middleware(_keep_slashes_in_ids),
             Middleware(scraper.measure),
         ],
@@ -68,6 +79,8 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
     app.state.live = Live(client)
     app.state.scraper = scraper
     scraper.meter.gauges.append(app.state.live.gauges)
+    if auth:
+        require_tokens(app, client)
     return app
 
 

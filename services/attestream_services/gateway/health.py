@@ -18,6 +18,14 @@ class Readiness(msgspec.Struct, frozen=True):
     ready: bool
     services: dict[str, Status]
 
+    def without_details(self) -> "Readiness":
+        """A problem can name a namespace, and the counts tell how busy all of them are."""
+        bare = {
+            name: Status(status.ready, needs_operator=status.needs_operator)
+            for name, status in self.services.items()
+        }
+        return Readiness(self.ready, bare)
+
 
 async def readiness(client: Client) -> Readiness:
     names = [name for name in SERVICES if name != "gateway"]

@@ -7,11 +7,18 @@ from attestream_contracts.schemas import Schema, event_schema, event_types, sche
 from attestream_contracts.subjects import NAMESPACE_PATTERN
 from attestream_contracts.wire import Namespaces, Results
 from attestream_services.gateway import cloudevents, otlp, scrape
+from attestream_services.gateway.access.policy import OPEN_PATHS, need_of
+from attestream_services.gateway.access.routes import TOKEN_ROUTES, TokenRoute
 from attestream_services.gateway.health import Readiness
 from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
 
 _ESCAPED = "Write each byte outside `A-Za-z0-9_-` as `~XX`, in hex."
+_TOKEN = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "Needed where the gateway runs with `--auth`, with one of the roles that the route names.",
+}
 
 
 def openapi() -> Schema:
@@ -22,6 +29,7 @@ def openapi() -> Schema:
         Problem,
         Readiness,
         Namespaces,
+        *(shape for route in TOKEN_ROUTES for shape in (route.gives, route.takes) if shape),
         *queries,
         *(query.answer for query in queries),
     ]
@@ -54,11 +62,16 @@ def openapi() -> Schema:
     for route in ROUTES:
         operation = _operation(route, schemas, definitions)
         paths.setdefault(PREFIX + route.path, {})[route.method.lower()] = operation
+    for each in TOKEN_ROUTES:
+        paths.setdefault(each.path, {})[each.method.lower()] = _token_operation(each, schemas)
+    for path, operations in paths.items():
+        for method in operations:
+            operations[method] = operations[method] | {"security": _security(method.upper(), path)}
     return {
         "openapi": "3.1.0",
         "info": {"title": "attestream", "version": "1"},
         "paths": paths,
-        "components": {"schemas": definitions},
+        "components": {"schemas": definitions, "securitySchemes": {"token": _TOKEN}},
     }
 
 
@@ -80,6 +93,24 @@ def _operation(route: Route, schemas: dict[Any, Schema], definitions: dict[str, 
     typed = route.gives == JSON and route.query.answer is not bytes
     responses["200"] = _body("The answer.", route.gives, schemas[route.query.answer] if typed else None)
     return operation
+
+
+def _token_operation(route: TokenRoute, schemas: dict[Any, Schema]) -> Schema:
+    operation: Schema = {
+        "summary": route.about,
+        "parameters": [_path_parameter(name) for name in re.findall(r"{(\w+)}", route.path)],
+        "responses": {
+            "200": _body("The answer.", JSON, schemas[route.gives]),
+            "default": _body("The request was refused.", PROBLEM_TYPE, schemas[Problem]),
+        },
+    }
+    if route.takes:
+        operation["requestBody"] = {"required": True, "content": {JSON: {"schema": schemas[route.takes]}}}
+    return operation
+
+
+def _security(method: str, path: str) -> list[Schema]:
+    return [] if path in OPEN_PATHS else [{"token": [role]} for role in need_of(method, path, {}).roles]
 
 
 def _path_parameter(name: str) -> Schema:

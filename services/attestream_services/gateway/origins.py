@@ -13,12 +13,12 @@ _LOOPBACK = re.compile(r"(?:[a-z0-9-]+\.)*localhost|127(?:\.[0-9]{1,3}){3}|\[::1
 
 
 def objection(
-    headers: Mapping[str, str], method: str, path: str, allowed_hosts: Collection[str]
+    headers: Mapping[str, str], method: str, path: str, allowed_hosts: Collection[str] | None
 ) -> str | None:
     """Why a request may come from another site's page, if it may. Programs send none of these headers."""
     host = headers.get("host", "localhost").lower()
     name = re.sub(r":[0-9]*$", "", host)
-    if not _LOOPBACK.fullmatch(name) and name not in allowed_hosts:
+    if allowed_hosts is not None and not _LOOPBACK.fullmatch(name) and name not in allowed_hosts:
         # A site can point its own name at 127.0.0.1, and the browser then takes us for that site.
         return f"this gateway does not answer to {quoted(name)}; add the name to ATTESTREAM_ALLOWED_HOSTS"
     origin = headers.get("origin")
@@ -30,7 +30,9 @@ def objection(
     return None
 
 
-def keep_other_sites_out(app: ASGIApp, allowed_hosts: Collection[str]) -> ASGIApp:
+def keep_other_sites_out(app: ASGIApp, allowed_hosts: Collection[str] | None) -> ASGIApp:
+    """None allows every host name: a page that borrows ours still has no token."""
+
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         why = objection(Headers(scope=scope), scope["method"], scope["path"], allowed_hosts)
         answer = app if why is None else problem_response(Error(Code.FORBIDDEN, why, False))

@@ -1,4 +1,4 @@
-"""`POST /v1/traces`: OTLP over HTTP. Exporters send a request again after a 503, and after no other error."""
+"""`POST /v1/traces`: OTLP over HTTP. Exporters try again after a 429 or a 503, and after no other error."""
 
 import asyncio
 import gzip
@@ -7,17 +7,22 @@ import logging
 import zlib
 from collections.abc import Iterable
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from attestream._client import Client
+from attestream_contracts.access import Caller
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import as_utf8, encode
 from attestream_contracts.limits import MAX_OTLP_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_EVENTS, MIB
 from attestream_contracts.schemas import Schema
 from attestream_contracts.subjects import check_namespace
 from attestream_contracts.submission import Event
+from attestream_contracts.tokens import ALL_NAMESPACES
 from attestream_contracts.wire import Rejection
+from attestream_services.gateway.access import caller_of, token_of
+from attestream_services.gateway.problems import headers_of
 from attestream_services.gateway.routes import JSON, read_body
 from attestream_services.otlp.messages import json_batches
 from attestream_services.otlp.spans import span_events
@@ -44,7 +49,14 @@ OPERATION: Schema = {
 
 
 def namespace_of(request: Request) -> str:
+    token = token_of(request)
+    if token and token.namespace != ALL_NAMESPACES:
+        return token.namespace
     return check_namespace(request.headers.get(NAMESPACE_HEADER, "default"))
+
+
+def media_type_of(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 class Receiver:
@@ -53,12 +65,12 @@ class Receiver:
         self._reading = asyncio.Semaphore(MAX_REQUESTS_BEING_READ)
 
     async def export(self, request: Request) -> Response:
-        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        media_type = media_type_of(request.headers)
         encoding = request.headers.get("content-encoding", "identity").lower()
         if media_type not in (JSON, PROTOBUF):
-            return _failure(JSON, 415, f"set Content-Type to {PROTOBUF} or {JSON}")
+            return failure(JSON, 415, f"set Content-Type to {PROTOBUF} or {JSON}")
         if encoding not in _ENCODINGS:
-            return _failure(
+            return failure(
                 media_type, 415, f"cannot read {quoted(encoding)}; compress with gzip, or not at all"
             )
         try:
@@ -66,17 +78,18 @@ class Receiver:
             async with self._reading:
                 events, causes = await asyncio.to_thread(_read, media_type, encoding, body)
             sent = len(events) + len(causes)
-            return _answer(media_type, namespace, sent, causes + await self._store(namespace, events))
+            causes += await self._store(namespace, events, caller_of(request))
+            return _answer(media_type, namespace, sent, causes)
         except Refused as refusal:
             status = 503 if refusal.retryable else 413 if refusal.code == Code.TOO_LARGE else 400
-            return _failure(media_type, status, f"the request was not accepted: {refusal}")
+            return failure(media_type, status, f"the request was not accepted: {refusal}")
         except ClientDisconnect:
             return Response(status_code=400)
 
-    async def _store(self, namespace: str, events: list[bytes]) -> list[str]:
+    async def _store(self, namespace: str, events: list[bytes], caller: Caller | None) -> list[str]:
         """Why the ledger refused those that it did. Raises `Refused` if a retry could store more."""
         causes = []
-        async for result in self._client.append_events(namespace, events):
+        async for result in self._client.append_events(namespace, events, caller):
             if isinstance(result, Rejection):
                 if result.error.retryable:
                     raise Refused(result.error.code, result.error.message, retryable=True)
@@ -134,7 +147,7 @@ def _answer(media_type: str, namespace: str, sent: int, causes: list[str]) -> Re
     message = f"{len(causes):,} of {sent:,} spans were refused. The first: {causes[0]}"
     log.warning("namespace %s: %s", namespace, message)  # many exporters never show a partial success
     if len(causes) == sent:
-        return _failure(media_type, 400, message)
+        return failure(media_type, 400, message)
     if media_type == JSON:
         body = encode({"partialSuccess": {"rejectedSpans": str(len(causes)), "errorMessage": message}})
     else:
@@ -144,11 +157,11 @@ def _answer(media_type: str, namespace: str, sent: int, causes: list[str]) -> Re
     return Response(body, media_type=media_type)
 
 
-def _failure(media_type: str, status: int, message: str) -> Response:
+def failure(media_type: str, status: int, message: str) -> Response:
     if media_type == JSON:
         body = encode({"message": message})
     else:
         from attestream_services.otlp import protobuf
 
         body = protobuf.status(message)
-    return Response(body, status, {"Retry-After": "1"} if status == 503 else None, media_type)
+    return Response(body, status, headers_of(status), media_type)

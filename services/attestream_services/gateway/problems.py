@@ -21,7 +21,9 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.ITEM_EXISTS, Code.ITEM_ALREADY_RESOLVED, Code.ITEM_NOT_RESOLVED), 409),
     **dict.fromkeys((Code.OBSERVATION_EXISTS, Code.PROPOSAL_EXISTS, Code.PROPOSAL_ALREADY_DECIDED), 409),
     **dict.fromkeys((Code.TARGET_CHANGED, Code.WRITE_CONFLICT), 409),
+    Code.UNAUTHENTICATED: 401,
     Code.FORBIDDEN: 403,
+    Code.RATE_LIMITED: 429,
     Code.LOG_DIVERGED: 409,
     Code.RUN_READ_ONLY: 409,
     Code.NOT_FOUND: 404,
@@ -52,8 +54,14 @@ def status_of_results(results: Sequence[Result]) -> int:
     return 503 if 503 in refused else refused[0]
 
 
+def headers_of(status: int) -> dict[str, str] | None:
+    if status == 401:
+        return {"WWW-Authenticate": 'Bearer realm="attestream"'}
+    return {"Retry-After": "1"} if status in (429, 503) else None
+
+
 def json_response(value: object, status: int = 200, media_type: str = "application/json") -> Response:
-    return Response(encode(value), status, {"Retry-After": "1"} if status == 503 else None, media_type)
+    return Response(encode(value), status, headers_of(status), media_type)
 
 
 def problem_response(error: Error, status: int | None = None) -> Response:

@@ -21,6 +21,7 @@ from attestream_contracts.subjects import unescape
 from attestream_contracts.text import shorten
 from attestream_contracts.wire import Results
 from attestream_services.gateway import proof
+from attestream_services.gateway.access import caller_of
 from attestream_services.gateway.cloudevents import from_binary_mode
 from attestream_services.gateway.problems import json_response, status_of_results
 
@@ -103,7 +104,7 @@ async def append(call: Call) -> Response:
     body = from_binary_mode(call.request.headers, await read_body(call.request))
     if not body.strip():
         raise Refused(Code.INVALID_REQUEST, "the request is empty; send an event, an array or JSON Lines")
-    results = await call.client.append(call.namespace, body)
+    results = await call.client.append(call.namespace, body, caller_of(call.request))
     return json_response(Results(results), status_of_results(results))
 
 

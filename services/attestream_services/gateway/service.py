@@ -12,7 +12,7 @@ from attestream._client import Client
 from attestream._settings import Settings
 from attestream_services.gateway.app import create_app
 from attestream_services.local import CannotStart
-from attestream_services.local.ports import LOOPBACK
+from attestream_services.local.listening import Address, gateway_address, listen, local_url
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,9 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: Settings) -> None:
+    address = gateway_address(settings)
     async with Client(settings, "attestream-gateway") as client:
-        app = create_app(client, settings.allowed_hosts.lower().replace(",", " ").split())
+        app = create_app(client, settings.allowed_hosts.lower().replace(",", " ").split(), auth=settings.auth)
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -38,8 +39,8 @@ async def serve(settings: Settings) -> None:
             server_header=False,
             timeout_graceful_shutdown=DRAIN_TIMEOUT_S,
         )
-        server, listener = _Server(config), _listen(settings.http_port)
-        log.info("gateway is serving on http://%s:%d", *listener.getsockname())
+        server, listener = _Server(config), _listen(address, settings.http_port)
+        log.info("gateway is serving on %s", local_url(address, listener.getsockname()[1]))
         serving = asyncio.create_task(server.serve([listener]))
         answering = asyncio.create_task(app.state.scraper.answer_other_gateways())
         try:
@@ -51,12 +52,12 @@ async def serve(settings: Settings) -> None:
             await serving
 
 
-def _listen(port: int) -> socket.socket:
+def _listen(address: Address, port: int) -> socket.socket:
     try:
-        listener = socket.create_server((LOOPBACK, port))
+        listener = listen(address, port)
     except OSError as error:
         raise CannotStart(
-            f"cannot listen on port {port} ({error.strerror}); pass another --http-port"
+            f"cannot listen at {address}, port {port} ({error.strerror}); change --http-port or --host"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
     return listener

@@ -6,11 +6,14 @@ from pathlib import Path
 from attestream_services.local.ports import LOOPBACK
 
 CONFIG_FILE = Path(__file__).with_name("broker.conf")
+AUTH_CONFIG_FILE = CONFIG_FILE.with_name("broker-auth.conf")
+CREDENTIAL_VARIABLE = "ATTESTREAM_BROKER_CREDENTIAL"
 GREETING_TIMEOUT_S = 1
 
 
-def broker_command(program: Path, store: Path, port: int) -> list[str]:
-    return [str(program), "--config", str(CONFIG_FILE), "--store_dir", str(store), "--port", str(port)]
+def broker_command(program: Path, store: Path, port: int, *, auth: bool = False) -> list[str]:
+    config = AUTH_CONFIG_FILE if auth else CONFIG_FILE
+    return [str(program), "--config", str(config), "--store_dir", str(store), "--port", str(port)]
 
 
 def broker_listens(port: int) -> bool:

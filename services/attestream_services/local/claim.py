@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,11 +26,24 @@ def claimed(home: Home, *, restoring: bool = False) -> Iterator[None]:
             raise CannotStart(_already_running(home)) from None
         if unfinished_restore(home).exists() and not restoring:
             raise CannotStart(f"a restore into {home.root} did not finish; run `attestream restore` again")
-        home.addresses_file.unlink(missing_ok=True)  # Left by an `up` that was killed.
+        _clear(home)  # Left by an `up` that was killed.
         try:
             yield
         finally:
-            home.addresses_file.unlink(missing_ok=True)
+            _clear(home)
+
+
+def _clear(home: Home) -> None:
+    home.addresses_file.unlink(missing_ok=True)
+    home.credential_file.unlink(missing_ok=True)
+
+
+def new_credential(home: Home) -> str:
+    """For the broker of a claimed home, until the claim ends."""
+    credential = f"local{secrets.token_hex(32)}"  # the broker would read a leading digit as a number
+    with open(home.credential_file, "x", opener=partial(os.open, mode=0o600)) as file:
+        file.write(credential)
+    return credential
 
 
 def unfinished_restore(home: Home) -> Path:

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -18,9 +19,15 @@ from attestream._home import resolve_home
 from attestream._settings import Settings
 from attestream_services.gateway.health import Readiness
 from attestream_services.local import CannotStart
-from attestream_services.local.broker import broker_command, broker_listens, is_broker_trouble
+from attestream_services.local.broker import (
+    CREDENTIAL_VARIABLE,
+    broker_command,
+    broker_listens,
+    is_broker_trouble,
+)
 from attestream_services.local.child import Child
-from attestream_services.local.claim import Directory, claimed
+from attestream_services.local.claim import Directory, claimed, new_credential
+from attestream_services.local.listening import gateway_address, local_url
 from attestream_services.local.nats_server import find_nats_server
 from attestream_services.local.ports import LOOPBACK, reserved
 from attestream_services.local.supervisor import Stage, Supervisor
@@ -46,6 +53,7 @@ Ctrl-C stops everything."""
 
 def up(settings: Settings, *, demo: bool = False) -> None:
     """Block until asked to stop. Raises `CannotStart` for whatever keeps the system from getting ready."""
+    gateway_address(settings)  # A refusal comes before anything has started.
     # Until the event loop takes the signals over, each of them unwinds a download as Ctrl-C does.
     for number in _stop_signals():
         signal.signal(number, signal.default_int_handler)
@@ -67,21 +75,24 @@ async def _supervise(
     settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool
 ) -> None:
     home = settings.paths
-    nats_url, http_url = f"nats://{LOOPBACK}:{nats_port}", f"http://{LOOPBACK}:{http_port}"
+    nats_url, http_url = f"nats://{LOOPBACK}:{nats_port}", local_url(gateway_address(settings), http_port)
     directory = Directory(home, nats_url, http_url)
     broker = Child(
-        "broker", broker_command(nats_server, home.broker, nats_port), os.environ, is_broker_trouble
+        "broker",
+        broker_command(nats_server, home.broker, nats_port, auth=settings.auth),
+        os.environ | ({CREDENTIAL_VARIABLE: new_credential(home)} if settings.auth else {}),
+        is_broker_trouble,
     )
     welcome = WELCOME.format(
-        http_url=http_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(home.root, demo)
+        http_url=http_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(settings, demo)
     )
-    env = _children_env(home.root, nats_url, http_port)
+    env = _children_env(settings, nats_url, http_port)
     python = [sys.executable, "-m"]
     services = [Child(name, [*python, "attestream_services", "serve", name], env) for name in SERVICES]
     agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
-        Stage("the services", services, partial(_services_have_started, http_port)),
+        Stage("the services", services, partial(_services_have_started, http_url)),
         Stage("the agents", agents if demo else [], lambda: True, partial(say, welcome)),
     ]
     stop = asyncio.Event()
@@ -94,11 +105,13 @@ async def _supervise(
         spool.cancel()
 
 
-def _children_env(home: Path, nats_url: str, http_port: int) -> dict[str, str]:
+def _children_env(settings: Settings, nats_url: str, http_port: int) -> dict[str, str]:
     return os.environ | {
-        "ATTESTREAM_HOME": str(home),
+        "ATTESTREAM_HOME": str(settings.home),
         "ATTESTREAM_NATS_URL": nats_url,
         "ATTESTREAM_HTTP_PORT": str(http_port),
+        "ATTESTREAM_HTTP_HOST": settings.http_host,
+        "ATTESTREAM_AUTH": str(settings.auth),
         "PYTHONUNBUFFERED": "1",
         "PYTHONSAFEPATH": "1",  # A `nats.py` in the user's working directory is not the library.
     }
@@ -109,9 +122,9 @@ def _stop_signals() -> Sequence[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
-def _get(port: int, path: str) -> tuple[int, bytes]:
+def _get(url: str, path: str) -> tuple[int, bytes]:
     try:
-        with closing(HTTPConnection(LOOPBACK, port, timeout=READYZ_TIMEOUT_S)) as connection:
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=READYZ_TIMEOUT_S)) as connection:
             connection.request("GET", path)
             response = connection.getresponse()
             return response.status, response.read()
@@ -119,23 +132,26 @@ def _get(port: int, path: str) -> tuple[int, bytes]:
         return 0, b""
 
 
-def gateway_answers(port: int, path: str) -> bool:
-    return _get(port, path)[0] == 200
+def gateway_answers(url: str, path: str) -> bool:
+    return _get(url, path)[0] == 200
 
 
-def _services_have_started(port: int) -> bool:
+def _services_have_started(url: str) -> bool:
     try:
-        services = msgspec.json.decode(_get(port, "/readyz")[1], type=Readiness).services
+        services = msgspec.json.decode(_get(url, "/readyz")[1], type=Readiness).services
     except msgspec.DecodeError:
         return False
     # Whoever must mend a service needs the others running in order to do it.
     return all(status.ready or status.needs_operator for status in services.values())
 
 
-def _next_steps(home: Path, demo: bool) -> str:
+def _next_steps(settings: Settings, demo: bool) -> str:
+    home = settings.home
     command = shlex.quote(os.environ.get("ATTESTREAM_COMMAND") or "attestream")  # `./run` names itself.
     hints = ("tail", "runs", "cancel watcher-1") if demo else ("import PATH", "runs", "lineage RUN")
     steps = [f"{command} {hint}" for hint in hints]
+    if settings.auth:
+        steps.insert(0, f"{command} token create --role admin")
     if home != resolve_home(None):
         steps.insert(0, f"export ATTESTREAM_HOME={shlex.quote(str(home))}")
     return "\n".join(f"  {step}" for step in steps)
