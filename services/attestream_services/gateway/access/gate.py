@@ -26,7 +26,10 @@ def require_tokens(app: Starlette, client: Client) -> None:
     for route in app.routes:
         if not isinstance(route, Route | Mount):
             raise TypeError(f"cannot guard {route!r}")
-        route.app = gate.open(route.app) if route.path in OPEN_PATHS else gate.guard(route.app, route.path)
+        if route.path == "/readyz":  # open, and says more to some tokens
+            route.app = gate.identify(route.app)
+        elif route.path not in OPEN_PATHS:
+            route.app = gate.guard(route.app, route.path)
 
 
 class _Gate:
@@ -36,7 +39,7 @@ class _Gate:
         """For each token in use, a handle by which to end each of its requests."""
         self._watchers: set[asyncio.Task[None]] = set()
 
-    def open(self, app: ASGIApp) -> ASGIApp:
+    def identify(self, app: ASGIApp) -> ASGIApp:
         async def identified(scope: Scope, receive: Receive, send: Send) -> None:
             with suppress(Refused):
                 scope[SCOPE_KEY] = await self._keyring.authenticate(_bearer(Headers(scope=scope)))

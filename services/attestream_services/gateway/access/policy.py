@@ -24,13 +24,11 @@ CLOSED = Need(())
 
 OPEN_PATHS = frozenset({"/", "/dashboard", "/healthz", "/readyz", "/openapi.json"})
 
-# Each takes an id or a digest, so a producer can list nothing.
+# Each takes an id or nothing, so a producer can look for no run.
 _ASKED_WHILE_RECORDING = {
     queries.GetSettings.name,
     queries.GetCancellation.name,
     queries.GetRun.name,  # for the contract of a continuation, or of a run that is attached to
-    queries.ReadAttachment.name,  # which may lie in attachments
-    queries.GetErasures.name,
     queries.ListSteps.name,  # for how much of its budget that run has used
     queries.GetProposal.name,  # for the verdict on a proposal
 }
@@ -44,6 +42,7 @@ _ANY_QUERY = f"{PREFIX}/queries/{{name}}"
 _NEEDS = {
     **{("GET", PREFIX + route.path): _need_of_query(route.query.name) for route in ROUTES if route.query},
     ("GET", f"{PREFIX}/live"): READER,
+    ("GET", f"{PREFIX}/notices"): ANY_TOKEN,
     ("POST", f"{PREFIX}/events"): WRITER,
     ("POST", "/v1/traces"): WRITER,
     ("GET", f"{PREFIX}/tokens"): ADMIN,
