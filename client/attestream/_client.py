@@ -1,4 +1,4 @@
-"""Appends and reads over NATS. The SDK, the command line and the gateway all go through this."""
+"""Appends and reads, over NATS or HTTP. The SDK, the command line and the gateway all go through this."""
 
 import asyncio
 import re
@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from attestream._link import SILENCE_S, Answer, Link, Unreachable
 from attestream._settings import Settings
+from attestream._subscription import BrokerSubscription
+from attestream._transport import Listener, Subscription, Transport
 from attestream_contracts.access import Caller
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, Code, Refused
@@ -75,20 +77,16 @@ def _subject_of(event: bytes) -> str | None:
         return None
 
 
-class Client:
+class Broker:
     """Connects when it is first used, and again after an outage. It never repeats a request by itself."""
 
-    def __init__(self, settings: Settings, name: str = "attestream") -> None:
+    completes = False
+
+    def __init__(self, settings: Settings, name: str) -> None:
         self._settings = settings
         self._name = name
         self._link = Link()
         self._connecting: asyncio.Task[Link] | None = None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def close(self) -> None:
         if self._connecting:
@@ -134,15 +132,64 @@ class Client:
         self._link = link
         return link
 
-    async def append(self, namespace: str, body: bytes, caller: Caller | None = None) -> list[Result]:
-        """Send a request as `POST /events` takes it, and give one result for each of its events."""
-        subject = append_subject(check_namespace(namespace))
-        if len(body) > MAX_REQUEST_BYTES:
-            raise request_too_large()
+    async def reach(self) -> None:
+        await self.link()
+
+    async def append(self, namespace: str, body: bytes, caller: Caller | None) -> list[Result]:
+        subject = append_subject(namespace)
         link, headers = await self.link(), _PATIENT | ({CALLER_HEADER: str(caller)} if caller else {})
         if len(body) > MAX_MESSAGE_BYTES:
             headers, body = headers | await _upload(link, namespace, body), b""
         return decode_results((await link.request(subject, body, headers)).payload)
+
+    async def query(self, namespace: str, query: Query[Any], body: bytes, complete: bool) -> Answer:
+        return await (await self.link()).request(query_subject(namespace, query.name), body, _PATIENT)
+
+    async def subscribe(self, namespace: str, listener: Listener) -> Subscription:
+        subscription = BrokerSubscription(await self.link(), listener)
+        await subscription.open(namespace)
+        return subscription
+
+
+class Client:
+    """On the broker, as a service needs it. `for_user` goes through the gateway if the settings say so."""
+
+    def __init__(self, settings: Settings, name: str = "attestream") -> None:
+        self._broker = Broker(settings, name)
+        self.transport: Transport = self._broker
+
+    @classmethod
+    def for_user(cls, settings: Settings, name: str = "attestream", *, patient: bool = True) -> Self:
+        client = cls(settings, name)
+        if settings.over_http:
+            from attestream._http.gateway import Gateway  # only those who use it pay for the import
+
+            client.transport = Gateway(settings, patient=patient)
+        return client
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.transport.close()
+        await self._broker.close()
+
+    async def link(self) -> Link:
+        """The connection to the broker itself, for what no gateway offers."""
+        return await self._broker.link()
+
+    async def subscribe(self, namespace: str, listener: Listener) -> Subscription:
+        return await self.transport.subscribe(check_namespace(namespace), listener)
+
+    async def append(self, namespace: str, body: bytes, caller: Caller | None = None) -> list[Result]:
+        """Send a request as `POST /events` takes it, and give one result for each of its events."""
+        check_namespace(namespace)
+        if len(body) > MAX_REQUEST_BYTES:
+            raise request_too_large()
+        return await self.transport.append(namespace, body, caller)
 
     async def append_events(self, namespace: str, events: Iterable[object]) -> AsyncIterator[Result]:
         """Send any number of events (dicts, structs or valid JSON), as if they were one request."""
@@ -157,8 +204,8 @@ class Client:
                     blocked.add(_subject_of(event))
                 yield result
 
-    async def ask(self, namespace: str, query: Query[AnswerT]) -> AnswerT:
-        answer = await self._query(namespace, query)
+    async def ask(self, namespace: str, query: Query[AnswerT], *, complete: bool = False) -> AnswerT:
+        answer = await self.query(namespace, query, complete=complete)
         return cast(AnswerT, msgspec.json.decode(answer.payload, type=query.answer))
 
     async def pages(
@@ -166,7 +213,7 @@ class Client:
     ) -> AsyncIterator[tuple[bytes, str]]:
         """Each page of raw bytes, with the cursor that follows it. There is always at least one."""
         while True:
-            payload, headers = await self._query(namespace, query)
+            payload, headers = await self.query(namespace, query)
             yield payload, headers[NEXT_HEADER]
             if MORE_HEADER not in headers:
                 return
@@ -187,15 +234,15 @@ class Client:
         answer = await link.request(admin_subject(service, action), b"", _PATIENT, silence_s)
         return msgspec.json.decode(answer.payload, type=Status)
 
-    async def _query(self, namespace: str, query: Query[Any]) -> Answer:
-        subject = query_subject(check_namespace(namespace), query.name)
+    async def query(self, namespace: str, query: Query[Any], *, complete: bool = False) -> Answer:
+        check_namespace(namespace)
         try:
             body = encode(query)
         except UnicodeEncodeError:
             raise Refused(Code.INVALID_REQUEST, "the query holds text that is not valid Unicode") from None
         if len(body) > MAX_MESSAGE_BYTES:
             raise Refused(Code.TOO_LARGE, "the query is larger than a message; shorten its values")
-        return await (await self.link()).request(subject, body, _PATIENT)
+        return await self.transport.query(namespace, query, body, complete)
 
 
 async def _upload(link: Link, namespace: str, body: bytes) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Where everything on disk lies. Writers and readers alike resolve the home here."""
 
 import logging
+import re
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -80,6 +82,14 @@ class Home:
     def settings_file(self, namespace: str) -> Path:
         """The namespace's settings, as a client last saw them."""
         return self.root / "settings" / f"{namespace}.json"
+
+    def for_gateway(self, url: str | None) -> "Home":
+        """What clients keep for one gateway. With no address, it is that of this home's `up`."""
+        name = "up"
+        if url:
+            readable = re.sub(r"[^a-z0-9.]+", "-", url.partition("://")[2])[:60]
+            name = f"{readable}-{sha256(url.encode()).hexdigest()[:16]}"
+        return Home(self.root / "gateways" / name)
 
     def addresses(self) -> Addresses | None:
         try:

@@ -50,8 +50,9 @@ class Opener:
         for run in enclosing():
             if isinstance(run, Run):
                 theirs = run._recorder.settings
-                if (theirs.home, theirs.nats_url, theirs.namespace) == (
+                if (theirs.home, theirs.url, theirs.nats_url, theirs.namespace) == (
                     ours.home,
+                    ours.url,
                     ours.nats_url,
                     ours.namespace,
                 ):

@@ -54,6 +54,8 @@ async def read(client: Client, namespace: str, query: Query[AnswerT]) -> AnswerT
             return cast(AnswerT, Lines(split_lines(page) if page else [], cursor))
         case ReadAttachment():
             return cast(AnswerT, (await client.attachment(namespace, query.digest))[1])
+    if client.transport.completes:  # in one request, and for a producer, who may not read attachments as such
+        return await client.ask(namespace, query, complete=True)
     return await completed(client, namespace, await client.ask(namespace, query))
 
 

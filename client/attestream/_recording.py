@@ -33,6 +33,9 @@ class Recording:
         *,
         namespace: str | None = None,
         home: str | Path | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: str | Path | None = None,
         nats_url: str | None = None,
         source: str = "attestream-sdk",
         strict: bool = False,
@@ -45,6 +48,9 @@ class Recording:
         given: dict[str, Any] = {
             "namespace": namespace,
             "home": home,
+            "url": "" if nats_url and url is None else url,  # an argument outranks ATTESTREAM_URL
+            "token": token,
+            "ca_file": ca_file,
             "nats_url": nats_url,
             "spool_bytes": spool_bytes,
         }

@@ -1,19 +1,32 @@
 """Settings, read from `ATTESTREAM_*` variables and never written back to the environment."""
 
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, FilePath, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attestream._home import Home, resolve_home
 from attestream_contracts.limits import MIB
 
+_URL = re.compile(
+    r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[1-9][0-9]{0,4})?(?:/[\w.~%/-]*)?", re.ASCII | re.IGNORECASE
+)
+
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="ATTESTREAM_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="ATTESTREAM_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     home: Path = Field(default=None, validate_default=True)
     namespace: str = "default"
+    url: str | None = None
+    """A gateway. With it, the SDK and the command line work over HTTP alone."""
+    token: SecretStr | None = None
+    ca_file: FilePath | None = None
+    """The certificates that vouch for an HTTPS gateway, in place of the system's."""
     nats_url: str | None = None
     nats_server: Path | None = None
     """The nats-server program that `up` starts."""
@@ -29,13 +42,52 @@ class Settings(BaseSettings):
     def _resolve_home(cls, value: str | Path | None) -> Path:
         return resolve_home(value)
 
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, value: str | None) -> str | None:
+        """One spelling for each gateway, since its spool goes by it."""
+        if not value:
+            return None
+        if not _URL.fullmatch(value := value.strip()):
+            raise ValueError("write it as https://HOST[:PORT][/PATH], or http://, with no password or query")
+        parts = urlsplit(value)
+        host = parts.netloc.lower()
+        if parts.port == {"http": 80, "https": 443}[parts.scheme]:
+            host = host.rpartition(":")[0]
+        return f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+
+    @field_validator("token")
+    @classmethod
+    def _check_token(cls, value: SecretStr | None) -> SecretStr | None:
+        token = value.get_secret_value().strip() if value else ""
+        if not re.fullmatch("[!-~]*", token):
+            raise ValueError("a token is one word of printable ASCII")
+        return SecretStr(token) if token else None
+
     @property
     def paths(self) -> Home:
         return Home(self.home)
 
+    @property
+    def over_http(self) -> bool:
+        """A token with no address at all is for the gateway of this home's `up`."""
+        return bool(self.url or (self.token and not self.nats_url))
+
+    @property
+    def client_paths(self) -> Home:
+        """Where a client keeps its spool and the settings that it has seen. Each gateway has its own."""
+        return self.paths.for_gateway(self.url) if self.over_http else self.paths
+
+    def gateway_url(self) -> str | None:
+        """The configured gateway, else the one that `up` runs on this home, else None."""
+        if self.url:
+            return self.url
+        addresses = self.paths.addresses()
+        return addresses.http_url if addresses else None
+
     def broker_url(self) -> str | None:
         """The configured broker, else the one that `up` runs on this home, else None."""
-        if self.nats_url:
-            return self.nats_url
+        if self.nats_url or self.url:  # beside a gateway, the home's `up` may well be another ledger
+            return self.nats_url or None
         addresses = self.paths.addresses()
         return addresses.nats_url if addresses else None

@@ -54,6 +54,7 @@ class Code(StrEnum):
     TARGET_CHANGED = "target_changed"
     WRITE_CONFLICT = "write_conflict"
 
+    UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
     NOT_FOUND = "not_found"
     ERASED = "erased"
@@ -69,6 +70,9 @@ class Code(StrEnum):
 
 OUTAGES = frozenset({Code.UNAVAILABLE, Code.OVERLOADED, Code.STORAGE_FULL, Code.BEHIND, Code.INTERNAL})
 """The fault lies with the service, not with the request."""
+
+DENIALS = frozenset({Code.UNAUTHENTICATED, Code.FORBIDDEN})
+"""The fault lies with the caller's token. With another, the same request may succeed."""
 
 RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
 

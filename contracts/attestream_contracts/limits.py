@@ -43,6 +43,7 @@ MAX_QUERY_CHARS = 200
 MAX_SEARCHED_CHARS = 2000
 """A text search reads this much of each of a run's fields."""
 
+MAX_NOTICE_STREAMS = 10_000
 MAX_LIVE_STREAMS = 1000
 MAX_LIVE_BYTES = 1 * MIB
 """The recent changes of a namespace from which a live stream can resume."""

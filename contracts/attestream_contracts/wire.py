@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from attestream_contracts.errors import Code, Error, Refused, quoted
+from attestream_contracts.notes import CancelRequest
 
 ERROR_HEADER = "Attestream-Error"
 """On an answer that refuses a whole request: the code. The body is a `Rejection`."""
@@ -20,6 +21,13 @@ NEXT_HEADER = "Attestream-Next"
 """On an answer of raw bytes: the cursor that follows it."""
 MORE_HEADER = "Attestream-More"
 """On an answer of raw bytes that is not the last: the position at which the whole ends."""
+QUERY_HEADER = "Attestream-Query"
+"""On the gateway's answer to a typed query: its name. Without it, a 404 is about the route, not the query."""
+COMPLETE_HEADER = "Attestream-Complete"
+"""On a typed query to the gateway: put attachments into the answer, as the other routes do."""
+
+NOTICE_PING_S = 5.0
+"""The longest silence on a stream of `GET /notices`."""
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -74,6 +82,13 @@ class Notice(msgspec.Struct, frozen=True):
     subjects: list[str]
     position: str
     previous: str | None
+
+
+class CancelNotice(msgspec.Struct, frozen=True):
+    """A run was asked to stop."""
+
+    run: str
+    cancel: CancelRequest
 
 
 class Status(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from attestream._client import Client
 from attestream._delivery.spool import MAX_AGE_S, Spool, Spooled
 from attestream._settings import Settings
-from attestream_contracts.errors import Code, Error, Refused, quoted
+from attestream_contracts.errors import DENIALS, Code, Error, Refused, quoted
 from attestream_contracts.wire import Receipt, Rejection, Result
 
 log = logging.getLogger("attestream")
@@ -47,11 +47,11 @@ class Courier:
         self._logged: set[tuple[str, str]] = set()
 
     async def send(self, lines: Sequence[bytes]) -> list[Result]:
-        """Raises `Refused` only for what is worth trying again."""
+        """Raises `Refused` only for what is worth trying again, if only with another token."""
         try:
             return await self._client.append(self._namespace, b"\n".join(lines))
         except Refused as refusal:
-            if refusal.retryable:
+            if refusal.retryable or refusal.code in DENIALS:
                 raise
             return [Rejection(refusal.error)] * len(lines)
 
@@ -135,7 +135,7 @@ def raise_outage(results: Sequence[Result]) -> None:
 
 
 def home_spool(settings: Settings) -> Spool:
-    return Spool(settings.paths.spool_file, settings.spool_bytes)
+    return Spool(settings.client_paths.spool_file, settings.spool_bytes)
 
 
 async def deliver_spool(settings: Settings) -> None:

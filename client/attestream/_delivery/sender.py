@@ -31,7 +31,7 @@ class Sender(Recorder):
         self._retired: list[Worker] = []
         """They may still be in their last round."""
         super().__init__(settings, encoder, strict=strict)
-        self.namespace_settings = _known_settings.last_seen(settings.paths, settings.namespace)
+        self.namespace_settings = _known_settings.last_seen(settings.client_paths, settings.namespace)
         self._start()
 
     def _begin_process(self) -> None:

@@ -11,24 +11,21 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import msgspec
-import nats.errors
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 
 from attestream import _known_settings
 from attestream._client import Client
 from attestream._delivery.courier import Courier, Fate, raise_outage
 from attestream._delivery.item import Item
 from attestream._delivery.outbox import Outbox
-from attestream._link import Link, Unreachable
+from attestream._link import Unreachable
 from attestream._pending import SENDER_THREAD
 from attestream._reading import read
 from attestream._recorder import Reader, Recorder, Watched
-from attestream_contracts.errors import Refused
-from attestream_contracts.notes import CancelRequest, Flag
+from attestream._transport import Listener, Subscription
+from attestream_contracts.errors import DENIALS, Refused
+from attestream_contracts.notes import Flag
 from attestream_contracts.queries import LATEST, GetRun, GetSettings, Query
-from attestream_contracts.subjects import unescape, view_subject
 from attestream_contracts.wire import Receipt
 
 log = logging.getLogger("attestream")
@@ -40,6 +37,8 @@ RETRY_S = 0.25
 MAX_MEMORY_AGE_S = 2.0
 """An event that has had no answer for this long is written to the spool."""
 SETTINGS_REFRESH_S = 60.0
+MAX_DEAF_S = 30.0
+"""The longest time between attempts to get notices from a ledger that answers, but gives none."""
 
 AnswerT = TypeVar("AnswerT")
 
@@ -58,9 +57,10 @@ class Worker:
     def __init__(self, recorder: Recorder, outbox: Outbox) -> None:
         self._recorder, self._outbox = recorder, outbox
         self._namespace = recorder.settings.namespace
-        self._client = Client(recorder.settings, "attestream-sdk")
+        self._client = Client.for_user(recorder.settings, "attestream-sdk", patient=False)
         self._courier = Courier(self._client, self._namespace, self._on_receipt)
-        self._link: Link | None = None
+        self._notices: Subscription | None = None
+        self._deaf_s = self._deaf_until = 0.0
         self._settings_due = 0.0
         self._may_have_missed = True
         """A cancel request may have come while there was no connection."""
@@ -68,7 +68,8 @@ class Worker:
         self._jobs: set[Future[Any]] = set()
         self._watchers: list[asyncio.Future[Refused | None]] = []
         self._work, self._hurry = asyncio.Event(), asyncio.Event()
-        self._woken = self._retiring = self._away = self._warned = False
+        self._woken = self._retiring = self._away = False
+        self._warned: str | None = None
         self.ended: Future[bool] = Future()
         self.loop = _Loop()
         outbox.backlog |= any(spool.exists for spool in outbox.spools)
@@ -123,6 +124,8 @@ class Worker:
                 self._hurry.clear()
                 self._woken, last = False, self._retiring and not self._jobs
                 await self._round()
+            if self._notices:
+                await self._notices.close()
         ticking.cancel()
 
     async def _round(self) -> None:
@@ -135,13 +138,18 @@ class Worker:
             self._outbox.spill(outage.message)
             self._outbox.backlog |= bool(self._outbox.spooled)
             self._settings_due, self._may_have_missed = 0.0, True  # asking for them shows when it is back
-            if self._outbox.spooled and not self._warned:
-                log.warning("events go to the spool until the ledger is back: %s", outage)
+            self._deaf_s = self._deaf_until = 0.0
         self._away = outage is not None
-        self._warned = self._away and bool(self._outbox.spooled)
+        self._warn(outage if self._outbox.spooled else None)
         for watcher in watchers:
             if not watcher.done():
                 watcher.set_result(outage)
+
+    def _warn(self, outage: Refused | None) -> None:
+        until = "a token is accepted" if outage and outage.code in DENIALS else "the ledger is back"
+        if outage and until != self._warned:
+            log.warning("events go to the spool until %s: %s", until, outage)
+        self._warned = until if outage else None
 
     async def _deliver(self) -> None:
         """Offer the ledger all that was recorded before this call. Later events may wait for the next."""
@@ -186,25 +194,35 @@ class Worker:
         )
 
     async def _connect(self) -> None:
-        link, was_connected = await self._client.link(), self._link is not None
-        if link is not self._link:
+        listened_before = self._notices is not None or bool(self._deaf_s)
+        if not self._listening:
             # Subscribe first and ask second, so that no cancel request falls between the two.
-            try:
-                await link.connection.subscribe(view_subject(self._namespace, "cancel.*"), cb=self._on_cancel)
-                await link.connection.subscribe(
-                    view_subject(self._namespace, "settings"), cb=self._on_settings
-                )
-            except nats.errors.Error as error:
-                raise Unreachable(f"cannot subscribe ({error})") from error
-            self._link, self._settings_due, self._may_have_missed = link, 0.0, True
+            await self._listen()
+            self._settings_due, self._may_have_missed = 0.0, True
         if time.monotonic() >= self._settings_due:
             self._settings_due = time.monotonic() + SETTINGS_REFRESH_S  # first, so that a notice can undo it
             settings = await self._client.ask(self._namespace, GetSettings())
             self._recorder.namespace_settings = settings
-            _known_settings.remember(self._recorder.settings.paths, self._namespace, settings)
+            _known_settings.remember(self._recorder.settings.client_paths, self._namespace, settings)
         if self._may_have_missed:
             self._may_have_missed = False
-            self._ask_for_missed_cancels(after_outage=was_connected or self._away)
+            self._ask_for_missed_cancels(after_outage=listened_before or self._away)
+
+    @property
+    def _listening(self) -> bool:
+        return bool(self._notices and not self._notices.ended) or time.monotonic() < self._deaf_until
+
+    async def _listen(self) -> None:
+        """Events flow without notices, as at a gateway's limit. An outage shows in the next request."""
+        if self._notices:
+            await self._notices.close()
+        try:
+            listener = Listener(self._recorder.cancel, self._on_settings)
+            self._notices, self._deaf_s = await self._client.subscribe(self._namespace, listener), 0.0
+        except Refused as refusal:
+            log.debug("no notices: %s", refusal)
+            self._deaf_s = min(MAX_DEAF_S, 2 * self._deaf_s or RETRY_S)
+            self._deaf_until = time.monotonic() + self._deaf_s
 
     def _ask_for_missed_cancels(self, *, after_outage: bool) -> None:
         runs = self._recorder.watched()
@@ -228,11 +246,7 @@ class Worker:
                         break
                 await asyncio.sleep(RETRY_S)
 
-    async def _on_cancel(self, message: Msg) -> None:
-        request = msgspec.json.decode(message.data, type=CancelRequest)
-        self._recorder.cancel(unescape(message.subject.rpartition(".")[2]), request)
-
-    async def _on_settings(self, _: Msg) -> None:
+    def _on_settings(self) -> None:
         self._settings_due = 0.0
         self._wake(hurry=True)
 
@@ -252,7 +266,7 @@ class Worker:
                 if run._lease_s and abs(now - run._last_event) > run._lease_s / 3:
                     run._keep_alive()
             outbox.spill_if_older(now - MAX_MEMORY_AGE_S)
-            listening = self._link and self._link.connected and time.monotonic() < self._settings_due
+            listening = self._listening and time.monotonic() < self._settings_due
             if outbox.backlog or self._courier.due or (self._recorder.runs and not listening):
                 self._work.set()
 
@@ -276,7 +290,9 @@ class Worker:
         return not (self._outbox.memory or self._outbox.spooled)
 
     async def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
-        if outage := await self._next_round():
+        outage = await self._next_round()
+        # A token that may only read is not held up by what other processes have left in the spool.
+        if outage and (outage.code not in DENIALS or self._outbox.spooled):
             raise outage
         return await reading(self._ask)
 

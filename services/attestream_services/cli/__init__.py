@@ -92,7 +92,11 @@ def _run(arguments: list[str]) -> int:
         return EXIT_USAGE
     except ValidationError as error:
         for fault in error.errors():
-            complain(f"the setting {fault['loc'][0]} cannot be {fault['input']!r}: {fault['msg']}")
+            name = fault["loc"][0]
+            given = (
+                "what was given" if name in ("token", "url") else repr(fault["input"])
+            )  # may hold a secret
+            complain(f"the setting {name} cannot be {given}: {fault['msg'].removeprefix('Value error, ')}")
         return EXIT_USAGE
     except Refused as refusal:
         complain(f"{refusal.message} [{refusal.code}]")

@@ -21,6 +21,7 @@ from attestream_services.cli.common import (
     UsageError,
     complain,
     count,
+    on_the_broker,
     print_json,
     progress_bar,
     say,
@@ -47,7 +48,7 @@ async def backup(
     """
     if output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a plain file; name the archive itself")
-    settings = Settings()
+    settings = on_the_broker(Settings(), "backup")
     async with Client(settings, "attestream-backup") as client:
         with _working(f"write {output}") as on_progress:
             contents = await back_up(
@@ -77,7 +78,7 @@ async def restore(file: Path, /, *, check: bool = False, json: bool = False) -> 
     json
         Print JSON, for programs.
     """
-    settings = Settings()
+    settings = Settings() if check else on_the_broker(Settings(), "restore")
     with _opened(file) as opened, _working(f"restore {file} into {settings.home}") as on_progress:
         archive = ArchiveReader(opened)
         contents = await (archive.check() if check else restore_archive(archive, settings, on_progress))

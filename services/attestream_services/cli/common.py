@@ -74,10 +74,22 @@ def settings_for(common: Common) -> Settings:
     return settings
 
 
+def on_the_broker(settings: Settings, what: str) -> Settings:
+    """The settings for what no gateway offers."""
+    if settings.url and not settings.nats_url:
+        raise UsageError(
+            f"{what} needs the broker itself, and cannot work through the gateway at ATTESTREAM_URL; "
+            "set ATTESTREAM_NATS_URL, or unset ATTESTREAM_URL to use the home of `attestream up`"
+        )
+    return settings.model_copy(update={"url": None, "token": None})
+
+
 @asynccontextmanager
-async def connect(common: Common) -> AsyncIterator[Session]:
+async def connect(common: Common, *, broker_for: str | None = None) -> AsyncIterator[Session]:
     settings = settings_for(common)
-    async with Client(settings) as client:
+    if broker_for:
+        settings = on_the_broker(settings, broker_for)
+    async with Client.for_user(settings) as client:
         yield Session(client, settings.namespace)
 
 

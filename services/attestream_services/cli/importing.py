@@ -88,7 +88,7 @@ async def import_files(
 
 async def _follow(session: Session, paths: Sequence[Path], options: Options, as_json: bool) -> NoReturn:
     follower, away = Follower(session.client, session.namespace, paths, options), False
-    await session.client.link()
+    await session.client.transport.reach()
     complain("following until Ctrl-C")
     while True:
         try:

@@ -52,7 +52,7 @@ async def keys(*, rotate: bool = False, output: Output = None, common: Common = 
     rotate
         First make a new signing key, and destroy the old one. What it signed still verifies.
     """
-    async with connect(common) as session:
+    async with connect(common, broker_for="keys --rotate" if rotate else None) as session:
         answer = await (_tell(session, "rotate", {}, Keys) if rotate else session.read(GetKeys()))
     _hand_over("".join(f"{key}\n" for key in answer.keys).encode(), output, quietly=common.json)
     if common.json:
@@ -71,7 +71,7 @@ async def epoch(*, reason: str, common: Common = DEFAULTS) -> None:
     """
     if not 0 < len(reason.strip()) <= MAX_INLINE_FIELD_BYTES:
         raise UsageError("--reason must say, in a few sentences, what happened to the log")
-    async with connect(common) as session:
+    async with connect(common, broker_for="epoch") as session:
         request = NewEpoch(session.namespace, _valid_unicode(reason), _valid_unicode(whoami()))
         signed = await _tell(session, "epoch", request, Signed)
     if common.json:

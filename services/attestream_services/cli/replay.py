@@ -80,7 +80,7 @@ async def replay(
         )
     except Refused as refusal:
         raise UsageError(refusal.message) from None
-    async with connect(common) as session, AsyncExitStack() as stack:
+    async with connect(common, broker_for=to and "replay --to") as session, AsyncExitStack() as stack:
         entries = play(reel, partial(reel.advance, session.read))
         first = await anext(entries, None)  # before a file is emptied for a run that is not there
         sinks, fed = [], output is not None or to is not None

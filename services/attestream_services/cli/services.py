@@ -16,7 +16,7 @@ from attestream._link import Unreachable
 from attestream._settings import Settings
 from attestream_contracts.wire import Status
 from attestream_services import registry
-from attestream_services.cli.common import UsageError, count, print_json, progress_bar, say
+from attestream_services.cli.common import UsageError, count, on_the_broker, print_json, progress_bar, say
 from attestream_services.local.up import up as run_everything
 
 REBUILD_POLL_S = 0.1
@@ -29,7 +29,8 @@ Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home t
 def up(*, http_port: HttpPort = None, nats_port: NatsPort = None, demo: Demo = False) -> None:
     """Start a local broker and every service, on loopback."""
     with TemporaryDirectory(prefix="attestream-demo-") if demo else nullcontext() as home:
-        run_everything(_settings(http_port=http_port, nats_port=nats_port, home=home), demo=demo)
+        settings = _settings(http_port=http_port, nats_port=nats_port, home=home, url="", token="")
+        run_everything(settings, demo=demo)
 
 
 def serve(*names: str, http_port: HttpPort = None) -> None:
@@ -42,7 +43,7 @@ def serve(*names: str, http_port: HttpPort = None) -> None:
     """
     _check_names(names, list(registry.SERVICES), "service")
     _log_to_terminal()
-    uvloop.run(registry.serve(names, _settings(http_port=http_port)))
+    uvloop.run(registry.serve(names, on_the_broker(_settings(http_port=http_port), "serve")))
 
 
 async def rebuild(*names: str, json: bool = False) -> None:
@@ -57,7 +58,7 @@ async def rebuild(*names: str, json: bool = False) -> None:
     """
     _check_names(names, [*registry.PROJECTORS, "all"], "projection")
     chosen = registry.PROJECTORS if "all" in names else tuple(dict.fromkeys(names))
-    async with Client(Settings()) as client:
+    async with Client(on_the_broker(Settings(), "rebuild")) as client:
         with progress_bar() as progress:
             statuses = {name: await _rebuild(client, name, progress) for name in chosen}
     if json:

@@ -19,6 +19,7 @@ from attestream_contracts.subjects import check_namespace
 from attestream_services.gateway import otlp, scrape
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
+from attestream_services.gateway.notices import Notices
 from attestream_services.gateway.openapi import openapi
 from attestream_services.gateway.origins import keep_other_sites_out
 from attestream_services.gateway.problems import json_response, problem_response
@@ -66,6 +67,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )
     app.state.live = Live(client)
+    app.state.notices = Notices(client)
     app.state.scraper = scraper
     scraper.meter.gauges.append(app.state.live.gauges)
     return app

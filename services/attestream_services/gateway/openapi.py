@@ -6,7 +6,7 @@ from typing import Any
 from attestream_contracts.schemas import Schema, event_schema, event_types, schemas_of
 from attestream_contracts.subjects import NAMESPACE_PATTERN
 from attestream_contracts.wire import Namespaces, Results
-from attestream_services.gateway import cloudevents, otlp, scrape
+from attestream_services.gateway import cloudevents, otlp, scrape, typed_queries
 from attestream_services.gateway.health import Readiness
 from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.gateway.routes import JSON, JSON_LINES, PREFIX, ROUTES, Route
@@ -16,6 +16,7 @@ _ESCAPED = "Write each byte outside `A-Za-z0-9_-` as `~XX`, in hex."
 
 def openapi() -> Schema:
     queries = [route.query for route in ROUTES if route.query]
+    queries = list(dict.fromkeys([*queries, *typed_queries.OFFERED.values()]))
     types = [
         *event_types(),
         Results,
@@ -70,6 +71,8 @@ def _operation(route: Route, schemas: dict[Any, Schema], definitions: dict[str, 
     parameters = [_path_parameter(name) for name in re.findall(r"{(\w+)}", PREFIX + route.path)]
     responses = {"default": _body("The request was refused.", PROBLEM_TYPE, schemas[Problem])}
     operation = {"summary": route.description, "parameters": parameters, "responses": responses}
+    if route.path == typed_queries.PATH:
+        return typed_queries.describe(operation, schemas)
     if route.method == "POST":
         return operation | _append(schemas, responses)
     if route.query is None:

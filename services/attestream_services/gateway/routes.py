@@ -20,7 +20,7 @@ from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
 from attestream_contracts.text import shorten
 from attestream_contracts.wire import Results
-from attestream_services.gateway import proof
+from attestream_services.gateway import proof, typed_queries
 from attestream_services.gateway.cloudevents import from_binary_mode
 from attestream_services.gateway.problems import json_response, status_of_results
 
@@ -28,6 +28,7 @@ PREFIX = "/api/v1/{namespace}"
 JSON, JSON_LINES, MARKDOWN = "application/json", "application/jsonl", "text/markdown"
 EVENT_STREAM = "text/event-stream"
 SALT_HEADER = "Attestream-Salt"
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 # In a query string a plus stands for a space, so `10:00+02:00` as people type it arrives without its sign.
 _UNSIGNED_OFFSET = re.compile(r"(:\d\d(?:[.,]\d+)?) (\d\d(?::?\d\d)?)$")
@@ -145,9 +146,22 @@ async def live(call: Call) -> Response:
     events = await call.request.app.state.live.stream(
         call.namespace, call.request.headers.get("last-event-id")
     )
-    unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(
-        events, headers=unbuffered, media_type=EVENT_STREAM, background=BackgroundTask(_end, events)
+        events, headers=_UNBUFFERED, media_type=EVENT_STREAM, background=BackgroundTask(_end, events)
+    )
+
+
+async def notices(call: Call) -> Response:
+    events = call.request.app.state.notices.stream(call.namespace)
+    first = await anext(events)  # before the status is sent, so that an outage is a 503
+
+    async def body() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in events:
+            yield chunk
+
+    return StreamingResponse(
+        body(), headers=_UNBUFFERED, media_type=EVENT_STREAM, background=BackgroundTask(_end, events)
     )
 
 
@@ -209,4 +223,11 @@ ROUTES = (
     Route("/chains/{kind}/{id}/inclusion", view, queries.ListInclusions),
     Route("/consistency/{old_size}", view, queries.GetConsistency),
     Route("/runs/{run}/evidence", proof.evidence, GetEvidence),
+    Route(
+        "/notices",
+        notices,
+        gives=EVENT_STREAM,
+        about="Cancel requests and changes of settings, as they come.",
+    ),
+    Route(typed_queries.PATH, typed_queries.answer, method="POST", about="A query, as it is asked on NATS."),
 )

@@ -47,6 +47,7 @@ async def serve(settings: Settings) -> None:
         finally:
             answering.cancel()
             app.state.live.close()
+            app.state.notices.close()
             server.should_exit = True
             await serving
 

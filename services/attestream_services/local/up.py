@@ -97,6 +97,8 @@ async def _supervise(
 def _children_env(home: Path, nats_url: str, http_port: int) -> dict[str, str]:
     return os.environ | {
         "ATTESTREAM_HOME": str(home),
+        "ATTESTREAM_URL": "",  # the shell's is that of another ledger
+        "ATTESTREAM_TOKEN": "",
         "ATTESTREAM_NATS_URL": nats_url,
         "ATTESTREAM_HTTP_PORT": str(http_port),
         "PYTHONUNBUFFERED": "1",
@@ -138,4 +140,6 @@ def _next_steps(home: Path, demo: bool) -> str:
     steps = [f"{command} {hint}" for hint in hints]
     if home != resolve_home(None):
         steps.insert(0, f"export ATTESTREAM_HOME={shlex.quote(str(home))}")
+    if os.environ.get("ATTESTREAM_URL"):
+        steps.insert(0, "unset ATTESTREAM_URL ATTESTREAM_TOKEN")
     return "\n".join(f"  {step}" for step in steps)

@@ -1,0 +1,1 @@
+"""The transport over HTTP. It is imported only by a client that has a gateway to talk to."""
