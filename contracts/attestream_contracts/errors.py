@@ -74,6 +74,9 @@ OUTAGES = frozenset(
 )
 """Nothing is wrong with the request, but the service cannot take it now."""
 
+DENIALS = frozenset({Code.UNAUTHENTICATED, Code.FORBIDDEN})
+"""The fault lies with the caller's token. With another, the same request may succeed."""
+
 RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
 
 

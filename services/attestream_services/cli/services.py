@@ -16,7 +16,7 @@ from attestream._link import Unreachable
 from attestream._settings import Settings
 from attestream_contracts.wire import Status
 from attestream_services import registry
-from attestream_services.cli.common import UsageError, count, print_json, progress_bar, say
+from attestream_services.cli.common import UsageError, count, on_the_broker, print_json, progress_bar, say
 from attestream_services.local.up import up as run_everything
 
 REBUILD_POLL_S = 0.1
@@ -41,7 +41,13 @@ def up(
     """Start a local broker and every service, on loopback."""
     with TemporaryDirectory(prefix="attestream-demo-") if demo else nullcontext() as home:
         settings = _settings(
-            http_port=http_port, nats_port=nats_port, http_host=host, auth=auth or None, home=home
+            http_port=http_port,
+            nats_port=nats_port,
+            http_host=host,
+            auth=auth or None,
+            home=home,
+            url="",
+            token="",
         )
         run_everything(settings, demo=demo)
 
@@ -56,7 +62,8 @@ def serve(*names: str, http_port: HttpPort = None, host: Host = None, auth: Auth
     """
     _check_names(names, list(registry.SERVICES), "service")
     _log_to_terminal()
-    uvloop.run(registry.serve(names, _settings(http_port=http_port, http_host=host, auth=auth or None)))
+    settings = _settings(http_port=http_port, http_host=host, auth=auth or None)
+    uvloop.run(registry.serve(names, on_the_broker(settings, "serve")))
 
 
 async def rebuild(*names: str, json: bool = False) -> None:
@@ -71,7 +78,7 @@ async def rebuild(*names: str, json: bool = False) -> None:
     """
     _check_names(names, [*registry.PROJECTORS, "all"], "projection")
     chosen = registry.PROJECTORS if "all" in names else tuple(dict.fromkeys(names))
-    async with Client(Settings()) as client:
+    async with Client(on_the_broker(Settings(), "rebuild")) as client:
         with progress_bar() as progress:
             statuses = {name: await _rebuild(client, name, progress) for name in chosen}
     if json:

@@ -25,6 +25,7 @@ from attestream_services.gateway.access.policy import oversees
 from attestream_services.gateway.access.routes import token_routes
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
+from attestream_services.gateway.notices import Notices
 from attestream_services.gateway.openapi import openapi
 from attestream_services.gateway.origins import keep_other_sites_out
 from attestream_services.gateway.problems import json_response, problem_response
@@ -77,6 +78,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )
     app.state.live = Live(client)
+    app.state.notices = Notices(client)
     app.state.scraper = scraper
     scraper.meter.gauges.append(app.state.live.gauges)
     if auth:

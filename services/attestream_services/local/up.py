@@ -108,6 +108,8 @@ async def _supervise(
 def _children_env(settings: Settings, nats_url: str, http_port: int) -> dict[str, str]:
     return os.environ | {
         "ATTESTREAM_HOME": str(settings.home),
+        "ATTESTREAM_URL": "",  # the shell's is that of another ledger
+        "ATTESTREAM_TOKEN": "",
         "ATTESTREAM_NATS_URL": nats_url,
         "ATTESTREAM_HTTP_PORT": str(http_port),
         "ATTESTREAM_HTTP_HOST": settings.http_host,
@@ -154,4 +156,6 @@ def _next_steps(settings: Settings, demo: bool) -> str:
         steps.insert(0, f"{command} token create --role admin")
     if home != resolve_home(None):
         steps.insert(0, f"export ATTESTREAM_HOME={shlex.quote(str(home))}")
+    if os.environ.get("ATTESTREAM_URL"):
+        steps.insert(0, "unset ATTESTREAM_URL ATTESTREAM_TOKEN")
     return "\n".join(f"  {step}" for step in steps)
