@@ -56,6 +56,9 @@ class Gateway:
     async def get(self, path: str) -> Reply:
         return await self._send(Request("GET", path, {}, b"", SILENCE_S))
 
+    async def request(self, method: str, path: str, body: bytes) -> Reply:
+        return await self._insist(Request(method, path, {}, body, SILENCE_S), outage_patience_s=0.0)
+
     async def append(self, namespace: str, body: bytes, caller: Caller | None) -> list[Result]:
         silence_s = SILENCE_S + SILENCE_PER_MIB_S * len(body) / MIB
         request = Request("POST", f"/api/v1/{namespace}/events", {}, body, silence_s)

@@ -68,8 +68,7 @@ class TokenBucket:
         """Returns once no gateway can let the token in."""
         stored = await self.find(token_id)
         if stored is None or namespace not in (stored.token.namespace, ALL_NAMESPACES):
-            # What was given may be a token that lost a character, so it is not repeated.
-            raise Refused(Code.NOT_FOUND, "no token has this id; `attestream token list` shows the ids")
+            raise no_such_token()
         token = replace(stored.token, revoked_at=stored.token.revoked_at or format_time(datetime.now(UTC)))
         await self._put(replace(stored, token=token))
         await asyncio.sleep(RECHECK_S)
@@ -86,6 +85,11 @@ class TokenBucket:
             if error.number != NO_STREAM:
                 raise
             return None
+
+
+def no_such_token() -> Refused:
+    # What was given may be a token that lost a character, so it is not repeated.
+    return Refused(Code.NOT_FOUND, "no token has this id; `attestream token list` shows the ids")
 
 
 def _subject(key: str) -> str:

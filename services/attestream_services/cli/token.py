@@ -1,29 +1,24 @@
 """`attestream token`."""
 
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
 from cyclopts import App, Parameter
 
-from attestream_contracts.errors import Code, Refused
 from attestream_contracts.tokens import ALL_NAMESPACES, NewToken, Token, TokenRole, Tokens, id_in
-from attestream_services.broker.streams import TOKENS, stream_info
-from attestream_services.broker.tokens import TokenBucket
 from attestream_services.cli.common import (
     DEFAULTS,
     Common,
     UsageError,
-    connect,
     print_json,
     print_table,
     say,
     settings_for,
     short_time,
 )
+from attestream_services.cli.token_keepers import keeper_of
 
 token = App(name="token")
 
@@ -62,10 +57,9 @@ async def create(
         raise UsageError(str(error).replace("- at `$.", "for `--")) from None
     except UnicodeError:
         raise UsageError("--name is not valid Unicode") from None
-    async with _keeper(common) as keeper:
-        issued = await keeper.create(
-            ALL_NAMESPACES if all_namespaces else settings_for(common).namespace, wanted
-        )
+    settings = settings_for(common)
+    async with keeper_of(settings, all_namespaces=all_namespaces) as keeper:
+        issued = await keeper.create(ALL_NAMESPACES if all_namespaces else settings.namespace, wanted)
     if common.json:
         return print_json(issued)
     print(f"Made {_described(issued)}. It will not be shown again.", file=sys.stderr)
@@ -74,8 +68,8 @@ async def create(
 
 @token.command(name="list")
 async def list_tokens(*, common: Common = DEFAULTS) -> None:
-    """List the tokens of every namespace, or of --namespace, without their secrets."""
-    async with _keeper(common) as keeper:
+    """List tokens, without their secrets. On the broker, those of every namespace unless one is named."""
+    async with keeper_of(settings_for(common)) as keeper:
         tokens = await keeper.tokens(common.namespace or ALL_NAMESPACES)
     if common.json:
         return print_json(Tokens(tokens))
@@ -94,20 +88,9 @@ async def revoke(
     common: Common = DEFAULTS,
 ) -> None:
     """Revoke a token on every gateway, and end the requests and streams that it has open."""
-    async with _keeper(common) as keeper:
+    async with keeper_of(settings_for(common)) as keeper:
         revoked = await keeper.revoke(common.namespace or ALL_NAMESPACES, id_in(given.strip()) or given)
     return print_json(revoked) if common.json else say(f"Revoked {_described(revoked)}.")
-
-
-@asynccontextmanager
-async def _keeper(common: Common) -> AsyncIterator[TokenBucket]:
-    async with connect(common) as session:
-        link = await session.client.link()
-        if await stream_info(link, TOKENS) is None:
-            raise Refused(
-                Code.UNAVAILABLE, "this broker has no bucket for tokens yet; start the ledger first"
-            )
-        yield TokenBucket(link)
 
 
 def _described(token: Token) -> str:
