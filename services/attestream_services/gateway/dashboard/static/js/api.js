@@ -2,6 +2,7 @@
 
 import { escapeId } from "./ids.js";
 import { parseJson } from "./json.js";
+import { currentToken, signOut } from "./token.js";
 
 const ANSWER_TIMEOUT_MS = 60_000;
 const MAX_PAGE_ITEMS = 10_000;
@@ -15,22 +16,35 @@ export class ApiError extends Error {
 
 const unavailable = (message) => new ApiError({ code: "unavailable", message, retryable: true });
 
-async function exchange(url, options) {
-  try {
-    const response = await fetch(url, { signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS), ...options });
-    return { response, text: await response.text() };
-  } catch {
-    throw unavailable("the gateway does not answer; check that attestream is running");
-  }
+function noAnswer() {
+  throw unavailable("the gateway does not answer; check that attestream is running");
 }
 
-/** Gives any answer that is the route's own, such as a 503 of `/readyz`. Problems are thrown. */
-async function request(url, options) {
-  const { response, text } = await exchange(url, options);
+/**
+ * Gives any answer that is the route's own, such as a 503 of `/readyz`. Problems are thrown. A refusal of the
+ * session's token ends the session; one of a token that is only on `trial` does not.
+ */
+async function send(url, { trial, headers, ...options } = {}) {
+  const token = trial === undefined ? currentToken() : trial;
+  const response = await fetch(url, {
+    signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS),
+    headers: { ...headers, ...(token && { Authorization: `Bearer ${token}` }) },
+    cache: "no-store", // what is erased must not stay in a browser's cache
+    ...options,
+  }).catch(noAnswer);
   const type = response.headers.get("Content-Type") ?? "";
-  if (type.startsWith("application/problem+json")) throw new ApiError(JSON.parse(text));
-  if (response.ok || type.startsWith("application/json")) return { text, headers: response.headers };
+  if (type.startsWith("application/problem+json")) {
+    const error = new ApiError(await response.json().catch(noAnswer));
+    if (error.code === "unauthenticated" && trial === undefined && token === currentToken()) signOut(token && error);
+    throw error;
+  }
+  if (response.ok || type.startsWith("application/json")) return response;
   throw unavailable(`something in front of the gateway answered with status ${response.status}`);
+}
+
+async function request(url, options) {
+  const response = await send(url, options);
+  return { text: await response.text().catch(noAnswer), headers: response.headers };
 }
 
 const requestJson = async (url, options) => parseJson((await request(url, options)).text);
@@ -42,6 +56,7 @@ export function queryString(params) {
   return query && `?${query}`;
 }
 
+export const whoami = (token) => requestJson("api/v1/whoami", { trial: token });
 export const readiness = () => requestJson("readyz");
 export const namespaces = async () => (await requestJson("api/v1/namespaces")).namespaces;
 
@@ -89,8 +104,7 @@ export class Api {
 
   /** The events of `/live`, each `{name, data}`. Not by EventSource, which cannot send a token. */
   async *changes(signal) {
-    const response = await fetch(this.url(["live"]), { signal, cache: "no-store" });
-    if (!response.ok) throw new ApiError(await response.json());
+    const response = await send(this.url(["live"]), { signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "";
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {

@@ -12,7 +12,9 @@ import { RunsPage } from "./pages/runs/page.js";
 import { TrackingPage } from "./pages/tracking.js";
 import { applyTheme } from "./preferences.js";
 import { Ledger } from "./query.js";
-import { href, useRoute } from "./router.js";
+import { href, preferNamespace, useRoute } from "./router.js";
+import { Session, ownNamespace, useIdentity } from "./session.js";
+import { signOut } from "./token.js";
 import { html, render, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useState } from "./ui.js";
 
 function pageFor({ path: [section, id, part], params }) {
@@ -63,10 +65,25 @@ function Namespace({ route }) {
   `;
 }
 
+function OutOfReach({ route, own }) {
+  return html`
+    <main>
+      <${Empty} title="Your token does not reach the namespace “${route.namespace}”">
+        <span class="cluster">
+          <a class="button" href=${href([], {}, own)}>Go to ${own}</a><button onClick=${() => signOut()}>Use another token</button>
+        </span>
+      <//>
+    </main>
+  `;
+}
+
 function App() {
+  const own = ownNamespace(useIdentity());
+  preferNamespace(own);
   const route = useRoute();
+  if (own && own !== route.namespace) return html`<${OutOfReach} route=${route} own=${own} />`;
   return html`<${Namespace} key=${route.namespace} route=${route} />`;
 }
 
 applyTheme();
-render(html`<${App} />`, document.getElementById("app"));
+render(html`<${Session}><${App} /><//>`, document.getElementById("app"));

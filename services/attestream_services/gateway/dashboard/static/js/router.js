@@ -4,9 +4,14 @@ import { queryString } from "./api.js";
 import { escapeId, unescapeId } from "./ids.js";
 import { useLayoutEffect, useState } from "./ui.js";
 
+let usual = "default";
+
+/** Sets the namespace of an address that names none. */
+export const preferNamespace = (namespace = "default") => (usual = namespace);
+
 function currentRoute() {
   const [path, ...query] = location.hash.slice(1).split("?");
-  const [namespace = "default", ...segments] = path.split("/").filter(Boolean).map(unescapeId);
+  const [namespace = usual, ...segments] = path.split("/").filter(Boolean).map(unescapeId);
   return { namespace, path: segments, params: new URLSearchParams(query.join("?")) };
 }
 

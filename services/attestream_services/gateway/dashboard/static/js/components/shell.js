@@ -5,6 +5,8 @@ import { SHORTCUTS, listenForShortcuts } from "../keyboard.js";
 import { toggleTheme } from "../preferences.js";
 import { useQuery } from "../query.js";
 import { go, href } from "../router.js";
+import { useIdentity } from "../session.js";
+import { signOut } from "../token.js";
 import { html, useEffect, useState } from "../ui.js";
 import { Callout, Choices, Facts, Select } from "./basics.js";
 import { Dialog } from "./dialog.js";
@@ -25,6 +27,15 @@ function NamespaceSwitcher({ route }) {
   const options = [...new Set([...data, route.namespace])].sort().map((name) => [name, name]);
   const change = (name) => go(href(route.path.slice(0, 1), {}, name));
   return html`<${Select} label="Namespace" value=${route.namespace} options=${options} onChange=${change} />`;
+}
+
+function Account() {
+  const { auth, id, role } = useIdentity();
+  if (!auth) return null;
+  return html`
+    <span class="tag wide-only" title="Token ${id}">${role}</span>
+    <button class="quiet" aria-label="Sign out" title="Sign out" onClick=${() => signOut()}><${Icon} name="leave" /></button>
+  `;
 }
 
 function Help({ onClose }) {
@@ -59,6 +70,7 @@ export function Shell({ route, connection, children }) {
       <button class="quiet" aria-label="Switch theme" title="Switch theme" onClick=${toggleTheme}>
         <${Icon} name="theme" />
       </button>
+      <${Account} />
     </header>
     ${
       connection === "away" &&

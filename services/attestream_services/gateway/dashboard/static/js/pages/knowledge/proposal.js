@@ -5,6 +5,7 @@ import { EventDialog, ReasonAndName } from "../../components/dialog.js";
 import { Badge } from "../../components/outcome.js";
 import { plural, shortId } from "../../format.js";
 import { useQuery } from "../../query.js";
+import { useMayAct } from "../../session.js";
 import { html, useState } from "../../ui.js";
 import { Finding } from "./finding.js";
 
@@ -62,6 +63,7 @@ function DecisionDialog({ chain, proposal, decision, onClose }) {
 
 export function Proposal({ chain, proposal }) {
   const [deciding, setDeciding] = useState(null);
+  const mayAct = useMayAct();
   const [open, setOpen] = useState(false);
   const { id, question, valid, scores, notes, decision, run, write_count, dropped } = proposal;
   const malformed = Object.entries(dropped)
@@ -94,7 +96,8 @@ export function Proposal({ chain, proposal }) {
       ${
         decision
           ? html`<p class="muted small">Decided by <bdi>${proposal.decided_by}</bdi> on <${Time} value=${proposal.decided_at} />${proposal.reason && html`: <q>${proposal.reason}</q>`}</p>`
-          : html`
+          : mayAct &&
+            html`
             <div class="cluster">
               ${valid && html`<button class="primary" onClick=${() => setDeciding("apply")}>Apply</button>`}
               <button onClick=${() => setDeciding("reject")}>Reject</button>

@@ -3,9 +3,10 @@
 import { Card } from "../../components/basics.js";
 import { Value } from "../../components/value.js";
 import { useApi } from "../../query.js";
+import { useIdentity } from "../../session.js";
 import { html } from "../../ui.js";
 
-const curl = (api) => `curl ${api.url(["events"])} --data \\
+const curl = (api, auth) => `curl ${api.url(["events"])} ${auth ? '-H "Authorization: Bearer $ATTESTREAM_TOKEN" ' : ""}--data \\
   '{"type": "run.started", "subject": "run/hello", "data": {"input": "Say hello"}}'`;
 
 const python = (api) => `from attestream import Ledger
@@ -15,11 +16,11 @@ with Ledger(namespace="${api.namespace}").run("Say hello") as run:
     run.finish("Said hello.")`;
 
 export function FirstEvent() {
-  const api = useApi();
+  const [api, { auth }] = [useApi(), useIdentity()];
   return html`
     <${Card} title="Send a first event">
       <p>The namespace <code>${api.namespace}</code> has no runs yet. This page changes as soon as one starts.</p>
-      <div class="field"><h3>From a terminal</h3><${Value} code value=${curl(api)} /></div>
+      <div class="field"><h3>From a terminal</h3><${Value} code value=${curl(api, auth)} /></div>
       <div class="field"><h3>From Python</h3><${Value} code value=${python(api)} /></div>
       <p class="muted">To look around first, <code>attestream up --demo</code> starts a ledger with agents at work.</p>
     <//>

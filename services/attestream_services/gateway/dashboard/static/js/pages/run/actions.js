@@ -7,6 +7,7 @@ import { isOfSpans } from "../../format.js";
 import { randomId } from "../../ids.js";
 import { useApi } from "../../query.js";
 import { go, href } from "../../router.js";
+import { useMayAct } from "../../session.js";
 import { html, useMemo, useState } from "../../ui.js";
 
 function CancelDialog({ run, onClose }) {
@@ -66,15 +67,15 @@ function ContinueDialog({ run, onClose }) {
 
 export function Actions({ run }) {
   const [Open, setOpen] = useState(null);
-  const writable = !isOfSpans(run);
+  const writable = useMayAct() && !isOfSpans(run);
   const button = (dialog, icon, text) =>
     html`<button onClick=${() => setOpen(() => dialog)}><${Icon} name=${icon} />${text}</button>`;
   return html`
     <div class="cluster">
       ${writable && run.state !== "stopped" && !run.cancel && button(CancelDialog, "stop", "Cancel")}
-      ${run.state === "lost" && button(CloseDialog, "lost", "Close as lost")}
+      ${writable && run.state === "lost" && button(CloseDialog, "lost", "Close as lost")}
       ${writable && run.state === "stopped" && button(ContinueDialog, "continues", "Continue")}
-      ${!writable && html`<span class="tag" title="It is derived from OpenTelemetry spans"><${Icon} name="lock" />read-only</span>`}
+      ${isOfSpans(run) && html`<span class="tag" title="It is derived from OpenTelemetry spans"><${Icon} name="lock" />read-only</span>`}
       <${Download} path=${["runs", run.id, "evidence"]} name=${fileName(run.id, ".evidence.json")}>Evidence<//>
     </div>
     ${Open && html`<${Open} run=${run} onClose=${() => setOpen(null)} />`}
