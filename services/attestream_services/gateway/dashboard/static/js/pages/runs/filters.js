@@ -20,6 +20,13 @@ const REASON_OPTIONS = [
 
 const filter = (changes) => amend({ ...changes, cursor: null });
 
+/** Out of the search box, where `j` is only a letter. */
+function toResults(event) {
+  if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+  event.preventDefault();
+  document.querySelector("main [data-row]")?.focus();
+}
+
 function Typed({ value, onSettled, ...attributes }) {
   const [input, timer, sent] = [useRef(), useRef(), useRef(null)];
   useLayoutEffect(() => {
@@ -82,6 +89,7 @@ export function Filters({ params }) {
         <${Icon} name="search" />
         <${Typed}
           type="search"
+          onKeyDown=${toResults}
           aria-label="Search runs"
           placeholder="Search inputs, summaries, ids and labels"
           value=${params.get("q") ?? ""}
