@@ -10,7 +10,7 @@ from attestream_contracts.chain import Chain, Stamp, admit, evolve
 from attestream_contracts.entry import Record
 from attestream_contracts.facts import gather_facts
 from attestream_contracts.run_decisions import Facts
-from attestream_contracts.subjects import ChainName, chain_name
+from attestream_contracts.subjects import ChainName, chain_name, settings_chain
 from attestream_contracts.submission import Submission, read_submission
 from attestream_contracts.wire import Commit
 
@@ -48,7 +48,7 @@ class MemoryLedger:
         return self.chains.get(name) or Chain(name)
 
     def _facts(self, chain: Chain, sent: Submission) -> Facts:
-        gathering = gather_facts(chain, sent)
+        gathering = gather_facts(chain, sent, self._load(settings_chain(self.namespace)).settings)
         try:
             need = next(gathering)
             while True:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from attestream_contracts.contract import Contract
 from attestream_contracts.errors import quoted
 from attestream_contracts.events import Access, NamespaceSettings, RunStarted, StepKind
@@ -21,7 +23,7 @@ class Breach(NamedTuple):
     """How a run ends that is stopped for this. None for a warning."""
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct, frozen=True, gc=False):
     """A step that is about to run, and how many ran before it."""
 
     name: str

@@ -1,7 +1,5 @@
 """A chain of any kind: its fold, and the decision that turns a submission into its next entry."""
 
-from typing import NamedTuple
-
 import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict, replace
@@ -13,7 +11,6 @@ from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import (
     AttachmentErased,
     AxisChanged,
-    EpochStarted,
     Extension,
     NamespaceConfigured,
     NamespaceSettings,
@@ -37,7 +34,7 @@ from attestream_contracts.tracking.decisions import decide_tracking
 from attestream_contracts.tracking.state import Tracking, evolve_tracking
 
 
-class Place(NamedTuple):
+class Place(msgspec.Struct, frozen=True, gc=False):
     """Where an entry is: in the chain's first commit after stream position `after`."""
 
     seq: int
@@ -59,7 +56,7 @@ class Chain(msgspec.Struct, frozen=True):
     knowledge: Knowledge = Knowledge()
 
 
-class Stamp(NamedTuple):
+class Stamp(msgspec.Struct, frozen=True, gc=False):
     """What the service knows of a submission's arrival."""
 
     authid: str
@@ -67,16 +64,16 @@ class Stamp(NamedTuple):
 
 
 def evolve(chain: Chain, record: Record) -> Chain:
-    entry = record.entry
+    entry, kind = record.entry, chain.name.kind
     return Chain(
         chain.name,
         record.head,
         chain.position,
         chain.places.insert((entry.source, entry.id), Place(entry.seq, chain.position)),
-        evolve_run(chain.run, chain.name.id, record),
-        evolve_settings(chain.settings, record),
-        evolve_tracking(chain.tracking, record),
-        evolve_knowledge(chain.knowledge, record),
+        evolve_run(chain.run, chain.name.id, record) if kind == "run" else None,
+        evolve_settings(chain.settings, record) if kind == "settings" else chain.settings,
+        evolve_tracking(chain.tracking, record) if kind == "tracking" else chain.tracking,
+        evolve_knowledge(chain.knowledge, record) if kind == "knowledge" else chain.knowledge,
     )
 
 
@@ -97,8 +94,10 @@ def earlier_place(chain: Chain, sent: Submission) -> Place | None:
 
 def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], facts: Facts) -> Notes:
     match sent.event:
-        case Extension() | EpochStarted():
+        case Extension():
             pass
+        case _ if chain.name.kind == "run":
+            return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
         case AxisChanged() | PolicyChanged() as change:
             return decide_profile(change, facts.settings)
         case AttachmentErased() as erasure:
@@ -114,8 +113,6 @@ def decide(chain: Chain, sent: Submission, attachments: dict[str, Attachment], f
             return decide_knowledge(chain.knowledge, sent)
         case OtelSpan() as span:
             return decide_span(span, facts.settings)
-        case _:
-            return decide_run(chain.run, chain.head.seq, sent, attachments, facts)
     return NO_NOTES
 
 

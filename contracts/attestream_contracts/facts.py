@@ -7,16 +7,14 @@ from msgspec.structs import replace
 
 from attestream_contracts.chain import Chain
 from attestream_contracts.contract import is_import
-from attestream_contracts.events import AxisChanged, OtelSpan, Parent, RunStarted, RunStep, RunStopped
+from attestream_contracts.events import NamespaceSettings, Parent, RunStarted, RunStopped
 from attestream_contracts.notes import CancelRequest, Pin
 from attestream_contracts.outcome import normalise_reason
-from attestream_contracts.profile import AXES
 from attestream_contracts.run import Run
 from attestream_contracts.run_decisions import Facts
-from attestream_contracts.subjects import ChainName, settings_chain
+from attestream_contracts.subjects import ChainName
 from attestream_contracts.submission import Submission
 
-NO_FACTS = Facts()
 MAX_CANCEL_LEVELS = 64
 
 
@@ -38,35 +36,37 @@ def _was_cancelled(chain: Chain) -> bool:
     return chain.run is not None and chain.run.cancel is not None
 
 
-def gather_facts(chain: Chain, sent: Submission) -> Generator[Need, Chain, Facts]:
+def reads_other_chains(sent: Submission) -> bool:
+    """If not, the namespace's settings are all the facts that its decision needs."""
+    return isinstance(sent.event, (RunStarted, RunStopped))
+
+
+def gather_facts(
+    chain: Chain, sent: Submission, settings: NamespaceSettings
+) -> Generator[Need, Chain, Facts]:
     """Yields each chain that it needs, and is sent that chain."""
-    namespace = chain.name.namespace
     match sent.event:
         case RunStarted() as start if chain.run is None:
-            return (yield from _facts_of_start(chain.name, sent, start))
-        case RunStep() as step if step.model or step.kind == "model" or step.step_id:
-            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
-        case AxisChanged(axis_name) if axis_name not in AXES:
-            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
-        case OtelSpan(kind="model"):
-            return Facts(settings=(yield Need(settings_chain(namespace))).settings)
+            return (yield from _facts_of_start(chain.name, sent, start, settings))
         case RunStopped() as stop if chain.run:
-            pin = yield from _pin_profile(namespace, chain.run.contract.terms.profile)
+            pin = yield from _pin_profile(chain.name.namespace, chain.run.contract.terms.profile)
             if chain.run.cancel or normalise_reason(stop.reason) != "user_cancelled":
-                return Facts(profile=pin)
-            return Facts(profile=pin, ancestors_cancel=(yield from _ancestors_cancel(chain.name, chain.run)))
-    return NO_FACTS
+                return Facts(settings, profile=pin)
+            cancel = yield from _ancestors_cancel(chain.name, chain.run)
+            return Facts(settings, profile=pin, ancestors_cancel=cancel)
+    return Facts(settings)
 
 
-def _facts_of_start(name: ChainName, sent: Submission, start: RunStarted) -> Generator[Need, Chain, Facts]:
+def _facts_of_start(
+    name: ChainName, sent: Submission, start: RunStarted, settings: NamespaceSettings
+) -> Generator[Need, Chain, Facts]:
     parent, unseen, profile = None, None, start.profile
     if start.parent:
         parent, unseen = yield from _look_up(name, start.parent)
         imported = is_import(sent.inline, sent.detached)
         if parent and profile is None and start.parent.relation != "spawned" and not imported:
             profile = parent.contract.terms.profile
-    pin = yield from _pin_profile(name.namespace, profile)
-    return Facts((yield Need(settings_chain(name.namespace))).settings, parent, unseen, pin)
+    return Facts(settings, parent, unseen, (yield from _pin_profile(name.namespace, profile)))
 
 
 def _look_up(child: ChainName, link: Parent) -> Generator[Need, Chain, tuple[Run | None, str | None]]:

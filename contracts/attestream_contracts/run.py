@@ -30,7 +30,7 @@ MAX_CARRIED_SUMMARY_CHARS = 700
 NOT_RUN: tuple[StepStatus, ...] = ("planned", "skipped")
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True, gc=False):
     number: int
     kind: StepKind
     status: StepStatus

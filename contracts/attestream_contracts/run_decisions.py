@@ -48,6 +48,8 @@ class Facts(msgspec.Struct, frozen=True):
 def decide_run(
     run: Run | None, last_seq: int, sent: Submission, attachments: dict[str, Attachment], facts: Facts
 ) -> Notes:
+    if run and isinstance(sent.event, RunStep):
+        return _step(run, sent.event, facts.settings)
     named = f"run {quoted(sent.chain.id)}"
     if isinstance(sent.event, RunStarted):
         if run:
@@ -56,8 +58,6 @@ def decide_run(
     if run is None:
         raise Refused(Code.RUN_NOT_STARTED, f"{named} has not started; send its run.started, then this again")
     match sent.event:
-        case RunStep() as event:
-            return _step(run, event, facts.settings)
         case RunStopped() if run.stop:
             raise Refused(
                 Code.RUN_ALREADY_STOPPED,
@@ -126,9 +126,11 @@ def _step(run: Run, event: RunStep, settings: NamespaceSettings) -> Notes:
     if step.status in NOT_RUN:
         return notes
     call = Call(event.name, step.kind, step.model, step.mutates, run.steps_run, run.tool_calls_run)
+    breaches = list(step_breaches(run.contract.terms, call, settings))
+    if not breaches:
+        return notes
     # A step meets each budget once, when it is first counted against it.
     counted = {Flag.OVER_MAX_STEPS: before.ran, Flag.OVER_MAX_TOOL_CALLS: before.called}
-    breaches = step_breaches(run.contract.terms, call, settings)
     return _flagged(notes, (breach for breach in breaches if not counted.get(breach.flag)), settings)
 
 

@@ -21,7 +21,7 @@ def span_run_id(trace_id: str, agent_span_id: str | None) -> str:
 
 def trace_of_run(run_id: str) -> str | None:
     """The trace that gives a run with this id. None for an ordinary run."""
-    match = _RUN_ID.fullmatch(run_id)
+    match = run_id.startswith("otel-") and _RUN_ID.fullmatch(run_id)
     return match[1] if match else None
 
 

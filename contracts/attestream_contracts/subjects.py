@@ -18,6 +18,8 @@ NAME_RULE = f"printable text of 1 to {MAX_NAME_BYTES} bytes"
 
 
 def is_name(text: str) -> bool:
+    if text.isascii():
+        return text.isprintable() and 0 < len(text) <= MAX_NAME_BYTES
     return not _UNPRINTABLE.search(text) and 0 < len(text.encode()) <= MAX_NAME_BYTES
 
 
@@ -71,6 +73,7 @@ def chain_name(namespace: str, subject: str) -> ChainName:
     return ChainName(namespace, kind, chain_id)
 
 
+@lru_cache(maxsize=4096)
 def chain_of_log_subject(subject: str) -> ChainName | None:
     """The chain whose commits go to this NATS subject, if there is one."""
     match subject.split("."):

@@ -1,8 +1,10 @@
 """Times as people and programs write them. Nothing here reads a clock."""
 
 import re
-from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+
+import msgspec
 
 from attestream_contracts.errors import Code, Refused, quoted
 
@@ -10,6 +12,7 @@ _WRITTEN = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d:\d\d)(:\d\d)?(?:[.,](\d{1,30}))?\s*([Zz]|UTC|[+-]\d\d(?::?\d\d)?)?)?",
     re.ASCII,
 )
+_USUAL = re.compile(r"(\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)(?:\.(\d{1,9}))?Z", re.ASCII)
 _RFC_3339 = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 # Unix times from 1973 to 2286: a seconds count and a milliseconds count never have the same length.
 _UNIX_SECONDS = re.compile(r"(\d{9,10})(?:\.(\d{1,9}))?", re.ASCII)
@@ -17,7 +20,7 @@ _UNIX_MILLISECONDS = re.compile(r"(\d{9,10})(\d{3})(?:\.(\d{1,6}))?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Time(NamedTuple):
+class Time(msgspec.Struct, frozen=True, gc=False):
     text: str
     """RFC 3339: as it was written if it was that already, else in UTC."""
     key: str
@@ -26,6 +29,9 @@ class Time(NamedTuple):
 
 
 def parse_time(written: str) -> Time:
+    if (usual := _USUAL.fullmatch(written)) and _is_day(written[:10]):  # as programs write nearly all
+        whole, fraction = usual.groups("")
+        return Time(written, f"{whole}.{fraction.ljust(9, '0')}Z")
     text = written.strip()
     try:
         moment, fraction, zone_assumed = _read(text)
@@ -39,6 +45,15 @@ def parse_time(written: str) -> Time:
     if not _RFC_3339.fullmatch(text):
         text = f"{whole}.{fraction}Z" if fraction else f"{whole}Z"
     return Time(text, f"{whole}.{fraction:0<9.9}Z", zone_assumed)
+
+
+@lru_cache(maxsize=1024)
+def _is_day(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _read(text: str) -> tuple[datetime, str, bool]:

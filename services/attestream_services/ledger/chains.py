@@ -108,8 +108,8 @@ class Chains:
         self.remember(chain)
         return chain
 
-    async def facts(self, chain: Chain, sent: Submission) -> Facts:
-        gathering = gather_facts(chain, sent)
+    async def facts(self, chain: Chain, sent: Submission, settings: NamespaceSettings) -> Facts:
+        gathering = gather_facts(chain, sent, settings)
         try:
             need = next(gathering)
             while True:
@@ -118,26 +118,21 @@ class Chains:
             facts: Facts = done.value
             return facts
 
-    async def settings(self, namespace: str) -> NamespaceSettings:
-        return (await self._settings(settings_chain(namespace))).settings
-
     async def _meet(self, need: Need) -> Chain:
-        if need.name.kind == "settings":
-            return await self._settings(need.name)
         chain = self.cached(need.name)
         return chain if need.settled and need.settled(chain) else await self.fresh(need.name)
 
-    async def _settings(self, name: ChainName) -> Chain:
+    async def settings(self, namespace: str) -> NamespaceSettings:
         """Settings are needed all the time and change rarely, so they are not fetched for each event."""
-        began = monotonic()
+        name, began = settings_chain(namespace), monotonic()
         if began > self._trusted_until:
             self._trusted, self._trusted_until = set(), began + SETTINGS_TRUST_S
         if name in self._trusted:
-            return self.cached(name)
+            return self.cached(name).settings
         chain = await self.fresh(name)
         if began > self._unsettled_until:
             self._trusted.add(name)
-        return chain
+        return chain.settings
 
     def distrust_settings(self) -> None:
         """Some ledger is about to change settings. Until its commit has surely landed, always look."""

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from attestream_contracts.chain import Chain, Place, Stamp, admit, earlier_place, evolve
 from attestream_contracts.entry import Damage, Record, read_record, split_lines
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
+from attestream_contracts.facts import reads_other_chains
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
+from attestream_contracts.run_decisions import Facts
 from attestream_contracts.submission import Submission, repeats
 from attestream_contracts.times import format_time
 from attestream_contracts.wire import Commit, Receipt, Rejection, Result
@@ -46,13 +48,14 @@ class Draft:
     async def fill(self, slots: Iterable[Slot]) -> None:
         blocked: set[Turn] = set()
         settings = await self._chains.settings(self.base.name.namespace)
+        facts = Facts(settings)
         for slot in slots:
             if slot.turn.blocked or slot.turn in blocked:
                 self._answers.append(Rejection(EARLIER_EVENT_FAILED))
                 continue
             try:
                 slot.keep_private(settings)
-                answer: Result | Record | None = await self._decide(slot)
+                answer: Result | Record | None = await self._decide(slot, facts)
             except Refused as refusal:
                 if refusal.code in OUTAGES:
                     raise
@@ -66,14 +69,15 @@ class Draft:
     def results(self, position: int) -> list[Result]:
         return [self._receipt(item, position) if isinstance(item, Record) else item for item in self._answers]
 
-    async def _decide(self, slot: Slot) -> Receipt | Record | None:
+    async def _decide(self, slot: Slot, facts: Facts) -> Receipt | Record | None:
         """None leaves the event, and those after it, for the next commit."""
         if place := earlier_place(self.chain, slot.sent):
             if place.seq > self.base.head.seq:
                 return None
             if receipt := await self._as_repeat(slot, place):
                 return receipt
-        facts = await self._chains.facts(self.chain, slot.sent)
+        if reads_other_chains(slot.sent):
+            facts = await self._chains.facts(self.chain, slot.sent, facts.settings)
         line, record = admit(
             self.chain, slot.sent, slot.attachments, facts, Stamp(slot.turn.authid, self._now)
         )
