@@ -1,6 +1,7 @@
 """The services by name. Each is imported only by a process that runs it."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,10 +23,15 @@ SERVICES = {
 }
 PROJECTORS = tuple(name for name in SERVICES if name not in ("ledger", "gateway"))
 
+YOUNG_OBJECTS = 20_000
+"""Allocations between collections. At Python's 700, one request's objects are walked again and again."""
+
 
 async def serve(names: Sequence[str], settings: Settings) -> None:
     """Run services until SIGINT or SIGTERM, or until one of them fails."""
     tasks = [asyncio.create_task(resolve_name(SERVICES[name])(settings)) for name in dict.fromkeys(names)]
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,15 @@ def test_up_runs_a_process_for_each_service_and_says_where_they_are(stack):
     for fact in (f"{stack.http_url}/openapi.json", stack.nats_url, str(stack.home), "attestream lineage RUN"):
         assert fact in stack.output()
     assert "Server is ready" in (stack.home / "logs/broker.log").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux are the services forked")
+def test_a_forked_service_has_its_name_and_nothing_that_is_ups(stack):
+    for name in SERVICES:
+        process = Path(f"/proc/{stack.pids()[name]}")
+        assert (process / "cmdline").read_text().rstrip("\0 ") == f"attestream serve {name}"
+        assert not any(fd.resolve().name == "up.lock" for fd in (process / "fd").iterdir())
+        assert f"{name} is serving" in (stack.home / f"logs/{name}.log").read_text()
 
 
 def test_a_second_up_on_one_home_is_refused_and_harms_nothing(stack):

@@ -1,26 +1,23 @@
 """One process under `up`: its start, its log and its end."""
 
 import asyncio
-import ctypes
 import logging
 import os
-import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from attestream_services.local.spares import Spare
 from attestream_services.local.terminal import warn
+from attestream_services.local.tie import tie_to
 
 LOG_FILE_LIMIT_BYTES = 5 * 2**20
 LINE_LIMIT_BYTES = 2**16
 LAST_LINES = 15
 STOP_GRACE_S = 10.0
-
-PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,8 @@ class Child:
     is_trouble: Callable[[str], bool] = lambda line: True
     """Which lines of its stderr also belong in the terminal."""
     stop_grace_s: float = STOP_GRACE_S
+    spares: list[Spare] = field(default_factory=list)
+    """While these last, one of them runs the command, which is then `attestream`'s own."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,11 @@ async def run_once(child: Child, log_file: Path, on_start: Callable[[int], None]
         return Exit(how, tuple(log.last_lines))
 
 
-async def _spawn(child: Child) -> asyncio.subprocess.Process:
+async def _spawn(child: Child) -> asyncio.subprocess.Process | Spare:
+    if child.spares:
+        spare = child.spares.pop()
+        await spare.run(child.command, child.env, LINE_LIMIT_BYTES)
+        return spare
     return await asyncio.create_subprocess_exec(
         *child.command,
         env=child.env,
@@ -85,23 +88,8 @@ async def _spawn(child: Child) -> asyncio.subprocess.Process:
         stderr=asyncio.subprocess.PIPE,
         limit=LINE_LIMIT_BYTES,
         start_new_session=True,  # Ctrl-C reaches only `up`, which stops the children in order.
-        preexec_fn=_tie_to_this_process(),
+        preexec_fn=tie_to(os.getpid()),
     )
-
-
-def _tie_to_this_process() -> Callable[[], None] | None:
-    """What a child runs first so that Linux kills it when this process dies, even by `kill -9`."""
-    if sys.platform != "linux":
-        return None
-    # Looked up before the fork: the dynamic loader's lock may be held by a thread that the child lacks.
-    prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
-
-    def tie() -> None:
-        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:  # It died before the tie held.
-            os._exit(1)
-
-    return tie
 
 
 async def _relay(stream: asyncio.StreamReader | None, write: Callable[[str], None]) -> None:
@@ -116,7 +104,7 @@ async def _relay(stream: asyncio.StreamReader | None, write: Callable[[str], Non
                 write(line.decode(errors="replace").rstrip())
 
 
-async def _stop(process: asyncio.subprocess.Process, grace_s: float) -> None:
+async def _stop(process: asyncio.subprocess.Process | Spare, grace_s: float) -> None:
     with suppress(ProcessLookupError):
         process.terminate()
         try:

@@ -23,6 +23,7 @@ from attestream_services.local.child import Child
 from attestream_services.local.claim import Directory, claimed
 from attestream_services.local.nats_server import find_nats_server
 from attestream_services.local.ports import LOOPBACK, reserved
+from attestream_services.local.spares import ATTESTREAM, Spare, forked
 from attestream_services.local.supervisor import Stage, Supervisor
 from attestream_services.local.terminal import say
 from attestream_services.registry import SERVICES
@@ -56,7 +57,8 @@ def up(settings: Settings, *, demo: bool = False) -> None:
         ):
             nats_server = find_nats_server(settings.nats_server)
         try:
-            asyncio.run(_supervise(settings, nats_server, nats_port, http_port, demo))
+            with forked(SERVICES.values()) as spares:
+                asyncio.run(_supervise(settings, nats_server, nats_port, http_port, demo, spares))
         except OSError as error:
             raise CannotStart(
                 f"cannot run on {settings.home} ({error}); check its disk and rights"
@@ -64,7 +66,7 @@ def up(settings: Settings, *, demo: bool = False) -> None:
 
 
 async def _supervise(
-    settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool
+    settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool, spares: list[Spare]
 ) -> None:
     home = settings.paths
     nats_url, http_url = f"nats://{LOOPBACK}:{nats_port}", f"http://{LOOPBACK}:{http_port}"
@@ -77,7 +79,7 @@ async def _supervise(
     )
     env = _children_env(home.root, nats_url, http_port)
     python = [sys.executable, "-m"]
-    services = [Child(name, [*python, "attestream_services", "serve", name], env) for name in SERVICES]
+    services = [Child(name, [*ATTESTREAM, "serve", name], env, spares=spares) for name in SERVICES]
     agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
