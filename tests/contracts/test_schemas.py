@@ -16,13 +16,23 @@ from tests.contracts.stories import histories
 from tests.support import REPOSITORY, spans
 from tests.support.claims import EVERY_TYPE
 from tests.support.erasure import erased
-from tests.support.history import History, cancel_requested, configured, event, started, step, stopped
+from tests.support.history import (
+    History,
+    cancel_requested,
+    configured,
+    event,
+    policy_changed,
+    started,
+    step,
+    stopped,
+)
 
 CONTRACTS = REPOSITORY / "contracts"
 EVENTS = [
     *map(json.loads, (REPOSITORY / "examples/incident.jsonl").read_bytes().splitlines()),
     configured(blocked_models=["big"]),
     erased("a" * 64),
+    policy_changed(),
     started("r", model="big", profile="default", expects={"tools": ["grep"]}) | {"time": 1779444000},
     event("run.lost", "run/r", {"last_seq": 1}),
     {"type": "run.alive", "subject": "run/r"},
