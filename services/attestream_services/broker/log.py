@@ -23,6 +23,7 @@ from attestream_services.broker.streams import LOG
 
 MAX_PULL_COMMITS = 1000
 MAX_PULL_BYTES = 4 * MIB
+MAX_PULLS_IN_A_BATCH = 3
 PULL_EXPIRY_S = 2.0
 CONSUMER_IDLE_S = 60
 RAW_PAGE_BYTES = 4 * MIB
@@ -116,6 +117,9 @@ def _commit_lost() -> Unreachable:
 
 
 class _Consumer:
+    """Asks for just what waits, or else for one commit. Between batches no pull is then open, and a
+    reader that pauses is not woken for each commit."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
         self._name = uuid4().hex
@@ -124,7 +128,7 @@ class _Consumer:
         self._wake = asyncio.Event()
         self._lost = False
         self._delivered = 0
-        self._asked_for = 0
+        self._waiting = self._pulled = self._asked_for = 0
 
     async def open(self, subject: str, after: int) -> int:
         """Give the number of commits that wait."""
@@ -143,8 +147,8 @@ class _Consumer:
         info = await call(
             self._link, f"CONSUMER.CREATE.{LOG}.{self._name}", {"stream_name": LOG, "config": config}
         )
-        waiting: int = info["num_pending"]
-        return waiting
+        self._waiting = int(info["num_pending"])
+        return self._waiting
 
     async def close(self) -> None:
         self._link.on_lost.discard(self._on_lost)
@@ -153,6 +157,15 @@ class _Consumer:
             await self._link.publish(f"$JS.API.CONSUMER.DELETE.{LOG}.{self._name}", b"", reply=self._inbox)
 
     async def next_batch(self) -> Batch:
+        commits: list[Commit] = []
+        for _ in range(MAX_PULLS_IN_A_BATCH):
+            more, at_end = await self._receive()
+            commits += more
+            if at_end or self._asked_for or self._pulled == MAX_PULL_COMMITS:
+                break
+        return Batch(commits, at_end)
+
+    async def _receive(self) -> Batch:
         if not self._asked_for:
             await self._pull()
         try:
@@ -174,8 +187,10 @@ class _Consumer:
         return Batch(commits, at_end)
 
     async def _pull(self) -> None:
-        self._asked_for = MAX_PULL_COMMITS
-        pull = {"batch": MAX_PULL_COMMITS, "max_bytes": MAX_PULL_BYTES, "expires": int(PULL_EXPIRY_S * 10**9)}
+        self._pulled = self._asked_for = min(max(self._waiting, 1), MAX_PULL_COMMITS)
+        pull = {"batch": self._pulled, "expires": int(PULL_EXPIRY_S * 10**9)}
+        if self._pulled > 1:
+            pull["max_bytes"] = MAX_PULL_BYTES
         await self._link.publish(
             f"$JS.API.CONSUMER.MSG.NEXT.{LOG}.{self._name}", encode(pull), reply=self._inbox
         )
@@ -195,6 +210,7 @@ class _Consumer:
         self._asked_for -= 1
         if about.sequence.consumer != self._delivered or about.num_delivered != 1:
             raise _commit_lost()
+        self._waiting = about.num_pending
         return Commit(about.sequence.stream, message.subject, message.data), about.num_pending == 0
 
     def _end_pull(self, status: Msg) -> bool:
@@ -205,7 +221,7 @@ class _Consumer:
             return False
         if unserved != str(self._asked_for):  # a commit was lost, or the consumer is gone
             raise Unreachable(f"the broker ended a read of the log ({headers.get('Description')}); try again")
-        nothing_came, self._asked_for = self._asked_for == MAX_PULL_COMMITS, 0
+        nothing_came, self._asked_for = self._asked_for == self._pulled, 0
         return nothing_came and headers.get("Status") == "408"
 
     async def _on_message(self, message: Msg) -> None:

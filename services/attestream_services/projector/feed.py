@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 MAX_FOLD_COMMITS = 500
 """Bounds a transaction, and so a notice: it stays well inside one message."""
-GATHER_S = 0.005
-"""The pause after catching up. Without it, a busy log costs a transaction for every commit."""
+GATHER_S = 0.025
+"""The pause after catching up, unless a reader waits. A busy log would cost a transaction for each commit."""
 FAULT_WAIT_S = 1.0
 _CANCEL_WAIT_S = 0.02
 
@@ -38,6 +38,7 @@ class Feed:
         """None until the store has caught up, and again after a fault: the log may be another by then."""
         self._problem: str | None = None
         self._moved = asyncio.Event()
+        self._awaited = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
         self._diverged = False
         self.readings = 0
@@ -98,8 +99,14 @@ class Feed:
                 self._problem = None
                 if at_end or self._store.cursor.position >= end:
                     self._reach(max(end, self._store.cursor.position))
-                if at_end:
-                    await asyncio.sleep(GATHER_S)
+                if at_end and commits:
+                    await self._gather()
+
+    async def _gather(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GATHER_S):
+                await self._awaited.wait()
+        self._awaited.clear()
 
     async def before_following(self) -> None:
         if not await self.holds_cursor():
@@ -135,6 +142,7 @@ class Feed:
                 while self._reached is None or self._reached < position:
                     if self._problem:
                         raise Unreachable(f"the {self._name} projector has stopped: {self._problem}")
+                    self._awaited.set()
                     await self._moved.wait()
         except TimeoutError:
             raise Refused(
