@@ -18,6 +18,7 @@ Fields = Mapping[str, Raw]
 encode = msgspec.json.Encoder().encode
 decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
+_NULL = Raw(b"null")
 _ARRAY = msgspec.json.Decoder(list[Raw])
 _STRUCTURE = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 _OPENS_MANY_LINES = re.compile(rb"\{[ \t\r]*\n")
@@ -79,7 +80,7 @@ def is_null(value: Raw) -> bool:
 
 
 def without_nulls(fields: Fields) -> dict[str, Raw]:
-    return {name: value for name, value in fields.items() if not is_null(value)}
+    return {name: value for name, value in fields.items() if value != _NULL}
 
 
 def compact(text: bytes) -> bytes:

@@ -28,6 +28,7 @@ MAX_NOTICED_SPAN_RUNS = 2000
 
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
+_NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE = msgspec.json.Decoder(Node)
 
 
@@ -54,7 +55,10 @@ def _steps_after(db: Connection, namespace: str, run: StoredRun, last: int) -> I
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
     conditions, values = zip(*_filters(namespace, query), strict=True)
     matching = f"FROM facets WHERE {' AND '.join(conditions)}"
-    (total,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
+    if len(conditions) == 1:
+        total = tallies.count_runs(db, namespace)
+    else:
+        (total,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
     if query.cursor:
         matching += " AND (started, run) < (?, ?)"
         values += read_cursor(query.cursor, tuple[str, _RunKey])
@@ -123,8 +127,18 @@ def _depth_first(roots: list[Node], children: dict[str | None, list[Node]]) -> I
 
 
 def _node(run: RunView) -> Node:
-    shared = (name for name in Node.__struct_fields__ if name in RunView.__struct_fields__)
-    return Node(depth=0, **{name: getattr(run, name) for name in shared})
+    return Node(depth=0, **{name: getattr(run, name) for name in _NODE_FIELDS})
+
+
+def _only_stepped(before: RunView, run: RunView) -> bool:
+    """Whether it differs only in what each step changes, which no list filters by and no tree shows."""
+    return run == replace(
+        before,
+        step_count=run.step_count,
+        updated_at=run.updated_at,
+        usage=run.usage,
+        usage_by_model=run.usage_by_model,
+    )
 
 
 def _index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:
@@ -182,7 +196,11 @@ class LineageProjection(Projection):
             derived.mark_outdated(db, chain)
             return
         before = tables.find_run(db, chain.namespace, chain.id)
-        if run := tables.fold_run(db, chain, before, records):
+        run = tables.fold_run(db, chain, before, records)
+        if run and before and _only_stepped(before.view, run.view):
+            if (before.view.usage, before.view.usage_by_model) != (run.view.usage, run.view.usage_by_model):
+                tallies.retally(db, chain.namespace, before.view, run.view)
+        elif run:
             _index(db, chain.namespace, run.key, before.view if before else None, run.view)
 
     def conclude(self, db: Connection) -> list[ChainName]:

@@ -57,6 +57,7 @@ class Store:
         self.db.execute("PRAGMA journal_mode = WAL")
         # A power cut may lose the last transactions, whole. The stream still has their commits.
         self.db.execute("PRAGMA synchronous = NORMAL")
+        self.db.execute("PRAGMA temp_store = MEMORY")  # each savepoint keeps the pages that it changes
         self.cursor = Cursor(*self.db.execute("SELECT * FROM cursor").fetchone())
 
     def reset(self) -> None:

@@ -79,6 +79,11 @@ def retally(db: Connection, namespace: str, before: RunView | None, run: RunView
                 db.executemany(_DROP_EMPTY, rows)
 
 
+def count_runs(db: Connection, namespace: str) -> int:
+    found = db.execute("SELECT total(runs) FROM tallies WHERE namespace = ? AND bucket = 'day'", (namespace,))
+    return int(found.fetchone()[0])
+
+
 def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
     # With no buckets asked for, any size gives the same sums; a time range needs the finest.
     bucket = query.bucket or ("minute" if query.since or query.until else "day")

@@ -164,7 +164,7 @@ def with_step(run: RunView, before: StepView | None, step: StepView) -> RunView:
     if "usage" not in step and "model" not in step:
         return run
     totals, by_model, model = run.usage, dict(run.usage_by_model), None
-    for state, sign in ((before or {}, -1), (step, 1)):
+    for state, sign in ((before, -1), (step, 1)) if before else ((step, 1),):
         usage = msgspec.json.decode(state["usage"], type=Usage) if "usage" in state else Usage()
         totals = _plus(totals, usage, sign)
         model = (
@@ -183,7 +183,11 @@ def sum_usage(usages: Iterable[Usage]) -> UsageTotals:
 
 
 def _plus(totals: UsageTotals, usage: Usage, sign: int) -> UsageTotals:
-    *tokens, cost = (
-        total + sign * (used or 0) for total, used in zip(astuple(totals), astuple(usage), strict=True)
+    cost = totals.cost_usd
+    return UsageTotals(
+        totals.input_tokens + sign * (usage.input_tokens or 0),
+        totals.output_tokens + sign * (usage.output_tokens or 0),
+        totals.cached_tokens + sign * (usage.cached_tokens or 0),
+        totals.reasoning_tokens + sign * (usage.reasoning_tokens or 0),
+        max(0.0, round(cost + sign * usage.cost_usd, _COST_DECIMALS)) if usage.cost_usd else cost,
     )
-    return replace(UsageTotals(*tokens), cost_usd=max(0.0, round(cost, _COST_DECIMALS)))
