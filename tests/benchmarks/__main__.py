@@ -16,7 +16,7 @@ import uvloop
 from attestream._settings import Settings
 from attestream_services.local import CannotStart
 from attestream_services.local.nats_server import find_nats_server
-from tests.benchmarks import Unsound, appends, machine, report
+from tests.benchmarks import Unsound, appends, footprint, growth, machine, report, sdk, spans
 from tests.benchmarks.figures import tell
 from tests.benchmarks.lab import Lab
 from tests.benchmarks.peers import Peers
@@ -27,11 +27,15 @@ TABLE = {
     "chains": appends.chains,
     "batch": appends.batch,
     "ledger": appends.ledger,
+    "otlp": spans.otlp,
+    "step": sdk.step,
+    "notice": appends.notice,
     "rebuild": appends.rebuild,
     "disk": appends.rebuild,
-    "notice": appends.notice,
+    "start": footprint.start,
+    "memory": footprint.start,
 }
-GROWTH = {}
+GROWTH = {"size": growth.size, "long": growth.long_run}
 ROWS = TABLE | GROWTH
 
 
@@ -81,12 +85,14 @@ def _options():
 
 async def _measure(lab, names):
     figures = []
-    async with lab:
+    try:
         for trial in dict.fromkeys(ROWS[name] for name in names):
             began = time.monotonic()
             measured = await trial(lab)
             tell("\n".join([*map(report.row, measured), f"  ({time.monotonic() - began:.0f} s)"]))
             figures += measured
+    finally:
+        await lab.stop_shared()
     return figures
 
 
@@ -97,6 +103,7 @@ def _run(options):
     if options.install_peers:
         tell(f"Installing the peers in {options.peers}")
         peers.install()
+    os.environ["no_proxy"] = "127.0.0.1"
     with TemporaryDirectory(prefix="attestream-bench-", dir=options.data) as folder:
         setting = {
             "command": shlex.join(["./run", "bench", *sys.argv[1:]]),

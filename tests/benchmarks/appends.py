@@ -10,8 +10,8 @@ import msgspec
 from attestream._home import Home
 from attestream_contracts.subjects import view_subject
 from attestream_contracts.wire import Notice
-from tests.benchmarks import Skipped, require
-from tests.benchmarks.figures import Figure, Target, by_turns, column
+from tests.benchmarks import require
+from tests.benchmarks.figures import Figure, Target, by_turns, column, middle, obstacles
 from tests.benchmarks.machine import bytes_under
 from tests.benchmarks.report import number
 from tests.benchmarks.systems import NAMESPACE, PATIENCE_S
@@ -27,7 +27,7 @@ def appending(lab, end, events, size, at_once=1):
 
 
 def _lag_note(bursts):
-    lag, rate = median(column(bursts, "lag_s")), median(column(bursts, "settled_rate"))
+    lag, rate = middle(bursts, "lag_s"), middle(bursts, "settled_rate")
     return (
         f"Every projector had caught up {number(lag)} s after the last receipt of "
         f"{bursts[0].events:,} events; counting that wait, the rate is {number(rate)}/s."
@@ -55,18 +55,14 @@ async def batch(lab):
 
 
 async def ledger(lab):
-    events, notes, database = 15_000, [], lab.new_folder() / "events.sqlite3"
+    events, notes, database = 15_000, obstacles(lab.peers.require), lab.new_folder() / "events.sqlite3"
 
     async def saving(share):
         return lab.peers.save_events(database, new_events(lab.size(events, share)))
 
-    try:
-        lab.peers.require()
-    except Skipped as reason:
-        saving, notes = None, [str(reason)]
     async with lab.ledger_alone() as system:
         side = appending(lab, system, events, BATCH_EVENTS, lab.options.in_flight)
-        ours, theirs = await by_turns(lab.rounds, side, saving)
+        ours, theirs = await by_turns(lab.rounds, side, None if notes else saving)
     what = "100 events a request, broker and ledger only"
     beside = "`eventsourcing` on SQLite, `Application.save` of 100"
     return [

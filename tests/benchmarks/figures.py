@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+from tests.benchmarks import Skipped
+
 
 class Target(NamedTuple):
     """A bound on the ratio to the baseline or, where there is none, on the figure itself."""
@@ -58,6 +60,19 @@ async def by_turns(rounds, *sides, warm_up=True):
 
 def column(samples, name):
     return [getattr(sample, name) for sample in samples]
+
+
+def middle(samples, name):
+    return median(column(samples, name))
+
+
+def obstacles(check):
+    """As a list of notes: why a baseline cannot run, if it cannot."""
+    try:
+        check()
+    except Skipped as reason:
+        return [str(reason)]
+    return []
 
 
 def tell(news):

@@ -14,12 +14,11 @@ from tests.support.broker import ProcessBroker
 from tests.support.stack import ATTESTREAM, Stack
 
 
-class Lab(AsyncExitStack):
+class Lab:
     def __init__(self, options, folder, nats_server, peers):
-        super().__init__()
         self.options, self.rounds, self.nats_server, self.peers = options, options.rounds, nats_server, peers
         self._folder = folder
-        self._shared = {}
+        self._shared, self._running = {}, AsyncExitStack()
         self._systems = []
 
     def size(self, count, share=1):
@@ -42,17 +41,26 @@ class Lab(AsyncExitStack):
     async def bare_stream(self):
         return await self._once("bare", lambda: bare_stream(self.nats_server, self.new_folder()))
 
+    async def stop_shared(self):
+        self._shared.clear()
+        await self._running.aclose()
+
     async def _once(self, name, start):
         if name not in self._shared:
-            self._shared[name] = await self.enter_async_context(start())
+            self._shared[name] = await self._running.enter_async_context(start())
         return self._shared[name]
 
     @asynccontextmanager
     async def own_stack(self):
         with self.new_stack() as stack:
-            async with connected(stack.home, stack.nats_url, PROJECTORS) as system:
-                self._systems.append(system)
+            async with self.connected_to(stack) as system:
                 yield stack, system
+
+    @asynccontextmanager
+    async def connected_to(self, stack):
+        async with connected(stack.home, stack.nats_url, PROJECTORS) as system:
+            self._systems.append(system)
+            yield system
 
     @asynccontextmanager
     async def ledger_alone(self):

@@ -14,6 +14,7 @@ from attestream._settings import Settings
 from attestream_contracts.entry import entry_hash, split_lines
 from attestream_contracts.queries import ReadLines
 from attestream_contracts.subjects import append_subject
+from attestream_services.broker.streams import LOG
 from tests.benchmarks import require
 from tests.support.broker import ProcessBroker
 
@@ -88,6 +89,10 @@ class System:
             lines += split_lines(page) if page else ()
         require(len(lines) == expected, f"{expected:,} events were sent, and {len(lines):,} stored")
         return lines
+
+    async def skip_to_end(self):
+        """Pass over what the log holds already."""
+        self._cursor = str((await self.connection.jetstream().stream_info(LOG)).state.last_seq)
 
     async def settle(self):
         began = time.perf_counter()
