@@ -65,6 +65,11 @@ def mask(value: Any) -> Any:
     return value
 
 
+def mask_if_secret(name: str, value: Any) -> Any:
+    """By the name alone. What is inside the value is left to `mask`."""
+    return _mask_secret(value) if _is_secret_name(name[-40:]) else value
+
+
 def _mask_fields(fields: dict[str, Any]) -> dict[str, Any]:
     masked: dict[str, Any] = {}
     for name, value in fields.items():
@@ -92,7 +97,7 @@ def mask_text(text: str) -> str:
     for cue, pattern in _AFTER_A_CUE:
         if cue in lower:
             text = pattern.sub(rf"\1{MASK}", text)
-    if any(cue.search(lower) for cue in _ASSIGNMENT_CUES):
+    if (":" in text or "=" in text) and any(cue.search(lower) for cue in _ASSIGNMENT_CUES):
         text = _ASSIGNED.sub(rf"\1\2{MASK}\2", text)
     return text
 

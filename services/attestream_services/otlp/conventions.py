@@ -76,8 +76,10 @@ CONTENT = {
 
 
 def text_in(attributes: Attributes, *keys: str) -> str | None:
-    values = (attributes.get(key) for key in keys)
-    return next((str(it)[:MAX_FIELD_CHARS] for it in values if type(it) in (str, int) and it != ""), None)
+    for key in keys:
+        if key in attributes and type(value := attributes[key]) in (str, int) and value != "":
+            return str(value)[:MAX_FIELD_CHARS]
+    return None
 
 
 def meaning_of(name: str, attributes: Attributes) -> dict[str, object]:

@@ -39,8 +39,10 @@ class Value(Message, frozen=True):
             return plain(self.kvlist_value.values)
         if self.bytes_value is not None:
             return {"base64": b64encode(self.bytes_value).decode()}
-        scalars = (self.string_value, self.bool_value, self.int_value, self.double_value)
-        return next((value for value in scalars if value is not None), None)
+        for scalar in (self.string_value, self.bool_value, self.int_value):
+            if scalar is not None:
+                return scalar
+        return self.double_value
 
 
 class Pair(Message, frozen=True):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -33,9 +32,7 @@ def protobuf_batches(body: bytes) -> Iterator[Batch]:
 
 
 def parse_span(part: bytes) -> dict[str, Any]:
-    span = Span()
-    fields = _parse_into(span, part)
-    return fields | {"traceId": span.trace_id, "spanId": span.span_id, "parentSpanId": span.parent_span_id}
+    return _parse_into(Span(), part)
 
 
 def _parts(message: bytes, number: int) -> list[bytes]:
@@ -52,7 +49,17 @@ def _parse_into(message: Message, part: bytes) -> dict[str, Any]:
         message.ParseFromString(part)
     except DecodeError:
         raise invalid("it is not valid protobuf, or holds text that is not UTF-8") from None
-    return MessageToDict(message, use_integers_for_enums=True)
+    return _fields(message)
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    """Under their names in JSON. Protobuf's own `MessageToDict` takes three times as long."""
+    fields = {}
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            value = _fields(value) if isinstance(value, Message) else [_fields(item) for item in value]
+        fields[field.json_name] = value
+    return fields
 
 
 def partial_success(rejected: int, message: str) -> bytes:

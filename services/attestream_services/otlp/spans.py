@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from attestream._capture import capture
-from attestream._masking import mask
+from attestream._masking import mask, mask_if_secret
 from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.jsontext import raw
 from attestream_contracts.spans import SPAN_SOURCE
@@ -101,13 +102,9 @@ def _safe(fields: Object) -> Object:
 
 
 def _attributes(message: Attributed) -> Object:
-    return {key: _masked_by_name(key, value) for key, value in plain(message.attributes).items()}
-
-
-def _masked_by_name(key: str, value: object) -> object:
     """A dotted key is a path, and its last part says what the value is: `http.request.header.cookie`."""
-    (masked,) = mask({key.rpartition(".")[2]: value}).values()
-    return masked
+    pairs = plain(message.attributes).items()
+    return {key: mask_if_secret(key.rpartition(".")[2], value) for key, value in pairs}
 
 
 def _ids(link: Link) -> Object:
@@ -138,6 +135,7 @@ def _rest(span: Span) -> Object:
     )
 
 
+@lru_cache(maxsize=64)
 def _enum(written: int | str, prefix: str, names: tuple[str, ...]) -> str:
     text = str(written).lower().removeprefix(prefix).replace("unspecified", "0")
     return {str(code): name for code, name in enumerate(names)}.get(text, text)
@@ -151,7 +149,12 @@ def _status(written: int | str) -> str:
 
 def _time(nanoseconds: int) -> str:
     seconds, fraction = divmod(nanoseconds, 10**9)
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"
+    return f"{_second(seconds)}.{fraction:09}Z"
+
+
+@lru_cache(maxsize=256)
+def _second(unix_seconds: int) -> str:
+    return f"{datetime.fromtimestamp(unix_seconds, UTC):%Y-%m-%dT%H:%M:%S}"
 
 
 def _error_type(attributes: Mapping[str, object], events: list[Object]) -> str | None:
