@@ -71,7 +71,8 @@ def test_csv_has_a_row_for_each_run_that_runs_lists(cli, api):
 )
 def test_in_csv_a_producers_text_stays_text(text, cell):
     time = "2026-01-01T00:00:00Z"
-    run = RunView(id=text, state="running", started_at=time, updated_at=time, role=text, summary=text)
+    texts = {"id": text, "chain": f"run/{text}", "role": text, "summary": text}
+    run = RunView(state="running", started_at=time, updated_at=time, **texts)
     (row,) = rows((table.HEADER + table.row(run)).decode())
     assert (row["id"], row["role"], row["summary"]) == (cell, cell, cell)
 
