@@ -124,9 +124,12 @@ class Opener:
         )
         try:
             await Recorded(receipt)
-            contract = _adopt(run, await ask(GetRun(run=run_id)))
         except BaseException as error:
             raise run._never_entered(error) from None
+        try:
+            contract = _adopt(run, await ask(GetRun(run=run_id)))
+        except BaseException as error:  # the start is stored, so even after a refusal the run is ours to stop
+            raise run._leave(error) or error from None
         return _unless(self._breach(contract, None), run)
 
     def to_attach(self, run: Run | str | None) -> Reference:

@@ -101,3 +101,18 @@ async def test_the_async_twin_raises_a_refusal_where_it_is_awaited_or_at_the_blo
         async with ledger.continue_run(run) as child:
             assert (await ledger.attach()).id == child.id
         assert (await ledger.get_run(child.id)).role == "analyst"
+
+
+def test_a_continuation_that_cannot_be_read_back_is_stopped(ledger, monkeypatch):
+    ledger.run(id="first").finish()
+    view = ledger._memory._view
+
+    def behind(run_id):
+        if run_id == "second":
+            raise Refused("behind", "the projector is behind")
+        return view(run_id)
+
+    monkeypatch.setattr(ledger._memory, "_view", behind)
+    with pytest.raises(Refused, match="behind"):
+        ledger.continue_run("first", id="second")
+    assert [stop["data"]["reason"] for stop in ledger.events("run.stopped", run="second")] == ["error"]
