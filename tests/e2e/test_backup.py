@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from attestream import verify_evidence
 from tests.support import REPOSITORY
 from tests.support.api import Api, run_cli, verified
 from tests.support.erasure import private
@@ -33,6 +34,7 @@ def test_a_ledger_that_is_being_written_to_comes_back_the_same_in_a_new_home(
 
     monkeypatch.setenv("ATTESTREAM_HOME", str(own_stack.home))
     assert run_cli(capsys, "erase", "e", "--reason", "Request 114", "--yes").code == 0
+    evidence, keys = api.get("/runs/r/evidence", attachments="true").content, api.get("/keys").text
     with ThreadPoolExecutor() as pool:
         writing = pool.submit(write)
         try:
@@ -54,6 +56,12 @@ def test_a_ledger_that_is_being_written_to_comes_back_the_same_in_a_new_home(
         for each in (api, again):
             each.get("/runs/r/trace", after="latest")
         assert trace_files(restored, "default") == trace_files(own_stack, "default") != {}
+
+        assert again.get("/checkpoint", after="latest").text == api.get("/checkpoint", after="latest").text
+        assert again.get("/runs/r/evidence", attachments="true").content == evidence
+        again.record(step("r"))
+        grown = verify_evidence(again.get("/runs/r/evidence").content, keys)
+        assert grown.size == verify_evidence(evidence, keys).size + 1
 
         prefix = busy_again.get("/log").content
         assert busy.get("/log").content.startswith(prefix)

@@ -24,9 +24,10 @@ _LEDGER_ID_BYTES = 8
 FileT = TypeVar("FileT")
 
 
-class _Identity(msgspec.Struct, frozen=True):
+class _Identity(msgspec.Struct, frozen=True, kw_only=True):
     ledger: str
-    signing_key: bytes
+    signing_key: bytes | None = None
+    """None in a file restored from a backup that left the key out."""
     verifier_keys: list[str]
     """Newest first. A retired key's private half is kept nowhere."""
 
@@ -59,7 +60,7 @@ class Vault:
         self._promises_folder.mkdir(mode=0o700, exist_ok=True)
         path = self._keys_file
         try:
-            self._adopt(_read(path, _Identity))
+            self._adopt(identity := _read(path, _Identity))
             for path in promised:
                 self._recall(path)
         except (FileNotFoundError, ValueError, msgspec.DecodeError) as error:
@@ -69,6 +70,9 @@ class Vault:
                 f"{path} is {fault}, so the notary cannot know what it has signed. Put {folder} back from "
                 "a backup, or move it away to begin again with another ledger id and key"
             ) from None
+        if identity.signing_key is None:
+            self.rotate()
+            log.warning("%s had no signing key; give auditors the new one, %s", self._keys_file, self.keys[0])
         if stat.S_IMODE(self._keys_file.stat().st_mode) & ~_OWNER_ONLY:
             self._keys_file.chmod(_OWNER_ONLY)
             log.warning("others could read %s; consider `attestream keys --rotate`", self._keys_file)
@@ -76,6 +80,8 @@ class Vault:
     def _adopt(self, identity: _Identity) -> None:
         self.ledger = identity.ledger
         self.keys = [read_key(text) for text in identity.verifier_keys]
+        if identity.signing_key is None:
+            return
         self.signer = Signer(key_name(identity.ledger), identity.signing_key)
         if self.keys[:1] != [self.signer.key]:
             raise Invalid("the signing key is not the newest verifier key")
@@ -89,7 +95,8 @@ class Vault:
 
     def _install_key(self, ledger: str, older: list[str]) -> None:
         seed = secrets.token_bytes(SEED_BYTES)
-        identity = _Identity(ledger, seed, [str(Signer(key_name(ledger), seed).key), *older])
+        keys = [str(Signer(key_name(ledger), seed).key), *older]
+        identity = _Identity(ledger=ledger, signing_key=seed, verifier_keys=keys)
         _write(self._keys_file, identity)
         self._adopt(identity)
 

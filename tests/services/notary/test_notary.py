@@ -6,8 +6,12 @@ from base64 import b64encode
 import pytest
 
 from attestream import NotProven, verify_evidence
+from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.queries import ReadLines
+from attestream_services.archive.backup import back_up
+from attestream_services.archive.format import ArchiveReader
+from attestream_services.archive.restore import restore
 from attestream_services.cli import spill
 from attestream_services.local import CannotStart
 from attestream_services.notary import service
@@ -146,3 +150,16 @@ def test_a_notary_that_cannot_know_what_it_signed_does_not_start(tmp_path, name,
     damage(tmp_path / name)
     with pytest.raises(CannotStart, match=f"{name} is (missing|damaged)"):
         Vault(tmp_path)
+
+
+async def test_a_backup_without_the_signing_key_restores_a_notary_that_goes_on_with_a_new_one(
+    scene, tmp_path
+):
+    ledger, restored = scene.services, tmp_path / "restored"
+    await back_up(ledger.client, ledger.settings.paths, tmp_path / "a", signing_key=False, on_progress=print)
+    with (tmp_path / "a").open("rb") as file:
+        await restore(ArchiveReader(file), Settings(home=restored, nats_url=None), print)
+    before, after = Vault(scene.home / "notary"), Vault(restored / "notary")
+    assert after.signed("default") == before.signed("default")
+    assert (after.keys[0], after.keys[1:]) == (after.signer.key, before.keys)
+    assert Vault(restored / "notary").keys == after.keys
