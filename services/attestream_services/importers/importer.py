@@ -116,7 +116,7 @@ class Importer:
             if capture := job.reading.capture:
                 events = await without_held(events, capture, Known(self._ledger, self._namespace))
                 events = list(_storable(job, events))
-            job.events = list(map(masked_event, events))
+            job.events = events if job.reading.masked else list(map(masked_event, events))
         except Unreadable as error:
             job.report.fail(Problem(str(error)))
         except RecursionError:

@@ -33,7 +33,7 @@ def read(source: Source, _: Options) -> Reading:
                 events.append(span)
                 lines[span.id] = line
     notes = [f"skipped {spanless} with no span, such as logs or metrics"] if spanless else []
-    return Reading(events=events, lines=lines, notes=notes, left_out=problems)
+    return Reading(events=events, masked=True, lines=lines, notes=notes, left_out=problems)
 
 
 def _spans(request: bytes) -> list[Event | Refused]:

@@ -56,6 +56,8 @@ class Capture(NamedTuple):
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
     events: list[Event] = []
     """Ready to send. Each has an id that its content decides, so sending it again adds nothing."""
+    masked: bool = False
+    """The reader has masked them. A second pass could change an event that also arrives another way."""
     lines: dict[str | None, int] = {}
     """The line that an event came from, by its id, in formats that have one for each."""
     run: FileRun | None = None
