@@ -8,6 +8,7 @@ from msgspec import Raw
 from attestream_contracts.events import Missing, NamespaceSettings, StepKind, StepStatus
 from attestream_contracts.knowledge.findings import Verdict, Write
 from attestream_contracts.outcome import Claim, StopReason, TraceStatus
+from attestream_contracts.times import parse_time
 from attestream_contracts.tracking.proof import Proof
 
 NOTES_KEY = "$ledger"
@@ -45,6 +46,11 @@ class Erased(Note, frozen=True):
     reason: str
     subject: str
     by: str | None = None
+
+    @property
+    def stand_in(self) -> str:
+        """What people are shown in the content's place."""
+        return f"[erased {parse_time(self.at).key[:19].replace('T', ' ')}: {self.reason}]"
 
 
 class Attachment(Note, frozen=True):

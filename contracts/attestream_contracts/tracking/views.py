@@ -77,9 +77,14 @@ class TrackingChains(msgspec.Struct, frozen=True):
     next: str | None
 
 
+def shown_text(view: TrackedItem | ObservedMessage) -> str | None:
+    attached = view.attachments.get("text")
+    return attached.erased.stand_in if attached and attached.erased else view.text
+
+
 def displayed(item: TrackedItem) -> TrackedItem:
     """The item with the `display` that goes with its text and evidence. Unknown parts are left out."""
-    text, proof = item.text or item.id, item.evidence
+    text, proof = shown_text(item) or item.id, item.evidence
     if proof is None:
         return replace(item, display=text)
     sender = f" from {proof.sender}" if proof.sender else ""

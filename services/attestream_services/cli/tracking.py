@@ -7,7 +7,7 @@ from cyclopts import App, Parameter
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.notes import Flag
 from attestream_contracts.queries import GetTracking, ListObservations, ListTracking
-from attestream_contracts.tracking.views import ItemChange, ItemState, TrackedItem
+from attestream_contracts.tracking.views import ItemChange, ItemState, TrackedItem, shown_text
 from attestream_services.cli.common import (
     DEFAULTS,
     Common,
@@ -69,7 +69,7 @@ async def observations(chain: str, /, *, page: Page = FIRST_PAGE, common: Common
     async with connect(common) as session:
         answer = await session.read(page.of(ListObservations(tracking=chain)))
     rows = [
-        (m.id, short_time(m.time), m.sender, ", ".join(m.about), m.reply_to, brief(m.text or ""))
+        (m.id, short_time(m.time), m.sender, ", ".join(m.about), m.reply_to, brief(shown_text(m) or ""))
         for m in answer.observations
     ]
     show_page(

@@ -25,7 +25,6 @@ from attestream_services.cli.common import (
     print_json,
     print_table,
     say,
-    short_time,
 )
 from attestream_services.cli.runs import outcome
 from attestream_services.cli.surface_output import say_window, show_from_trace, show_surface
@@ -91,11 +90,7 @@ def _step_with_erasures_named(step: StepView) -> StepView:
 
 
 def _stand_ins(attachments: Mapping[str, Attachment]) -> dict[str, Raw]:
-    return {
-        name: raw(f"[erased {short_time(item.erased.at)}: {item.erased.reason}]")
-        for name, item in attachments.items()
-        if item.erased
-    }
+    return {name: raw(item.erased.stand_in) for name, item in attachments.items() if item.erased}
 
 
 async def _overview(session: Session, run: str, offset: int | None, max_items: int, as_json: bool) -> None:
