@@ -89,7 +89,7 @@ async def fetch_content(client: Client, namespace: str, digest: str) -> Content 
     try:
         salt, content = await client.attachment(namespace, digest)
     except Refused as refusal:
-        if refusal.code != Code.NOT_FOUND:
+        if refusal.code not in (Code.NOT_FOUND, Code.ERASED):
             raise
         return None
     return Content(salt.hex(), content.decode())

@@ -74,8 +74,10 @@ async def completed(client: Client, namespace: str, answer: AnswerT) -> AnswerT:
                 # A producer's own key never replaces what the ledger says, such as `flags`.
                 step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
         case TrackedItems(items):
+            await _mark_erased(client, namespace, [item.attachments for item in items])
             items[:] = [displayed(await fetcher.with_text(item)) for item in items]
         case ObservedMessages(messages):
+            await _mark_erased(client, namespace, [message.attachments for message in messages])
             messages[:] = [await fetcher.with_text(message) for message in messages]
     return answer
 
@@ -97,11 +99,6 @@ async def _mark_erased(client: Client, namespace: str, groups: Sequence[dict[str
     )
     for group in groups:
         group |= {name: replace(item, erased=erased.get(item.digest)) for name, item in group.items()}
-
-
-def chain_of(run: RunView) -> str:
-    """The subject of the chain that holds a run's entries."""
-    return f"run/{run.id}"
 
 
 def readable(line: bytes) -> Record | None:

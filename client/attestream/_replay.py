@@ -11,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 
 from attestream._options import check_keywords
-from attestream._reading import NextLines, chain_of, readable
+from attestream._reading import NextLines, readable
 from attestream._recorder import Reader, Recorder
 from attestream._records import as_python
 from attestream_contracts.entry import Record
@@ -109,7 +109,7 @@ class Reel:
         if self._begun:
             return
         if self._run is not None:
-            self._subject = chain_of(await ask(GetRun(run=self._run)))
+            self._subject = (await ask(GetRun(run=self._run))).chain
         # The last page of any chain is followed by the log's end.
         _, end = await ask(NextLines(page=ReadLines(subject="settings/namespace", last=1)))
         if int(self._cursor) > int(end):

@@ -12,7 +12,7 @@ from attestream_contracts.notes import Notes, Pin
 from attestream_contracts.proofs import Included, Proof
 from attestream_contracts.queries import Query
 from attestream_contracts.signing import Invalid
-from attestream_contracts.views import Lineage, RunView
+from attestream_contracts.views import Lineage
 
 EVIDENCE_FORMAT: Literal["attestream-evidence/1"] = "attestream-evidence/1"
 _MANIFEST_TITLE = "attestream evidence manifest 1\n"
@@ -109,11 +109,6 @@ def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
 def pins_of(notes: Notes) -> Iterable[Pin]:
     """The entries of other chains that an entry rests on. A pin of an empty chain names none."""
     return (note for note in msgspec.structs.astuple(notes) if isinstance(note, Pin) and note.seq)
-
-
-def chain_of(run: RunView) -> str:
-    """The subject of the chain that holds a run's entries."""
-    return f"run/{run.id}"
 
 
 def kin(tree: Lineage, run: str) -> list[str]:

@@ -23,16 +23,20 @@ class SpanRun(NamedTuple):
     outcome: Outcome | None
     """None while it is open."""
 
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(sorted({flag for each in self.spans for flag in each.flags}))
 
-def span_outcomes(records: Iterable[Record]) -> dict[str, Outcome | None]:
-    """The outcome of each run that the entries of an `otel` chain give, and None for one that is open."""
+
+def recorded_runs(records: Iterable[Record]) -> dict[str, SpanRun]:
+    """The runs that the entries of an `otel` chain give, by id."""
     outlines: dict[str, Outline] = {}
     trace_id = ""
     for record in records:
         if isinstance(span := record.event, OtelSpan):
             trace_id = record.entry.subject.partition("/")[2]
             outlines.setdefault(span.span_id, outline_of(record, span))
-    return {run.id: run.outcome for run in span_runs(trace_id, outlines.values())}
+    return {run.id: run for run in span_runs(trace_id, outlines.values())}
 
 
 def span_runs(trace_id: str, outlines: Iterable[Outline]) -> list[SpanRun]:

@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 
 from attestream_contracts.entry import Record
 from attestream_contracts.events import OtelSpan, SpanKind, SpanStatus, StepKind, Usage
+from attestream_contracts.notes import Flag
 from attestream_contracts.times import parse_time
 
 _MODEL_CALL = 1 << len(Usage.__struct_fields__)
@@ -83,6 +84,10 @@ class Placed(msgspec.Struct, eq=False, gc=False):
     def owner(self) -> str | None:
         """The agent span whose run it belongs to, which may be itself."""
         return self.span.id if self.span.kind == "agent" else self.agent
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*self.span.flags, Flag.PARENT_ABSENT) if self.orphan else self.span.flags
 
 
 def place(spans: Iterable[Outline]) -> list[Placed]:

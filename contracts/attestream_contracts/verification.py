@@ -1,7 +1,7 @@
 """Checking an evidence file against keys that the caller trusts. Nothing else is consulted."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -10,7 +10,7 @@ import msgspec
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.checkpoint import Checkpoint, open_checkpoint
 from attestream_contracts.entry import Damage, Head, Record, check_link, read_record
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.events import RunStopped
 from attestream_contracts.evidence import (
     Content,
@@ -24,10 +24,13 @@ from attestream_contracts.merkle import proves_inclusion
 from attestream_contracts.notes import Outcome, Pin
 from attestream_contracts.proofs import Proof
 from attestream_contracts.signing import Invalid, VerifierKey, from_base64, open_note, to_base64
+from attestream_contracts.span_runs import SpanRun, recorded_runs
 from attestream_contracts.subjects import ChainName
 
 Check = Literal["file", "checkpoint", "manifest", "entry", "link", "inclusion", "whole", "pin", "attachment"]
 Chains = dict[str, list[Record]]
+_Verdict = tuple[Outcome | None, tuple[str, ...]]
+"""A run's outcome and its flags."""
 
 
 class NotProven(Exception):
@@ -74,12 +77,6 @@ class Proven(msgspec.Struct, frozen=True, kw_only=True):
     """Those that the ledger no longer had, by the file's own unsigned word."""
 
 
-def outcome_of(run: str, records: Sequence[Record]) -> Outcome | None:
-    """How a run ended, from the entries of the chain that holds it."""
-    stops = (record for record in records if isinstance(record.event, RunStopped))
-    return next((stop.notes.outcome for stop in stops if stop.entry.subject == f"run/{run}"), None)
-
-
 def verify_file(content: bytes, trusted: Collection[VerifierKey]) -> Proven:
     with _checking("file"):
         evidence = read_evidence(content)
@@ -103,7 +100,7 @@ def verify(evidence: EvidenceFile, trusted: Collection[VerifierKey]) -> Proven:
     return Proven(
         run=manifest.run,
         tree=manifest.tree,
-        runs=[_proven_run(run, subject, chains[subject]) for run, subject in manifest.runs.items()],
+        runs=_proven_runs(manifest, chains),
         namespace=checkpoint.namespace,
         origin=checkpoint.origin,
         epoch=checkpoint.epoch,
@@ -223,12 +220,33 @@ def _digest_of(content: Content) -> str:
     return attachment_of(bytes.fromhex(content.salt), content.json.encode(errors="surrogatepass")).digest
 
 
-def _proven_run(run: str, subject: str, records: list[Record]) -> ProvenRun:
-    return ProvenRun(
-        id=run,
-        subject=subject,
-        entries=len(records),
-        head=records[-1].hash,
-        outcome=outcome_of(run, records),
-        flags=tuple(dict.fromkeys(flag for record in records for flag in record.notes.flags)),
-    )
+def _proven_runs(manifest: Manifest, chains: Chains) -> list[ProvenRun]:
+    of_spans: dict[str, SpanRun] = {}
+    for subject in filter(_holds_spans, chains):
+        try:
+            of_spans |= recorded_runs(chains[subject])
+        except Refused as fault:
+            raise NotProven("entry", f"a span of {quoted(subject)} cannot be read: {fault}") from None
+    proven = []
+    for run, subject in manifest.runs.items():
+        records = chains[subject]
+        outcome, flags = _derived(of_spans.get(run)) if _holds_spans(subject) else _recorded(records)
+        head = records[-1].hash
+        proven.append(
+            ProvenRun(id=run, subject=subject, entries=len(records), head=head, outcome=outcome, flags=flags)
+        )
+    return proven
+
+
+def _holds_spans(subject: str) -> bool:
+    return subject.startswith("otel/")
+
+
+def _recorded(records: list[Record]) -> _Verdict:
+    stops = (record.notes.outcome for record in records if isinstance(record.event, RunStopped))
+    return next(stops, None), tuple(dict.fromkeys(flag for record in records for flag in record.notes.flags))
+
+
+def _derived(run: SpanRun | None) -> _Verdict:
+    """None for a run whose own span came just after the checkpoint."""
+    return (run.outcome, run.flags) if run else (None, ())

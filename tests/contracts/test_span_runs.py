@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import astuple
 
 from attestream_contracts.entry import read_record
-from attestream_contracts.span_runs import span_outcomes
+from attestream_contracts.span_runs import recorded_runs
 from tests.support.history import History, cancel_requested, configured, event, spawned_by, started, step
 from tests.support.spans import ERROR, OK, TRACE, agent, chat, events, pairs, run_id, span, tool
 
@@ -11,7 +11,8 @@ SUPPORTED, INCOMPLETE = "trace-supported", "trace-incomplete"
 
 
 def outcomes(*spans):
-    found = span_outcomes(map(read_record, History(*events(*spans)).lines))
+    runs = recorded_runs(map(read_record, History(*events(*spans)).lines))
+    found = {name: run.outcome for name, run in runs.items()}
     return {run: outcome and astuple(outcome) for run, outcome in found.items()}
 
 

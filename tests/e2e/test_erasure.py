@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from attestream import Ledger, Refused
+from attestream import Ledger, Refused, verify_evidence
 from attestream_services.gateway.routes import ROUTES
 from tests.client.relay import Relay
 from tests.support import wait_until
@@ -27,10 +27,13 @@ def answers_about(api, cli, run):
     paths = [path.format(run=run) for path in paths]
     paths += [f"/attachments/{digest}" for digest in digests_in(stored_lines(api))]
     commands = [("view", run), ("view", run, "--surface", "tool-forensics"), ("replay", run, "--until", 99)]
+    commands += [("evidence", run, "--attachments"), ("digest",), ("export", "--format", "prov-json")]
     return [api.get(path).text for path in paths] + [cli(*command).out for command in commands]
 
 
-def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(api, cli, stack, marker):
+def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(
+    api, cli, stack, marker, tmp_path
+):
     assert cli("namespace", "set", "private_fields=input,output").code == 0
     # First with no broker, so that the value passes through the home's spool.
     with closing(Relay(stack.nats_url)) as relay, Ledger(nats_url=relay.url, handle_sigterm=False) as ledger:
@@ -48,6 +51,8 @@ def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(api,
     lines, trace = stored_lines(api), trace_file.read_bytes()
     assert marker in "".join(answers_about(api, cli, "r"))
     assert {path.parts[0] for path in files_holding(stack.home, marker)} == {"broker"}
+    assert cli("evidence", "r", "--attachments", "-o", tmp_path / "before.json").code == 0
+    assert (stack.home / "notary/checkpoints" / f"{api.namespace}.json").exists()
 
     assert cli("erase", "r", "--reason", "Request 114", "--yes").code == 0
 
@@ -56,7 +61,12 @@ def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(api,
     assert [answer for answer in answers_about(api, cli, "r") if marker in answer] == []
     assert files_holding(stack.home, marker) == []
     assert (stored_lines(api)[:-1], trace_file.read_bytes()) == (lines, trace)
-    assert cli("chain", "verify").code == 0
+    assert cli("chain", "verify", "--attachments").code == 0
+    assert cli("evidence", "r", "--attachments", "-o", tmp_path / "after.json").code == 0
+    before, after = (
+        verify_evidence(tmp_path / f"{name}.json", cli("keys").out) for name in ("before", "after")
+    )
+    assert (after.runs, after.attachments_erased) == (before.runs, before.attachments)
     assert api.read("/runs/other")["contract"]["input"] == "stays"
 
 
@@ -159,3 +169,21 @@ def test_an_import_is_private_by_default_too(api, cli, marker, tmp_path):
     assert [cli("import", tmp_path / "r.trace.md").code for _ in range(2)] == [0, 0]
     assert (len(stored_lines(api)), marker in api.get("/log").text) == (4, False)
     assert api.read("/runs/r")["summary"] == marker
+
+
+def test_erased_tracking_text_says_when_and_why_and_is_in_no_file(api, cli, stack, marker):
+    cli("namespace", "set", "private_fields=text")
+    cli("tracking", "open", "inbox", "invoice", marker)
+    cli("tracking", "observe", "inbox", "m1", marker, "--sender", "Sam", "--about", "invoice")
+    cli("tracking", "resolve", "inbox", "invoice", "--evidence", "m1")
+    reads = [("tracking", "inbox"), ("tracking", "observations", "inbox")]
+    assert [marker in cli(*read).out for read in reads] == [True, True]
+
+    assert cli("erase", "--chain", "tracking/inbox", "--reason", "Request 114", "--yes").code == 0
+
+    (item,) = api.read("/tracking/inbox")["items"]
+    at = item["attachments"]["text"]["erased"]["at"]
+    stand_in = f"[erased {at[:19].replace('T', ' ')}: Request 114]"
+    assert (item["text"], item["display"].partition(" from ")[0]) == (None, f"{stand_in} (evidence: msg m1")
+    assert [stand_in in cli(*read).out for read in reads] == [True, True]
+    assert files_holding(stack.home, marker) == []

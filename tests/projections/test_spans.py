@@ -11,7 +11,7 @@ from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.notes import Outcome
 from attestream_contracts.queries import GetLineage, GetRun, GetStats, GetTrace, ListRuns, ListSteps
-from attestream_contracts.span_runs import span_outcomes
+from attestream_contracts.span_runs import recorded_runs
 from attestream_projections import lineage
 from attestream_projections.lineage import LineageProjection
 from attestream_projections.runs import span_tables
@@ -185,4 +185,5 @@ def test_neither_batching_nor_the_order_of_arrival_changes_an_answer(sent, rando
 
     fields = Outcome.__struct_fields__
     shown = {run["id"]: run["stop_reason"] and Outcome(*map(run.get, fields)) for run in whole[0]}
-    assert shown == span_outcomes(map(read_record, history.lines)) | {"plain": None}
+    recorded = recorded_runs(map(read_record, history.lines))
+    assert shown == {name: run.outcome for name, run in recorded.items()} | {"plain": None}

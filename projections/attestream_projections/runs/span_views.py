@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from attestream_contracts.entry import Record
 from attestream_contracts.events import Usage
 from attestream_contracts.jsontext import raw, text_of, without_nulls
-from attestream_contracts.notes import Attachment, Flag
+from attestream_contracts.notes import Attachment
 from attestream_contracts.span_runs import SpanRun
 from attestream_contracts.span_tree import Outline, Placed
 from attestream_contracts.text import smart_truncate
@@ -56,7 +56,7 @@ def run_view(trace_id: str, run: SpanRun) -> RunView:
         step_count=len(run.steps),
         usage=sum_usage([each.usage for each in run.spans if each.usage]),
         usage_by_model=by_model,
-        flags=tuple(sorted({flag for each in run.spans for flag in _flags(each)})),
+        flags=run.flags,
     )
     if own is None or run.outcome is None:
         return view
@@ -85,10 +85,6 @@ def _usage_by_model(spans: list[Placed]) -> dict[str, UsageTotals]:
         if model and (model in used or len(used) < MAX_MODELS_OF_A_RUN):
             used.setdefault(model, []).append(each.usage or Usage())
     return {model: sum_usage(usages) for model, usages in used.items()}
-
-
-def _flags(placed: Placed) -> tuple[str, ...]:
-    return (*placed.span.flags, Flag.PARENT_ABSENT) if placed.orphan else placed.span.flags
 
 
 def with_content(view: RunView, own: Content) -> RunView:
@@ -120,7 +116,7 @@ def step_view(number: int, step: Placed, content: Content) -> StepView:
         "seq": content.seq,
         "time": span.start,
         "updated_at": span.end,
-        "flags": _flags(step),
+        "flags": step.flags,
         "attachments": content.attachments,
     }
     kept = {name: content.fields[name] for name in _STEP_FIELDS if name in content.fields}

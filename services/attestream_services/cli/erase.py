@@ -8,12 +8,13 @@ from uuid import uuid4
 
 import msgspec
 
-from attestream._reading import chain_of, erasures_of, records_of
+from attestream._reading import erasures_of, records_of
 from attestream_contracts.erasure import Held, Holdings, erasure_events, in_batches
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
 from attestream_contracts.events import MAX_ERASURE_REASON_CHARS
 from attestream_contracts.jsontext import encode
 from attestream_contracts.queries import LATEST, GetHolders, GetRemoval, GetRun, ListRuns
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.views import RunView
 from attestream_contracts.wire import Rejection
 from attestream_services.cli.common import (
@@ -43,6 +44,8 @@ class Plan(msgspec.Struct):
     attachments: list[Held]
     already_erased: list[str]
     also_held_by: list[str]
+    same_trace: list[str]
+    """Runs that were not chosen, and whose spans are on a chosen run's chain."""
     inline: dict[str, dict[str, int]]
     erasure: str | None = None
     """The chain on which it was recorded."""
@@ -123,7 +126,8 @@ async def _runs(session: Session, run: str | None, label: tuple[str, ...]) -> li
 
 
 async def _plan(session: Session, runs: list[RunView], chain: str | None) -> Plan:
-    chains, holdings = list(dict.fromkeys(map(chain_of, runs) if chain is None else [chain])), Holdings()
+    chains = list(dict.fromkeys(run.chain for run in runs)) if chain is None else [chain]
+    holdings = Holdings()
     for subject in chains:
         async for record in records_of(session.client, session.namespace, subject):
             holdings.add(record)
@@ -138,8 +142,18 @@ async def _plan(session: Session, runs: list[RunView], chain: str | None) -> Pla
         list(left.values()),
         list(erased),
         sorted(holders.difference(chains)),
+        await _same_trace(session, runs),
         {name: dict(fields) for name, fields in holdings.inline.items()},
     )
+
+
+async def _same_trace(session: Session, chosen: list[RunView]) -> list[str]:
+    """Spans repeat the prompts and results of those below them, so a trace is erased whole."""
+    found: set[str] = set()
+    for trace in {trace for run in chosen if (trace := trace_of_run(run.id))}:
+        async for page in session.pages(ListRuns(label=(f"trace_id={trace}",))):
+            found.update(run.id for run in page.runs if trace_of_run(run.id) == trace)
+    return sorted(found.difference(run.id for run in chosen))
 
 
 def _preview(plan: Plan) -> None:
@@ -170,6 +184,8 @@ def _remarks(plan: Plan) -> Iterator[str]:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
         yield f"Shared by inheritance, and so erased there too: {_some(plan.also_held_by)}."
+    if plan.same_trace:
+        yield f"Of the same OpenTelemetry trace, and so erased too: {_some(plan.same_trace)}."
     if plan.still_running:
         yield f"Still running, and what is recorded from now on stays: {_some(plan.still_running)}."
 

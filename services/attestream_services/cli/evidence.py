@@ -12,6 +12,7 @@ from attestream_contracts.checkpoint import FIRST_EPOCH
 from attestream_contracts.errors import quoted
 from attestream_contracts.evidence import GetEvidence, write_evidence
 from attestream_contracts.notes import Flag
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.verification import NotProven, Proven, ProvenRun, verify_file
 from attestream_services.cli.common import (
     DEFAULTS,
@@ -116,7 +117,8 @@ def _describe(run: ProvenRun) -> str:
     if outcome := run.outcome:
         ending = f"outcome {outcome.stop_reason} ({outcome.completion_claim}, {outcome.trace_status})"
     flags = f"; flags: {', '.join(run.flags)}" if run.flags else ""
-    return f"{run.id}: {count(run.entries, 'entry', 'entries')}, whole and unedited; {ending}{flags}"
+    held = count(run.entries, "entry", "entries") + (" of its trace" if trace_of_run(run.id) else "")
+    return f"{run.id}: {held}, whole and unedited; {ending}{flags}"
 
 
 def _not_proven(proven: Proven) -> Iterator[str]:
@@ -126,6 +128,8 @@ def _not_proven(proven: Proven) -> Iterator[str]:
             yield f"what {run.id} did in the events that it says it dropped"
     yield "anything after this checkpoint, or when it was signed"
     yield "that the key's holder signed no other history: compare with a checkpoint that you kept"
+    if any(trace_of_run(run.id) for run in proven.runs):
+        yield "that a trace had ended: the outcome follows from its spans so far, and more can come"
     if proven.epoch != FIRST_EPOCH:
         yield f"that nothing was lost or changed before epoch {proven.epoch}, which an operator began"
     if not proven.tree:

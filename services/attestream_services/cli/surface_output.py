@@ -10,7 +10,9 @@ from attestream_contracts.entry import Damage, read_record, split_lines
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import RunAlive, RunStep
 from attestream_contracts.jsontext import encode
+from attestream_contracts.notes import Outcome
 from attestream_contracts.queries import GetLineage, GetTrace, ReadLines
+from attestream_contracts.spans import trace_of_run
 from attestream_services.cli.common import Session, brief, print_json, print_table, say
 from attestream_services.cli.lineage import draw
 from attestream_services.cli.runs import print_document
@@ -64,7 +66,7 @@ async def _fetch(session: Session, run_id: str, needs: tuple[str, ...]) -> Sourc
         await get_steps(session.read, run_id) if "steps" in needs else [],
         await session.read(GetLineage(run=run_id)) if "tree" in needs else None,
         await _parent(session, run) if "parent" in needs else None,
-        await _statuses(session, run_id) if "statuses" in needs else None,
+        await _statuses(session, run) if "statuses" in needs else None,
     )
 
 
@@ -77,10 +79,12 @@ async def _parent(session: Session, run: RunRecord) -> RunRecord | None:
         return None
 
 
-async def _statuses(session: Session, run_id: str) -> list[Item]:
+async def _statuses(session: Session, run: RunRecord) -> list[Item]:
     """The run's entries but for its steps and signs of life: a view keeps only the last state."""
+    if trace_of_run(run.id):
+        return _span_statuses(run)
     statuses = []
-    async for page, _ in session.client.pages(session.namespace, ReadLines(subject=f"run/{run_id}")):
+    async for page, _ in session.client.pages(session.namespace, ReadLines(subject=run.chain)):
         for line in split_lines(page):
             with suppress(Damage):  # `chain verify` is what reports it
                 record = read_record(line)
@@ -91,6 +95,15 @@ async def _statuses(session: Session, run_id: str) -> list[Item]:
                         {"time": entry.time, "seq": entry.seq, "event": entry.type, "detail": detail}
                     )
     return statuses
+
+
+def _span_statuses(run: RunRecord) -> list[Item]:
+    """No entry starts or stops a run that is made from spans, so these have no `seq`."""
+    started = {"time": run.started_at, "seq": None, "event": "run.started", "detail": run.contract}
+    if run.state != "stopped":
+        return [started]
+    outcome = {name: getattr(run, name) for name in Outcome.__struct_fields__}
+    return [started, {"time": run.stopped_at, "seq": None, "event": "run.stopped", "detail": outcome}]
 
 
 async def show_from_trace(session: Session, run: str, name: str, as_json: bool) -> None:

@@ -109,7 +109,7 @@ def _timeline(sources: Sources) -> Shown:
         for step in sources.steps
     )
     events = [*(sources.statuses or ()), *steps]
-    return Shown({}, sorted(events, key=lambda event: (parse_time(event["time"]).key, event["seq"])))
+    return Shown({}, sorted(events, key=lambda event: (parse_time(event["time"]).key, event["seq"] or 0)))
 
 
 def _tool_ledger(sources: Sources) -> Shown:

@@ -26,11 +26,6 @@ MAX_CHAINS_READ_ALONE = 100
 """Each such read makes the broker search its log, so more chains are picked out in one pass over it."""
 
 
-def chain_of(run: RunView) -> str:
-    """The subject that holds a run's entries. Several runs may share one."""
-    return f"run/{run.id}"
-
-
 class Reader:
     def __init__(self, client: Client, namespace: str, warn: Callable[[str], None]) -> None:
         self._client, self.namespace, self._warn = client, namespace, warn
@@ -61,7 +56,7 @@ class Reader:
 
     async def stored_for(self, query: ListRuns) -> AsyncIterator[bytes]:
         """The chains that hold the runs, each whole and once."""
-        subjects = dict.fromkeys([chain_of(run) async for run in self.runs(query)])
+        subjects = dict.fromkeys([run.chain async for run in self.runs(query)])
         if len(subjects) > MAX_CHAINS_READ_ALONE:
             async for page in self.stored():
                 yield b"".join(

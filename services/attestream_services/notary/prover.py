@@ -7,7 +7,7 @@ from attestream_contracts import merkle
 from attestream_contracts.checkpoint import Checkpoint
 from attestream_contracts.entry import entry_hash, split_lines
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.evidence import Manifest, chain_of, kin
+from attestream_contracts.evidence import Manifest, kin
 from attestream_contracts.limits import MAX_PAGE_BYTES
 from attestream_contracts.proofs import Attested, Consistency, Included, Inclusions, Signed
 from attestream_contracts.queries import (
@@ -117,7 +117,7 @@ class Prover:
         if query.tree:
             lineage = await self._client.ask(namespace, GetLineage(run=query.run))
             runs = [await self._client.ask(namespace, GetRun(run=run)) for run in kin(lineage, query.run)]
-        return {run.id: chain_of(run) for run in runs}
+        return {run.id: run.chain for run in runs}
 
 
 def _beyond(size: int, limit: int) -> Refused:
