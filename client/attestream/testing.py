@@ -12,7 +12,7 @@ from attestream._delivery.item import Encoder, Item
 from attestream._delivery.outbox import Stats
 from attestream._ledger import AsyncLedger, Ledger
 from attestream._memory import MemoryLedger
-from attestream._memory_views import run_view, step_views
+from attestream._memory_views import run_and_steps
 from attestream._recorder import Reader, Recorder
 from attestream._recording import Recording
 from attestream._settings import Settings
@@ -23,7 +23,7 @@ from attestream_contracts.knowledge.proposals import evolve_proposal, no_such_pr
 from attestream_contracts.knowledge.views import FullProposal
 from attestream_contracts.queries import GetProposal, GetRun, ListRuns, ListSteps, Query
 from attestream_contracts.times import format_time
-from attestream_contracts.views import RunPage, RunView, StepPage
+from attestream_contracts.views import RunPage, RunView, StepPage, StepView
 from attestream_contracts.wire import Receipt, Rejection, Result
 
 __all__ = ["AsyncRecordingLedger", "RecordingLedger"]
@@ -90,9 +90,9 @@ class _MemoryRecorder(Recorder):
         answer: object
         match query:
             case GetRun():
-                answer = self._view(query.run)
+                answer = self._run(query.run)[0]
             case ListSteps():
-                steps = step_views(self._records_of(query.run), self._ledger.attached)
+                steps = self._run(query.run)[1]
                 answer = StepPage(steps, len(steps), None)
             case ListRuns(label=(), since=None, until=None):
                 answer = self._list(query)
@@ -105,15 +105,10 @@ class _MemoryRecorder(Recorder):
                 )
         return cast(_AnswerT, answer)
 
-    def _records_of(self, run_id: str) -> list[Record]:
+    def _run(self, run_id: str) -> tuple[RunView, list[StepView]]:
         if self._ledger.chain(f"run/{run_id}").run is None:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
-        return self._records[f"run/{run_id}"]
-
-    def _view(self, run_id: str) -> RunView:
-        records, run = self._records_of(run_id), self._ledger.chain(f"run/{run_id}").run
-        assert run
-        return run_view(run_id, run, records, self._ledger.attached)
+        return run_and_steps(run_id, self._records[f"run/{run_id}"], self._ledger.attached)
 
     def _proposal(self, query: GetProposal) -> FullProposal:
         proposal = None
@@ -130,7 +125,7 @@ class _MemoryRecorder(Recorder):
 
     def _list(self, query: ListRuns) -> RunPage:
         wanted = {name: getattr(query, name) for name in _FILTERS if getattr(query, name) is not None}
-        views = (self._view(name.id) for name, chain in reversed(self._ledger.chains.items()) if chain.run)
+        views = (self._run(name.id)[0] for name, chain in reversed(self._ledger.chains.items()) if chain.run)
         runs = [run for run in views if all(getattr(run, name) == value for name, value in wanted.items())]
         start = int(query.cursor or 0)
         end = start + query.limit

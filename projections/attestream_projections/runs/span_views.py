@@ -8,12 +8,12 @@ from attestream_contracts.entry import Record
 from attestream_contracts.events import Usage
 from attestream_contracts.jsontext import raw, text_of, without_nulls
 from attestream_contracts.notes import Attachment
+from attestream_contracts.run_fold import MAX_MODELS_OF_A_RUN, sum_usage
 from attestream_contracts.span_runs import SpanRun
 from attestream_contracts.span_tree import Outline, Placed
 from attestream_contracts.text import smart_truncate
 from attestream_contracts.times import elapsed_ms
 from attestream_contracts.views import NULL, Reported, RunView, StepView, UsageTotals
-from attestream_projections.runs.fold import MAX_MODELS_OF_A_RUN, sum_usage
 
 MAX_SUMMARY_CHARS = 700
 

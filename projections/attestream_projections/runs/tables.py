@@ -7,6 +7,7 @@ from sqlite3 import Connection
 import msgspec
 from msgspec.structs import replace
 
+from attestream_contracts import run_fold
 from attestream_contracts.entry import Record
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import Export, RunStarted, RunStep
@@ -16,7 +17,7 @@ from attestream_contracts.spans import check_writable, trace_of_run
 from attestream_contracts.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.views import RunView
-from attestream_projections.runs import fold, labels
+from attestream_projections.runs import labels
 from attestream_projections.runs.naming import safe_folder, trace_path
 
 SCHEMA = f"""
@@ -84,12 +85,12 @@ def fold_run(
     key, view = (before.key, before.view) if before else (0, None)
     check_writable(chain.id)
     for record in records:
-        fold.check_decided(view, record)
+        run_fold.check_decided(view, record)
         if view is None:
             if isinstance(record.event, RunStarted):
                 key, view = _start(db, chain, record)
             continue
-        view = fold.evolve(view, record)
+        view = run_fold.evolve(view, record)
         if isinstance(record.event, RunStep):
             view = _fold_step(db, key, view, record, record.event)
     if view is None:
@@ -99,7 +100,7 @@ def fold_run(
 
 
 def _start(db: Connection, chain: ChainName, record: Record) -> tuple[int, RunView]:
-    view = fold.started(chain.id, record)
+    view = run_fold.started(chain.id, record)
     if view.parent is not None and _closes_cycle(db, chain, view.parent):
         view = replace(view, parent=None, relation=None, flags=(*view.flags, Flag.PARENT_CYCLE))
     if "export" in view.contract:
@@ -139,6 +140,6 @@ def _fold_step(db: Connection, key: int, view: RunView, record: Record, event: R
     if event.step_id:
         row = db.execute("SELECT view FROM steps WHERE run = ? AND number = ?", place).fetchone()
         before = decode_fields(row[0]) if row else None
-    step = fold.evolve_step(before, record, event)
+    step = run_fold.evolve_step(before, record, event)
     db.execute("REPLACE INTO steps VALUES (?, ?, ?)", (*place, encode(step)))
-    return fold.with_step(view, before, step)
+    return run_fold.with_step(view, before, step)
