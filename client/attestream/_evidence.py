@@ -18,6 +18,7 @@ from attestream_contracts.evidence import (
     pins_of,
     read_manifest,
 )
+from attestream_contracts.jsontext import as_utf8
 from attestream_contracts.proofs import Included, Proof
 from attestream_contracts.queries import GetKeys, GetManifest, ListInclusions
 from attestream_contracts.signing import VerifierKey, read_key, read_keys, split_note
@@ -26,12 +27,16 @@ from attestream_contracts.verification import NotProven, Proven, verify, verify_
 PAGE_ENTRIES = 1000
 
 
-def verify_evidence(evidence: bytes | str | os.PathLike[str], keys: str | Iterable[str]) -> Proven:
+def verify_evidence(
+    evidence: bytes | str | os.PathLike[str], keys: str | Iterable[str] | os.PathLike[str]
+) -> Proven:
     """Check an evidence file, given by its content or its path. Needs no broker, network or home.
 
-    `keys` are the verifier keys that you trust: one, several, or the text of a file of them.
+    `keys` are the verifier keys that you trust: one, several, or a file of them, as its text or a `Path`.
     Raises `NotProven` for the first check that fails, and `ValueError` if `keys` holds anything else.
     """
+    if isinstance(keys, os.PathLike):
+        keys = as_utf8(Path(keys).read_bytes()).decode()
     trusted = read_keys(keys if isinstance(keys, str) else "\n".join(keys))
     return verify_file(evidence if isinstance(evidence, bytes) else Path(evidence).read_bytes(), trusted)
 
