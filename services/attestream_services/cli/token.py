@@ -12,6 +12,7 @@ from attestream_services.cli.common import (
     DEFAULTS,
     Common,
     UsageError,
+    plain,
     print_json,
     print_table,
     say,
@@ -52,11 +53,11 @@ async def create(
     if all_namespaces and common.namespace is not None:
         raise UsageError("pass --namespace or --all-namespaces, and not both")
     try:
-        wanted = msgspec.convert({"role": role, "name": name, "days": days, "rate": rate}, NewToken)
+        wanted = msgspec.convert(
+            {"role": role, "name": name and plain(name), "days": days, "rate": rate}, NewToken
+        )
     except msgspec.ValidationError as error:
         raise UsageError(str(error).replace("- at `$.", "for `--")) from None
-    except UnicodeError:
-        raise UsageError("--name is not valid Unicode") from None
     settings = settings_for(common)
     async with keeper_of(settings, all_namespaces=all_namespaces) as keeper:
         issued = await keeper.create(ALL_NAMESPACES if all_namespaces else settings.namespace, wanted)

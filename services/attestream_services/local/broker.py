@@ -1,5 +1,6 @@
 """How the local broker is started, and how to tell that it is there."""
 
+import secrets
 import socket
 from pathlib import Path
 
@@ -14,6 +15,10 @@ GREETING_TIMEOUT_S = 1
 def broker_command(program: Path, store: Path, port: int, *, auth: bool = False) -> list[str]:
     config = AUTH_CONFIG_FILE if auth else CONFIG_FILE
     return [str(program), "--config", str(config), "--store_dir", str(store), "--port", str(port)]
+
+
+def new_credential() -> str:
+    return f"local{secrets.token_hex(32)}"  # the broker would read a leading digit as a number
 
 
 def broker_listens(port: int) -> bool:

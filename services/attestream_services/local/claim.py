@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,6 +12,7 @@ import msgspec
 
 from attestream._home import Addresses, Home
 from attestream_services.local import CannotStart
+from attestream_services.local.broker import new_credential
 
 
 @contextmanager
@@ -38,9 +38,9 @@ def _clear(home: Home) -> None:
     home.credential_file.unlink(missing_ok=True)
 
 
-def new_credential(home: Home) -> str:
-    """For the broker of a claimed home, until the claim ends."""
-    credential = f"local{secrets.token_hex(32)}"  # the broker would read a leading digit as a number
+def leave_credential(home: Home) -> str:
+    """A new one for the broker of a claimed home, until the claim ends."""
+    credential = new_credential()
     with open(home.credential_file, "x", opener=partial(os.open, mode=0o600)) as file:
         file.write(credential)
     return credential

@@ -8,7 +8,13 @@ from pathlib import Path
 
 from attestream._settings import Settings
 from attestream_services.local import CannotStart
-from attestream_services.local.broker import broker_command, broker_listens, is_broker_trouble
+from attestream_services.local.broker import (
+    CREDENTIAL_VARIABLE,
+    broker_command,
+    broker_listens,
+    is_broker_trouble,
+    new_credential,
+)
 from attestream_services.local.child import Child, run_once
 from attestream_services.local.nats_server import find_nats_server
 from attestream_services.local.ports import LOOPBACK, reserved
@@ -17,10 +23,11 @@ from attestream_services.local.supervisor import READY_POLL_S
 
 @asynccontextmanager
 async def lone_broker(settings: Settings, store: Path) -> AsyncIterator[str]:
-    """Give its URL. It has stopped when the block has ended."""
+    """Give its URL, which has the credential in it. It has stopped when the block has ended."""
     with reserved(0, "the broker") as port:
-        command = broker_command(find_nats_server(settings.nats_server), store, port)
-    child = Child("broker", command, os.environ, is_broker_trouble)
+        command = broker_command(find_nats_server(settings.nats_server), store, port, auth=True)
+    credential = new_credential()
+    child = Child("broker", command, os.environ | {CREDENTIAL_VARIABLE: credential}, is_broker_trouble)
     running = asyncio.create_task(run_once(child, settings.paths.logs / "broker.log", lambda _: None))
     try:
         while not await asyncio.to_thread(broker_listens, port):
@@ -30,7 +37,7 @@ async def lone_broker(settings: Settings, store: Path) -> AsyncIterator[str]:
                     "\n  ".join([f"the broker {ending.how} while starting", *ending.last_lines])
                 )
             await asyncio.sleep(READY_POLL_S)
-        yield f"nats://{LOOPBACK}:{port}"
+        yield f"nats://{credential}@{LOOPBACK}:{port}"
     finally:
         running.cancel()
         await asyncio.wait([running])

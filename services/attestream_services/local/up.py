@@ -26,7 +26,7 @@ from attestream_services.local.broker import (
     is_broker_trouble,
 )
 from attestream_services.local.child import Child
-from attestream_services.local.claim import Directory, claimed, new_credential
+from attestream_services.local.claim import Directory, claimed, leave_credential
 from attestream_services.local.listening import gateway_address, local_url
 from attestream_services.local.nats_server import find_nats_server
 from attestream_services.local.ports import LOOPBACK, reserved
@@ -80,7 +80,7 @@ async def _supervise(
     broker = Child(
         "broker",
         broker_command(nats_server, home.broker, nats_port, auth=settings.auth),
-        os.environ | ({CREDENTIAL_VARIABLE: new_credential(home)} if settings.auth else {}),
+        os.environ | ({CREDENTIAL_VARIABLE: leave_credential(home)} if settings.auth else {}),
         is_broker_trouble,
     )
     welcome = WELCOME.format(

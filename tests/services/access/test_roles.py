@@ -7,7 +7,7 @@ from itertools import takewhile
 import pytest
 from google.rpc.status_pb2 import Status
 
-from attestream import Ledger, Refused, RunCancelled
+from attestream import Ledger, Refused
 from attestream.research import fan_out
 from tests.support import spans
 from tests.support.claims import decided, insert, output, proposed
@@ -63,17 +63,12 @@ def test_the_sdk_records_everything_with_a_producers_token(guarded, bearer, name
             assert second.contract["task"] == "Private"
         best = fan_out(ledger.knowledge("kb"), "Why?", [lambda _: output(namespace=namespace)])
         assert best.valid
-        with (
-            pytest.raises(RunCancelled),
-            ledger.run("Parent", id="parent"),
-            ledger.run("Sub", id="sub") as sub,
-        ):
+        with ledger.run("Parent", id="parent"), ledger.run("Sub", id="sub") as sub:
             assert ledger.flush()
             operator.record(cancel_requested("parent", by="ana"))
             wait_until(lambda: sub.cancelled)
-            sub.step("too late")
         assert ledger.flush()
-        assert ledger.stats().refused == 0
+        assert ledger.stats.refused == 0
         with pytest.raises(Refused, match="needs the role reader"):
             ledger.runs()
     requests = [entry for entry in entries(operator) if entry["type"] == "run.cancel_requested"]

@@ -21,7 +21,7 @@ from attestream_services.gateway.app import create_app
 from attestream_services.local import CannotStart
 from attestream_services.local.listening import gateway_address, local_url
 from tests.support.erasure import files_holding
-from tests.support.history import started
+from tests.support.history import started, stopped
 from tests.support.waiting import async_wait_until, wait_until
 
 
@@ -30,7 +30,7 @@ def whoami(stack, text):
 
 
 def test_a_token_is_printed_once_and_only_its_hash_is_kept(guarded, cli, namespace):
-    made = cli("token", "create", "--role", "reader", "--name", "ana\x1b[2J")
+    made = cli("token", "create", "--role", "reader", "--name", "ana\x1b[2J\udcff")
     assert made.code == 0
     token_id, secret = re.fullmatch(r"ats_(\w+)_(\w{64})\n", made.out).groups()
     text = made.out.strip()
@@ -63,7 +63,7 @@ def test_a_token_is_printed_once_and_only_its_hash_is_kept(guarded, cli, namespa
         ["--days", "0"],
         ["--days", "nan"],
         ["--rate", "1000000"],
-        ["--name", "\udcff"],
+        ["--name", "x" * 101],
         ["--namespace", "*"],
         ["--namespace", "a", "--all-namespaces"],
     ],
@@ -143,6 +143,8 @@ async def test_every_gateway_hears_of_a_revocation_and_none_opens_without_its_br
     assert [(await get(each, leaked)).status_code for each in gateways] == [401, 401]
     assert ["during the request" in (await poll).json()["detail"] for poll in polls] == [True, True]
 
+    await services.record(stopped("r"))  # which ends the supervisor's side of the polls
+    await services.stop()
     broker.kill()
     refused = await get(gateways[0], kept)
     assert (refused.status_code, str(broker.port) in refused.text) == (503, False)
