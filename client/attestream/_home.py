@@ -102,6 +102,12 @@ class Home:
             name = f"{readable}-{sha256(url.encode()).hexdigest()[:16]}"
         return Home(self.root / "gateways" / name)
 
+    def gateways(self) -> list["Home"]:
+        try:
+            return [Home(folder) for folder in sorted((self.root / "gateways").iterdir())]
+        except OSError:
+            return []
+
     def addresses(self) -> Addresses | None:
         try:
             return msgspec.json.decode(self.addresses_file.read_bytes(), type=Addresses)

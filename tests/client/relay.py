@@ -1,4 +1,4 @@
-"""A loopback relay to a test's broker, so that one client can lose it while the others keep it."""
+"""A loopback relay to a test's broker or gateway, so that one client can lose it while the others keep it."""
 
 import asyncio
 import threading
@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 
 class Relay:
-    def __init__(self, broker_url):
+    def __init__(self, broker_url, tls=None):
+        self._tls = tls
         self._broker = urlsplit(broker_url)
         self._is_cut = False
         self._answering = asyncio.Event()
@@ -47,8 +48,8 @@ class Relay:
 
     async def _serve(self):
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
-        self.url = f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        server = await asyncio.start_server(self._relay, "127.0.0.1", 0, ssl=self._tls)
+        self.url = f"{'https' if self._tls else self._broker.scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         self._started.set()
         await self._closing.wait()
         server.close()

@@ -49,14 +49,11 @@ class Gateway:
         self._origin.close()
 
     async def reach(self) -> None:
-        reply = await self.get("/healthz")
+        reply = await self.request("GET", "/healthz")
         if reply.status != 200:
             raise refusal_of(reply, self._url)
 
-    async def get(self, path: str) -> Reply:
-        return await self._send(Request("GET", path, {}, b"", SILENCE_S))
-
-    async def request(self, method: str, path: str, body: bytes) -> Reply:
+    async def request(self, method: str, path: str, body: bytes = b"") -> Reply:
         return await self._insist(Request(method, path, {}, body, SILENCE_S), outage_patience_s=0.0)
 
     async def append(self, namespace: str, body: bytes, caller: Caller | None) -> list[Result]:

@@ -5,6 +5,7 @@ import sys
 from attestream._settings import Settings
 from attestream_services.cli.common import EXIT_REFUSED, EXIT_UNREACHABLE, complain, count, print_json, say
 from attestream_services.doctor.checks import SAME_HOME, Check
+from attestream_services.doctor.gateway_probes import GATEWAY
 from attestream_services.doctor.probes import BROKER, examine
 
 
@@ -25,7 +26,7 @@ async def doctor(*, json: bool = False) -> int:
     if apart := problems.get(SAME_HOME):
         sys.stdout.flush()  # so that it comes last, also in a pipe
         complain(f"WARNING: TWO HOMES: {apart.detail}.", f"To fix it: {apart.remedy}")
-    return EXIT_UNREACHABLE if BROKER in problems else EXIT_REFUSED if problems else 0
+    return EXIT_UNREACHABLE if problems.keys() & {BROKER, GATEWAY} else EXIT_REFUSED if problems else 0
 
 
 def _show(checks: list[Check], problems: int) -> None:

@@ -108,15 +108,17 @@ def service(name: str, status: Status, due: int | None) -> Check:
     return Check(check, "ok", "ready" if status.target is None else f"ready; lag {lag:,}")
 
 
-def spool(file: Path, unsent: Mapping[str, int]) -> Check:
+def spool(name: str, file: Path, unsent: Mapping[str, int], *, for_gateway: bool) -> Check:
     if not unsent:
-        return Check("spool", "ok", "no event waits under this home")
+        return Check(name, "ok", "no event waits for a broker under this home")
     counts = ", ".join(f"{number:,} for {namespace}" for namespace, number in unsent.items())
-    remedy = (
-        "run `attestream up`, or a program with a Ledger of that namespace, on this home; "
-        "events that stay wait for their run's start or their parent's stop"
+    sender = (
+        "a program with a Ledger of that namespace, gateway and a valid token,"
+        if for_gateway
+        else "`attestream up`, or a program with a Ledger of that namespace,"
     )
-    return Check("spool", "problem", f"unsent events wait in {file}: {counts}", remedy)
+    remedy = f"run {sender} on this home; events that stay wait for their run's start or their parent's stop"
+    return Check(name, "problem", f"unsent events wait in {file}: {counts}", remedy)
 
 
 def _dotted(version: Version) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from attestream._client import Client
-from attestream._delivery.courier import home_spool
+from attestream._delivery.spool import Spool
 from attestream._home import Addresses, Home, resolve_home
 from attestream._link import Link
 from attestream._settings import Settings
@@ -21,6 +21,7 @@ from attestream_services.broker.api import NO_STREAM, BrokerError, call
 from attestream_services.broker.streams import BLOBS, LOG, UPLOADS
 from attestream_services.doctor import checks
 from attestream_services.doctor.checks import Check, Version
+from attestream_services.doctor.gateway_probes import through_gateway
 from attestream_services.gateway.health import status_of
 from attestream_services.local.ports import LOOPBACK
 from attestream_services.local.up import gateway_answers
@@ -35,15 +36,18 @@ _ON_NATS = [name for name in SERVICES if name != _GATEWAY]
 
 
 async def examine(settings: Settings) -> list[Check]:
+    remote = await (through_gateway(settings) if settings.over_http else _on_nats(settings))
+    setting = checks.home_setting(settings.home, os.environ.get("ATTESTREAM_HOME", ""))
+    return [setting, *remote, _disk("home's disk", settings.home), *_spools(settings)]
+
+
+async def _on_nats(settings: Settings) -> list[Check]:
     async with Client(settings, "attestream-doctor") as client:
         try:
             link = await client.link()
         except Refused as refusal:
-            remote = await _without_broker(settings, refusal)
-        else:
-            remote = await _with_broker(settings, client, link)
-    setting = checks.home_setting(settings.home, os.environ.get("ATTESTREAM_HOME", ""))
-    return [setting, *remote, _disk("home's disk", settings.home), _spool(settings)]
+            return await _without_broker(settings, refusal)
+        return await _with_broker(settings, client, link)
 
 
 async def _with_broker(settings: Settings, client: Client, link: Link) -> list[Check]:
@@ -148,10 +152,18 @@ def _disk(name: str, folder: Path) -> Check:
     return checks.disk(name, folder, shutil.disk_usage(nearest).free)
 
 
-def _spool(settings: Settings) -> Check:
-    file = settings.paths.spool_file
+def _spools(settings: Settings) -> list[Check]:
+    """The home's own, and each gateway's that is not empty: nothing sends one whose address has changed."""
+    home = settings.paths
+    of_gateways = {f"spool {each.root.name}": each for each in home.gateways()}
+    found = [_spool(name, each, settings, for_gateway=True) for name, each in of_gateways.items()]
+    return [_spool("spool", home, settings, for_gateway=False), *(each for each in found if each.remedy)]
+
+
+def _spool(name: str, home: Home, settings: Settings, *, for_gateway: bool) -> Check:
+    file = home.spool_file
     try:
-        return checks.spool(file, home_spool(settings).unsent())
+        return checks.spool(name, file, Spool(file, settings.spool_bytes).unsent(), for_gateway=for_gateway)
     except (sqlite3.Error, OSError) as error:
         remedy = "correct its rights, or move it aside if it is damaged"
-        return Check("spool", "problem", f"{file} cannot be read ({error})", remedy)
+        return Check(name, "problem", f"{file} cannot be read ({error})", remedy)
