@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +12,7 @@ import msgspec
 
 from attestream._home import Addresses, Home
 from attestream_services.local import CannotStart
+from attestream_services.local.broker import new_credential
 
 
 @contextmanager
@@ -24,11 +26,24 @@ def claimed(home: Home, *, restoring: bool = False) -> Iterator[None]:
             raise CannotStart(_already_running(home)) from None
         if unfinished_restore(home).exists() and not restoring:
             raise CannotStart(f"a restore into {home.root} did not finish; run `attestream restore` again")
-        home.addresses_file.unlink(missing_ok=True)  # Left by an `up` that was killed.
+        _clear(home)  # Left by an `up` that was killed.
         try:
             yield
         finally:
-            home.addresses_file.unlink(missing_ok=True)
+            _clear(home)
+
+
+def _clear(home: Home) -> None:
+    home.addresses_file.unlink(missing_ok=True)
+    home.credential_file.unlink(missing_ok=True)
+
+
+def leave_credential(home: Home) -> str:
+    """A new one for the broker of a claimed home, until the claim ends."""
+    credential = new_credential()
+    with open(home.credential_file, "x", opener=partial(os.open, mode=0o600)) as file:
+        file.write(credential)
+    return credential
 
 
 def unfinished_restore(home: Home) -> Path:
