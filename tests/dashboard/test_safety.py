@@ -28,7 +28,7 @@ class Markup(set):
 
 def hostile_runs(m):
     contract = {"input": m.input, "task": m.task, "context": m.context, "role": m.role, "model": m.model}
-    contract |= {"profile": m.profile, "labels": {m.key: m.label}, m.own_key: FORGED_ELEMENT}
+    contract |= {"profile": m.profile, "labels": {m.key: m.label}, "forged": FORGED_ELEMENT}
     step = {"input": m.step_input, "output": m.output, "model": m.step_model, m.step_key: m.step_value}
     stop = {"claim": m.claim, "summary": m.summary, "result": m.result}
     stop |= {"missing": [{"label": m.missing, "reason": m.why_missing}]}
@@ -154,7 +154,8 @@ POST = """(url) => fetch(url, {
 }).then(() => "sent")"""
 READ = "(url) => fetch(url).then((answer) => answer.text(), () => 'blocked')"
 SUBMIT = """(action) => {
-    const form = Object.assign(document.createElement("form"), {action, method: "POST", enctype: "text/plain"});
+    const form = document.createElement("form");
+    Object.assign(form, {action, method: "POST", enctype: "text/plain"});
     const name = '{"type": "run.started", "subject": "run/planted", "source": "';
     form.append(Object.assign(document.createElement("input"), {name, value: '"}'}));
     document.body.appendChild(form).submit();

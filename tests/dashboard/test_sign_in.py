@@ -56,7 +56,7 @@ def sign_in(tab, text):
 def test_a_reader_follows_a_link_watches_and_is_offered_no_action(tab, api, issue):
     tab.open("runs/r")
     for text, why in {
-        "ats_wrong": "does not know",
+        f"ats_{'0' * 16}_{'0' * 64}": "does not know",
         "töken": "not a token",
         issue("producer").token: "producer’s",
     }.items():
