@@ -6,10 +6,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from typing import get_args
 
 import pytest
 
 from attestream import BoundExceeded, Ledger
+from attestream_contracts.outcome import StopReason
 from tests.support import wait_until
 from tests.support.api import Api
 from tests.support.history import cancel_requested, spawned_by, started
@@ -226,6 +228,13 @@ def test_the_demo_has_something_to_watch_and_to_cancel(tmp_path, nats_server):
             lambda: {run["relation"] for run in api.read("/runs")["runs"]} == {None, "spawned", "continues"}
         )
         assert api.read("/profiles")["total"] == 1
+        wait_until(lambda: api.read("/runs", state="lost")["total"])
+        assert set(api.read("/stats")["total"]["outcomes"]) >= {*get_args(StopReason), "running"}
+        assert api.read("/runs/refund-7731")["attachments"]["input"]["erased"]
+        wait_until(lambda: any(chain["resolved"] for chain in api.read("/tracking")["chains"]))
+        wait_until(
+            lambda: any(each["items"] and each["pending"] for each in api.read("/knowledge")["chains"])
+        )
         assert demo.cli("cancel", "watcher-1").returncode == 0
         wait_until(lambda: states(api)["watcher-1"] == "user_cancelled")
     assert not demo.home.exists()

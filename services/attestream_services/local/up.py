@@ -40,7 +40,7 @@ READYZ_TIMEOUT_S = 5
 WELCOME = """\
 attestream is ready.
 
-  HTTP      {http_url}
+  Dashboard {http_url}
   OpenAPI   {http_url}/openapi.json
   NATS      {nats_url}
   Home      {home}
