@@ -167,7 +167,7 @@ def test_a_page_of_another_origin_can_neither_write_nor_read_but_may_link(tab, a
     api.record(history.started("secret"))
     api.read("/runs")
     page, routes = tab.page, f"{tab.url}/api/v1/{api.namespace}"
-    tab.expect_errors("403", "CORS", "net::ERR_")
+    tab.expect_errors("403", "404", "CORS", "net::ERR_")  # the 404 is for the icon of a refusal
     page.goto(f"http://{host}:{other_site}/")
     assert page.evaluate(POST, f"{routes}/events") == "sent"
     assert [page.evaluate(READ, f"{routes}/{path}") for path in ("runs", "live")] == ["blocked"] * 2
