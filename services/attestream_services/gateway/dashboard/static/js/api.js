@@ -35,7 +35,8 @@ async function send(url, { trial, headers, ...options } = {}) {
   const type = response.headers.get("Content-Type") ?? "";
   if (type.startsWith("application/problem+json")) {
     const error = new ApiError(await response.json().catch(noAnswer));
-    if (error.code === "unauthenticated" && trial === undefined && token === currentToken()) signOut(token && error);
+    if (error.code === "unauthenticated" && trial === undefined && token === currentToken())
+      signOut(token && error);
     throw error;
   }
   if (response.ok || type.startsWith("application/json")) return response;
@@ -116,7 +117,11 @@ export class Api {
 }
 
 function readEvent(block) {
-  const field = (name) => block.split("\n").find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
+  const field = (name) =>
+    block
+      .split("\n")
+      .find((line) => line.startsWith(`${name}: `))
+      ?.slice(name.length + 2);
   return { name: field("event"), data: JSON.parse(field("data") ?? "null") };
 }
 

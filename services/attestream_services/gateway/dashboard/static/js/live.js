@@ -5,7 +5,7 @@ const SILENCE_MS = 15_000;
 
 /**
  * Calls `onChange` with each notice, and with null when anything may have changed. Calls `onState` with
- * "live" or "away". Returns a function that ends the subscription.
+ * "live", "away" or "refused". Returns a function that ends the subscription.
  */
 export function subscribe(api, { onChange, onState }) {
   let stream, timer;
@@ -15,9 +15,9 @@ export function subscribe(api, { onChange, onState }) {
     clearTimeout(timer);
   }
 
-  function fail() {
+  function fail(error) {
     close();
-    onState("away");
+    onState(error?.retryable === false ? "refused" : "away");
     timer = setTimeout(open, RETRY_MS);
   }
 
@@ -43,7 +43,7 @@ export function subscribe(api, { onChange, onState }) {
     close();
     if (document.hidden) return;
     const { signal } = (stream = new AbortController());
-    const ended = () => signal.aborted || fail();
+    const ended = (error) => signal.aborted || fail(error);
     follow(signal).then(ended, ended);
   }
 

@@ -44,7 +44,8 @@ function Page({ route }) {
   useLayoutEffect(() => {
     scrollTo(0, 0);
     // The link that led here went with its page, and the keyboard's place with it.
-    if (visits++ && document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
+    if (visits++ && document.activeElement === document.body)
+      document.querySelector("main").focus({ preventScroll: true });
   }, []);
   return error ? html`<${Problem} error=${error} />` : pageFor(route);
 }

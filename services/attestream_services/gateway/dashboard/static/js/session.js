@@ -26,7 +26,10 @@ function SignIn({ why, onSignedIn }) {
     const token = input.current.value.trim();
     if (!/^[!-~]+$/.test(token)) throw new Error("that is not a token; a token begins with ats_");
     const identity = await whoami(token);
-    if (identity.role === "producer") throw new Error("that is a producer’s token, which records and cannot browse; use a reader’s or an operator’s");
+    if (identity.role === "producer")
+      throw new Error(
+        "that is a producer’s token, which records and cannot browse; use a reader’s or an operator’s",
+      );
     keepToken(token, lasting.current.checked);
     onSignedIn(identity);
   });

@@ -30,6 +30,11 @@ export function signOut(why) {
   listeners.forEach((listener) => listener(why));
 }
 
+// Signing out in one tab signs out the others that share the kept token.
+addEventListener("storage", ({ key, oldValue, newValue }) => {
+  if (key === KEY && oldValue === token && newValue === null) signOut();
+});
+
 /** Returns a function that stops listening. */
 export function onSignOut(listener) {
   listeners.add(listener);

@@ -20,7 +20,7 @@ const SECTIONS = [
   ["Tracking", ["tracking"]],
   ["Knowledge", ["knowledge"]],
 ];
-const CONNECTIONS = { connecting: "Connecting", live: "Live", away: "Offline" };
+const CONNECTIONS = { connecting: "Connecting", live: "Live", away: "Offline", refused: "Not live" };
 
 function NamespaceSwitcher({ route }) {
   const { data = [] } = useQuery(namespaces, [], { everyMs: NAMESPACES_EVERY_MS });

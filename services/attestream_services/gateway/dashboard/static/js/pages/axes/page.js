@@ -35,7 +35,8 @@ function Profile({ profile, axis, policy }) {
   function draw([{ axes }, { policies }]) {
     const shownAxis = policy ? undefined : (axis ?? axes[0]?.name);
     const shownPolicy = shownAxis ? undefined : (policy ?? policies[0]?.file_name);
-    if (!shownAxis && !shownPolicy) return html`<${Card} flush><${Empty} title="This profile has no history" /><//>`;
+    if (!shownAxis && !shownPolicy)
+      return html`<${Card} flush><${Empty} title="This profile has no history" /><//>`;
     const choices = [
       ...axes.map(({ name, changes }) => ({
         name,

@@ -24,7 +24,9 @@ function PolicyChange({ change }) {
 
 export function Policy({ profile, name }) {
   const path = ["profiles", profile, "policies", name];
-  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOf("axes", `profile/${profile}`) });
+  const query = useQuery((api) => api.all(path, ["changes"]), path, {
+    on: changesOf("axes", `profile/${profile}`),
+  });
   const draw = ({ changes }) => html`
     <${Card} title=${name} aside=${html`<span class="muted">${plural(changes.length, "change")}</span>`} flush>
       <${Rows} items=${changes.toReversed()} empty="This policy has no history" row=${(change) => html`<${PolicyChange} key=${change.seq} change=${change} />`} />

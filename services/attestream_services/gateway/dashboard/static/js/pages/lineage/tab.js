@@ -32,7 +32,9 @@ function Edge({ box }) {
   // Only as far up as the sibling above: dashes that were drawn over one another would read as a solid line.
   const joins = Math.max(y, yOf({ row: box.joinsAt }) + HEIGHT / 2 - BEND);
   const path =
-    y === endY ? `M${x} ${y}H${endX}` : `M${endX} ${endY}H${trunk + BEND}q${-BEND} 0 ${-BEND} ${-BEND}V${joins}`;
+    y === endY
+      ? `M${x} ${y}H${endX}`
+      : `M${endX} ${endY}H${trunk + BEND}q${-BEND} 0 ${-BEND} ${-BEND}V${joins}`;
   const continues = box.node?.relation === "continues";
   return html`<path class=${continues ? "edge continues" : "edge"} d="${path}${continues ? `M${endX - 8} ${endY - 5}l6 5l-6 5` : ""}" />`;
 }

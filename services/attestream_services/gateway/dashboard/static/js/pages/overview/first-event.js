@@ -6,7 +6,10 @@ import { useApi } from "../../query.js";
 import { useIdentity } from "../../session.js";
 import { html } from "../../ui.js";
 
-const curl = (api, auth) => `curl ${api.url(["events"])} ${auth ? '-H "Authorization: Bearer $ATTESTREAM_TOKEN" ' : ""}--data \\
+const curl = (
+  api,
+  auth,
+) => `curl ${api.url(["events"])} ${auth ? '-H "Authorization: Bearer $ATTESTREAM_TOKEN" ' : ""}--data \\
   '{"type": "run.started", "subject": "run/hello", "data": {"input": "Say hello"}}'`;
 
 const python = (api) => `from attestream import Ledger

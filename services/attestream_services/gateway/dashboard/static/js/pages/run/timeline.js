@@ -17,7 +17,8 @@ const ROUNDING_MS = 5;
 function StepBelow({ id, number }) {
   const read = (api) =>
     Promise.all([api.get(["runs", id]), api.get(["runs", id, "steps"], { limit: PAGE_STEPS })]);
-  const on = (notice) => (query.data ? changesOfRun(query.data[0]) : orErasures(changesOf("lineage")))(notice);
+  const on = (notice) =>
+    (query.data ? changesOfRun(query.data[0]) : orErasures(changesOf("lineage")))(notice);
   const query = useQuery(read, [id], { on });
   const draw = ([run, { steps }]) =>
     steps[number - 1] && html`<${StepDetail} key=${number} step=${steps[number - 1]} run=${run} below />`;
@@ -26,7 +27,8 @@ function StepBelow({ id, number }) {
 
 function Scale({ scale: [from, until], start }) {
   const offset = (ms) => (Math.abs(ms) < ROUNDING_MS ? "0" : `${ms < 0 ? "−" : ""}${duration(Math.abs(ms))}`);
-  const tick = (ms, at) => html`<span class=${at === 1 ? "wide-only" : undefined}>${offset(ms - start)}</span>`;
+  const tick = (ms, at) =>
+    html`<span class=${at === 1 ? "wide-only" : undefined}>${offset(ms - start)}</span>`;
   return html`
     <div class="timeline-row scale">
       <span>Step</span><span class="ticks">${[from, (from + until) / 2, until].map(tick)}</span><span class="number">Duration</span>
@@ -91,7 +93,9 @@ export function TimelineTab({ run, params }) {
   const follows = useMemo(() => isActive(run), [run.id]); // a run that was alive when opened shows its newest steps
   const asked = { run: params.get("of") ?? run.id, number: Number(params.get("step")) };
   const pages = Math.max(1, Math.ceil(run.step_count / PAGE_STEPS));
-  const wanted = Math.ceil(Number(params.get("page")) || (asked.run === run.id ? asked.number / PAGE_STEPS : 0));
+  const wanted = Math.ceil(
+    Number(params.get("page")) || (asked.run === run.id ? asked.number / PAGE_STEPS : 0),
+  );
   const page = Math.min(pages, wanted > 0 ? wanted : follows ? pages : 1);
   const steps = useQuery((api) => read(api, page), [run.id, page], { on: changesOfRun(run) });
   const { spawned, more } = useSpawned(run, { closely: true });

@@ -40,11 +40,16 @@ export function useSpawned(run, { closely }) {
   const read = (api) => api.get(["runs"], { parent: run.id, limit: MAX_SPAWNED });
   const on = (notice) => (closely ? changesOf("lineage") : changesOfRun(run))(notice);
   const { data } = useQuery(read, [run.id], { on, restMs: 500 });
-  return { spawned: data?.runs.filter((child) => child.relation === "spawned") ?? [], more: Boolean(data?.next) };
+  return {
+    spawned: data?.runs.filter((child) => child.relation === "spawned") ?? [],
+    more: Boolean(data?.next),
+  };
 }
 
 function Bar({ span, scale: [from, until], tone }) {
-  const [start, end] = span.map((ms) => Math.min(100, Math.max(0, (100 * (ms - from)) / Math.max(1, until - from))));
+  const [start, end] = span.map((ms) =>
+    Math.min(100, Math.max(0, (100 * (ms - from)) / Math.max(1, until - from))),
+  );
   const style = { left: `${start}%`, width: `${Math.max(0, end - start)}%` };
   return html`<span class="track"><i class="fill tone-${tone}" style=${style} /></span>`;
 }
@@ -77,7 +82,9 @@ function Unfolded({ run, view, depth }) {
   const rows = rowsOf(run, data?.steps ?? [], spawned, view.now, { isFirst: true, isLast: !data?.next });
   const note =
     error?.message ??
-    (data?.next || more ? "Its own page has the rest." : data && rows.length === 0 && "No steps were recorded.");
+    (data?.next || more
+      ? "Its own page has the rest."
+      : data && rows.length === 0 && "No steps were recorded.");
   return html`<${Waterfall} run=${run} rows=${rows} view=${view} depth=${depth} note=${note} />`;
 }
 
