@@ -28,8 +28,15 @@ export function Callout({ tone, icon = "warning", role, children }) {
   return html`<div class="callout tone-${tone}" role=${role}><${Icon} name=${icon} /><div>${children}</div></div>`;
 }
 
+/** The ledger's messages put commands between backticks. */
+export const withCommands = (message) =>
+  message.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html`<code>${part}</code>` : part));
+
 export function Problem({ error }) {
-  return error && html`<${Callout} tone="bad" role="alert"><p class="sentence">${error.message}</p><//>`;
+  return (
+    error &&
+    html`<${Callout} tone="bad" role="alert"><p class="sentence">${withCommands(error.message)}</p><//>`
+  );
 }
 
 /** Draws a query's data with the function that is its child. Data that could not be refreshed says so. */

@@ -1,7 +1,7 @@
 // Whether each service answers and keeps up, and what the notary last signed.
 
 import { readiness } from "../../api.js";
-import { Callout, Card, Facts, Loaded } from "../../components/basics.js";
+import { Callout, Card, Facts, Loaded, withCommands } from "../../components/basics.js";
 import { Badge } from "../../components/outcome.js";
 import { Download } from "../../components/value.js";
 import { count, plural } from "../../format.js";
@@ -19,7 +19,7 @@ function Service({ name, status: { ready, problem, reached, target, left_out } }
       <span>${name}</span>
       <span class="muted small">${progress}</span>
       ${ready ? html`<${Badge} label="Ready" tone="good" icon="check" />` : html`<${Badge} label="Not ready" tone="bad" icon="cross" />`}
-      ${problem && html`<p class="trouble sentence">${problem}</p>`}
+      ${problem && html`<p class="trouble sentence">${withCommands(problem)}</p>`}
       ${left_out > 0 && html`<p class="trouble">${plural(left_out, "damaged line")} left out. Run <code>attestream chain verify</code>.</p>`}
     </li>
   `;
