@@ -18,6 +18,8 @@ class Settings(BaseSettings):
     nats_server: Path | None = None
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
+    replicas: int = Field(default=1, ge=1, le=5)
+    """How many servers of a cluster keep each stream and bucket that is created."""
     http_port: int = Field(default=8420, ge=0, le=65535)
     allowed_hosts: str = ""
     """Names beside loopback's that the gateway answers to, with commas between: a proxy's, for example."""
