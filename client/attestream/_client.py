@@ -1,7 +1,6 @@
 """Appends and reads over NATS. The SDK, the command line and the gateway all go through this."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self, TypeVar, cast
@@ -11,6 +10,7 @@ import msgspec
 import nats
 from msgspec.structs import replace
 
+from attestream._connecting import Misconfigured, approach, objection
 from attestream._link import SILENCE_S, Answer, Link, Unreachable
 from attestream._settings import Settings
 from attestream_contracts.access import Caller
@@ -113,10 +113,10 @@ class Client:
                 f"no ledger is running on the home {self._settings.home}; "
                 "start one with `attestream up`, or set ATTESTREAM_NATS_URL"
             )
-        link = Link()
+        link, broker = Link(), approach(self._settings, url)
         try:
             connection = await nats.connect(
-                url.split(","),
+                **broker.options,
                 name=self._name,
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
@@ -126,9 +126,10 @@ class Client:
             )
             await link.attach(connection)
         except (nats.errors.Error, OSError, ValueError) as error:
-            shown = re.sub(r"[^/,]*@", "", url)  # without its password
+            if why := objection(error):
+                raise Misconfigured(f"cannot use the broker at {broker}: {why}") from error
             raise Unreachable(
-                f"cannot reach the broker at {shown} ({str(error).removeprefix('nats: ') or 'timed out'}); "
+                f"cannot reach the broker at {broker} ({str(error).removeprefix('nats: ') or 'timed out'}); "
                 "start it with `attestream up`, or check ATTESTREAM_NATS_URL"
             ) from error
         self._link = link

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ log = logging.getLogger("attestream")
 SILENCE_S = 10.0
 """How long a request waits for its answer, or for a pulse that says that the answer is coming."""
 
+_DENIED = re.compile(r'permissions violation for publish to "(.*)"', re.IGNORECASE)
+
 
 class Unreachable(Refused):
     """The ledger cannot be reached. A write that was under way may or may not have been stored."""
@@ -26,6 +29,17 @@ class Unreachable(Refused):
     def __init__(self, message: str) -> None:
         super().__init__(Code.UNAVAILABLE, message)
         self.args = (message,)
+
+
+class Denied(Refused):
+    """The broker does not let this user publish on a subject."""
+
+    def __init__(self, subject: str) -> None:
+        super().__init__(
+            Code.FORBIDDEN,
+            f"the broker does not let these credentials use {subject}; "
+            "check the namespace, or use credentials that may",
+        )
 
 
 class Answer(NamedTuple):
@@ -48,6 +62,10 @@ class _Pending:
     def fail(self, message: str) -> None:
         if not self.answer.done():
             self.answer.set_exception(Unreachable(message))
+
+    def deny(self) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(Denied(self.subject))
 
     def take(self, message: Msg) -> None:
         headers = message.headers or {}
@@ -135,6 +153,12 @@ class Link:
 
     async def _note_error(self, error: Exception) -> None:
         log.debug("NATS: %r", error)
+        if denied := _DENIED.search(
+            str(error)
+        ):  # no answer will come, and the wait would look like an outage
+            for pending in self._pending.values():
+                if pending.subject.lower() == denied[1].lower():
+                    pending.deny()
         # On Python 3.11 a cancellation that meets a failed attempt to connect is swallowed, and nats-py
         # would go on trying for ever. It calls this after each attempt, in the task that made it.
         if (task := asyncio.current_task()) and task.cancelling():

@@ -34,6 +34,8 @@ class Recording:
         namespace: str | None = None,
         home: str | Path | None = None,
         nats_url: str | None = None,
+        nats_credentials: str | Path | None = None,
+        nats_ca: str | Path | None = None,
         source: str = "attestream-sdk",
         strict: bool = False,
         mask: bool = True,
@@ -46,6 +48,8 @@ class Recording:
             "namespace": namespace,
             "home": home,
             "nats_url": nats_url,
+            "nats_credentials": nats_credentials,
+            "nats_ca": nats_ca,
             "spool_bytes": spool_bytes,
         }
         settings = Settings(**{name: value for name, value in given.items() if value is not None})

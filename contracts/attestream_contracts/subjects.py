@@ -107,6 +107,11 @@ def append_subject(namespace: str) -> str:
     return f"attest.append.{namespace}"
 
 
+def tenant_append_subject(namespace: str, role: str, tenant: str) -> str:
+    """What the broker turns a tenant's append subject into. The tenant has no say in it."""
+    return f"{append_subject(namespace)}.{role}.{tenant}"
+
+
 def blob_subject(namespace: str) -> str:
     return f"attest.blob.{namespace}"
 

@@ -13,11 +13,13 @@ import msgspec
 import nats.errors
 from faststream import FastStream
 from faststream.nats import NatsBroker
+from faststream.nats.security import NatsCredentials, NatsNKey, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from prometheus_client.core import Metric
 
+from attestream._connecting import Approach, approach, objection
 from attestream._link import Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
@@ -27,6 +29,7 @@ from attestream_contracts.text import shorten
 from attestream_contracts.wire import Status
 from attestream_services.local import CannotStart
 from attestream_services.metrics import Meter, status_gauges
+from attestream_services.probes import probed
 from attestream_services.responder import Handler, Responder
 
 log = logging.getLogger(__name__)
@@ -61,21 +64,29 @@ class Host:
         self.meter = Meter(name)
         self._responder = Responder(self.link, self.meter)
         self._direct: dict[str, Handler] = {}
+        self._subscribers: list[Any] = []
+        self._status: Callable[[], Awaitable[Status]] | None = None
+        self._has_connected, self._last_fault = False, "no answer yet"
+        self._approach = approach(settings, require_broker(settings))
+        callbacks: dict[str, Any] = self.link.callbacks() | {"error_cb": self._note_fault}
         self._broker = NatsBroker(
-            require_broker(settings).split(","),
+            self._approach.servers,
+            security=_security(self._approach),
             name=f"attestream-{name}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_WAIT_S,  # type: ignore[arg-type]  # nats-py takes a float
             logger=None,
             apply_types=False,
             serializer=None,
-            **self.link.callbacks(),
+            **callbacks,
         )
 
     def on_request(self, subject: str, handler: Handler, *, every_instance: bool = False) -> None:
         queue = "" if every_instance else self.name
+        subscriber = self._broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        self._subscribers.append(subscriber)
 
-        @self._broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        @subscriber
         async def accept(request: Msg) -> None:
             await self._responder.accept(handler, request)
 
@@ -95,6 +106,7 @@ class Host:
             except Refused:
                 return status_gauges(Status(ready=False))
 
+        self._status = status
         self.meter.gauges.append(gauges)
         self.on_request(admin_subject(self.name, "status"), answer)
         self.on_request(
@@ -114,6 +126,7 @@ class Host:
         app = FastStream(self._broker, logger=None, serializer=None)
         await self.link.attach(await self._connect())
         subscriptions: list[Subscription] = []
+        working = None
         try:
             if prepare:
                 await persist(prepare)
@@ -121,34 +134,103 @@ class Host:
                 accept = partial(self._responder.accept, handler)
                 subscriptions.append(await self.link.connection.subscribe(subject, self.name, accept))
             await app.start()
+            subscriptions += [each.subscription for each in self._subscribers]
             log.info("%s is serving", self.name)
-            async with asyncio.TaskGroup() as tasks:
-                for job in (self._responder.pulse, *work):
-                    tasks.create_task(job())
+            # Shielded, because an open request may wait for the work: a read for its projector's feed.
+            working = asyncio.create_task(_together(self._responder.pulse, self._watch_connection, *work))
+            with probed(self.name, self._readiness):
+                await asyncio.shield(working)
         finally:
-            await self._stop(app, subscriptions)
+            try:
+                await self._drain(subscriptions)
+            finally:
+                await self._stop(app, working)
 
     async def _connect(self) -> Connection:
-        warning = asyncio.get_running_loop().call_later(
-            _PATIENCE_S, log.warning, "%s is waiting for the broker", self.name
-        )
+        warning = asyncio.get_running_loop().call_later(_PATIENCE_S, self._warn_of_wait)
         try:
-            return await self._broker.connect()
+            connection = await self._broker.connect()
         except nats.errors.Error as error:
             raise CannotStart(
                 f"the broker refused {self.name} ({error}); check ATTESTREAM_NATS_URL"
             ) from error
         finally:
             warning.cancel()
+        self._has_connected = True
+        return connection
 
-    async def _stop(self, app: FastStream, subscriptions: list[Subscription]) -> None:
+    def _warn_of_wait(self) -> None:
+        log.warning("%s is waiting for the broker at %s (%s)", self.name, self._approach, self._last_fault)
+
+    async def _note_fault(self, error: Exception) -> None:
+        """nats-py tries again whatever the cause, and says nothing."""
+        await self.link.callbacks()["error_cb"](error)
+        why = objection(error)
+        if why and not self._has_connected:
+            raise CannotStart(f"{self.name} cannot use the broker at {self._approach}: {why}")
+        if why and why != self._last_fault:
+            log.error("%s cannot use the broker at %s: %s", self.name, self._approach, why)
+        self._last_fault = why or str(error).removeprefix("nats: ") or "timed out"
+
+    async def _watch_connection(self) -> None:
+        """A connection that the broker ends with an error, as it does for a revoked key, never comes back."""
+        connection, was_connected = self.link.connection, True
+        while not connection.is_closed:
+            if was_connected and not self.link.connected:
+                log.warning("%s has lost the broker, and waits for it", self.name)
+            elif self.link.connected and not was_connected:
+                log.info("%s has the broker again", self.name)
+            was_connected = self.link.connected
+            await asyncio.sleep(RETRY_WAIT_S)
+        error = connection.last_error or nats.errors.ConnectionClosedError()
+        raise CannotStart(f"the broker has shut {self.name} out: {objection(error) or error}")
+
+    async def _readiness(self) -> Status:
+        if not self.link.connected:
+            return Status(ready=False, problem="the broker is away")
+        return await self._status() if self._status else Status(ready=True)
+
+    async def _drain(self, subscriptions: list[Subscription]) -> None:
+        """Leave the queue groups, so that new requests go to other instances, and answer what has come."""
+        if subscriptions and self.link.connected:
+            log.info("%s is finishing its open requests", self.name)
+            leaving = (each.drain() for each in subscriptions)  # type: ignore[no-untyped-call]
+            with suppress(TimeoutError):  # the broker may hang, or go meanwhile
+                await asyncio.wait_for(asyncio.gather(*leaving, return_exceptions=True), _PATIENCE_S)
+        await self._responder.drain()
+
+    async def _stop(self, app: FastStream, working: asyncio.Task[None] | None) -> None:
+        if working:
+            working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
         with suppress(nats.errors.Error, OSError):  # the broker may have gone first
-            for subscription in subscriptions if self.link.connected else ():
-                await subscription.drain()  # type: ignore[no-untyped-call]
-            await self._responder.drain()
             await app.stop()
         with suppress(nats.errors.Error, OSError):  # FastStream leaves a reconnecting connection open
             await self.link.connection.close()
+
+
+async def _together(*jobs: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job())
+    except ExceptionGroup as group:
+        if isinstance(group.exceptions[0], CannotStart):
+            raise group.exceptions[0] from None
+        raise
+
+
+def _security(broker: Approach) -> NatsSecurity:
+    match broker.login:
+        case {"user_credentials": file}:
+            return NatsCredentials(file, ssl_context=broker.tls)
+        case {"nkeys_seed_str": seed}:
+            return NatsNKey.from_seed(seed, ssl_context=broker.tls)
+        case {"user": user, "password": password}:
+            return NatsUserPassword(user, password, ssl_context=broker.tls)
+        case {"token": token}:
+            return NatsToken(token, ssl_context=broker.tls)
+    return NatsSecurity(ssl_context=broker.tls)
 
 
 async def persist(attempt: Callable[[], Awaitable[None]]) -> None:

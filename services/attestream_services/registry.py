@@ -7,6 +7,7 @@ from contextlib import suppress
 from pkgutil import resolve_name
 
 from attestream._settings import Settings
+from attestream_services.probes import answering_probes
 
 SERVICES = {
     "ledger": "attestream_services.ledger.service:serve",
@@ -21,20 +22,32 @@ SERVICES = {
     "gateway": "attestream_services.gateway.service:serve",
 }
 PROJECTORS = tuple(name for name in SERVICES if name not in ("ledger", "gateway"))
+_STOPPING_ORDER = (("gateway",), PROJECTORS, ("ledger",))
+"""Each needs the next to finish what it has under way."""
 
 
 async def serve(names: Sequence[str], settings: Settings) -> None:
     """Run services until SIGINT or SIGTERM, or until one of them fails."""
-    tasks = [asyncio.create_task(resolve_name(SERVICES[name])(settings)) for name in dict.fromkeys(names)]
+    async with answering_probes(names, settings.probe_host, settings.probe_port):
+        await _serve(names, settings)
+
+
+async def _serve(names: Sequence[str], settings: Settings) -> None:
+    tasks = [
+        asyncio.create_task(resolve_name(SERVICES[name])(settings), name=name)
+        for name in dict.fromkeys(names)
+    ]
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     for task in tasks:
         task.add_done_callback(lambda _: stop.set())
     await stop.wait()
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
+    for wave in _STOPPING_ORDER:
+        stopping = [task for task in tasks if task.get_name() in wave]
+        for task in stopping:
+            task.cancel()
+        await asyncio.gather(*stopping, return_exceptions=True)
     for task in tasks:
         with suppress(asyncio.CancelledError):
             task.result()

@@ -35,7 +35,7 @@ def is_inbox(subject: str) -> bool:
 def _kind_of(subject: str) -> str:
     """`append`, `blob`, or the name of a query or an action: never a namespace."""
     tokens = subject.split(".")
-    return tokens[1] if len(tokens) == 3 else tokens[-1]
+    return tokens[1] if tokens[1] in ("append", "blob") else tokens[-1]
 
 
 class Responder:
@@ -98,5 +98,10 @@ class Responder:
                     await self._send(request, Answer(b"", {PULSE_HEADER: "1"}))
 
     async def drain(self) -> None:
+        """Answer all that is open. What takes too long, such as a long poll, is told to ask again."""
         if self._open:
             await asyncio.wait(list(self._open), timeout=DRAIN_TIMEOUT_S)
+        stopping = Refused(Code.UNAVAILABLE, "the service stopped before it had the answer; try again")
+        for task, request in list(self._open.items()):
+            if task.cancel():
+                await self._send(request, self._rejection(stopping))

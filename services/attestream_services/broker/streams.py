@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attestream._link import Link
+from attestream._link import Denied, Link
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import MIB
 from attestream_contracts.subjects import WHOLE_LOG
 from attestream_services.broker.api import NO_STREAM, BrokerError, call
@@ -43,10 +44,22 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     BLOBS: {"allow_direct": True},
     UPLOADS: {"max_bytes": MAX_STAGED_BYTES, "max_age": UPLOAD_LIFETIME_S * 10**9},
 }
+STREAM_NAMES = tuple(_STREAMS)
 
 
 class UnsafeStream(Exception):
     pass
+
+
+class NotSetUp(Refused):
+    """A ledger waits this out, so that it may start before the streams are set up."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            Code.UNAVAILABLE,
+            f"stream {name} does not exist, and these credentials may not create it; "
+            "run `attestream broker setup` with the admin's",
+        )
 
 
 def hazards(config: Mapping[str, Any], version: tuple[int, ...]) -> list[str]:
@@ -90,9 +103,17 @@ def check_replicas(replicas: int, version: tuple[int, ...]) -> None:
 
 
 async def create_stream(link: Link, config: Mapping[str, Any], replicas: int) -> Any:
+    try:
+        return await replicated(link, "CREATE", config, replicas)
+    except Denied:
+        raise NotSetUp(config["name"]) from None
+
+
+async def replicated(link: Link, operation: str, config: Mapping[str, Any], replicas: int) -> Any:
+    """Create or update a stream, so that this many servers keep it."""
     check_replicas(replicas, server_version(link))
     try:
-        return await call(link, f"STREAM.CREATE.{config['name']}", {**config, "num_replicas": replicas})
+        return await call(link, f"STREAM.{operation}.{config['name']}", {**config, "num_replicas": replicas})
     except BrokerError as error:
         if error.number != _NOT_CLUSTERED:
             raise

@@ -17,6 +17,7 @@ from attestream_services.local import CannotStart
 COMMANDS = {
     "up": ("services:up", "Start a local broker and every service, on loopback."),
     "serve": ("services:serve", "Run services against any broker."),
+    "broker": ("broker:app", "Write a NATS cluster's configuration, and set its streams up."),
     "emit": ("write:emit", "Append events from a file or standard input."),
     "import": ("importing:import_files", "Read other tools' files into the ledger."),
     "discover": ("discover:discover", "Find Amplifier's captures on disk."),

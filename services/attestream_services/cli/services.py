@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import sys
 from contextlib import nullcontext
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import uvloop
 from cyclopts import Parameter
@@ -14,15 +13,22 @@ from rich.progress import Progress
 from attestream._client import Client
 from attestream._link import Unreachable
 from attestream._settings import Settings
+from attestream_contracts.errors import Refused
 from attestream_contracts.wire import Status
 from attestream_services import registry
-from attestream_services.cli.common import UsageError, count, print_json, progress_bar, say
+from attestream_services.cli.common import EXIT_REFUSED, UsageError, count, print_json, progress_bar, say
+from attestream_services.local import CannotStart
 from attestream_services.local.up import up as run_everything
+from attestream_services.logs import start_logging
+
+log = logging.getLogger(__name__)
 
 REBUILD_POLL_S = 0.1
 
 HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
 NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
+LogFormat = Annotated[Literal["text", "json"] | None, Parameter(help="Default: text.")]
+ProbePort = Annotated[int | None, Parameter(help="Answer /healthz and /readyz for this process on a port.")]
 Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home that is thrown away after.")]
 
 
@@ -32,7 +38,9 @@ def up(*, http_port: HttpPort = None, nats_port: NatsPort = None, demo: Demo = F
         run_everything(_settings(http_port=http_port, nats_port=nats_port, home=home), demo=demo)
 
 
-def serve(*names: str, http_port: HttpPort = None) -> None:
+def serve(
+    *names: str, http_port: HttpPort = None, log_format: LogFormat = None, probe_port: ProbePort = None
+) -> int:
     """Run one or more services against the broker at ATTESTREAM_NATS_URL.
 
     Parameters
@@ -41,8 +49,14 @@ def serve(*names: str, http_port: HttpPort = None) -> None:
         Such as ledger, lineage or gateway.
     """
     _check_names(names, list(registry.SERVICES), "service")
-    _log_to_terminal()
-    uvloop.run(registry.serve(names, _settings(http_port=http_port)))
+    settings = _settings(http_port=http_port, log_format=log_format, probe_port=probe_port)
+    start_logging(names, as_json=settings.log_format == "json")
+    try:
+        uvloop.run(registry.serve(names, settings))
+    except Exception as error:  # through the log, so that its last line has the form of the others
+        log.critical("%s", error, exc_info=not isinstance(error, CannotStart | Refused))
+        return EXIT_REFUSED
+    return 0
 
 
 async def rebuild(*names: str, json: bool = False) -> None:
@@ -89,12 +103,3 @@ def _check_names(names: tuple[str, ...], known: list[str], what: str) -> None:
     if unknown or not names:
         fault = f"there is no {what} {unknown[0]!r}" if unknown else f"name a {what}"
         raise UsageError(f"{fault}; choose from {', '.join(known)}")
-
-
-def _log_to_terminal() -> None:
-    """News goes to standard output, and trouble to standard error, which `up` shows."""
-    news, trouble = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
-    news.addFilter(lambda record: record.levelno < logging.WARNING)
-    trouble.setLevel(logging.WARNING)
-    layout = "%(asctime)s %(levelname)s %(message)s"
-    logging.basicConfig(level=logging.INFO, format=layout, handlers=[news, trouble], force=True)

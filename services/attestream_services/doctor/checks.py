@@ -76,7 +76,12 @@ def syncing(version: Version, started_by_up: bool) -> Check:
 def stream(name: str, info: Mapping[str, Any] | None, version: Version) -> Check:
     check = f"stream {name}"
     if info is None:
-        return Check(check, "problem", "it does not exist", "start the ledger service, which creates it")
+        return Check(
+            check,
+            "problem",
+            "it does not exist",
+            "start the ledger service, which creates it, or run `attestream broker setup`",
+        )
     if found := hazards(info["config"], version):
         remedy = "correct its settings, then run `attestream chain verify`"
         return Check(check, "problem", "; ".join(found), remedy)

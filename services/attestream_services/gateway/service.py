@@ -5,14 +5,17 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import uvicorn
 
 from attestream._client import Client
 from attestream._settings import Settings
+from attestream_contracts.wire import Status
 from attestream_services.gateway.app import create_app
 from attestream_services.local import CannotStart
 from attestream_services.local.ports import LOOPBACK
+from attestream_services.probes import probed
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +46,18 @@ async def serve(settings: Settings) -> None:
         serving = asyncio.create_task(server.serve([listener]))
         answering = asyncio.create_task(app.state.scraper.answer_other_gateways())
         try:
-            await asyncio.shield(serving)
+            with probed("gateway", partial(_reaches_broker, client)):
+                await asyncio.shield(serving)
         finally:
             answering.cancel()
             app.state.live.close()
             server.should_exit = True
             await serving
+
+
+async def _reaches_broker(client: Client) -> Status:
+    await client.link()
+    return Status(ready=True)
 
 
 def _listen(port: int) -> socket.socket:

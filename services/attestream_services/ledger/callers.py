@@ -3,9 +3,22 @@
 from nats.aio.msg import Msg
 
 from attestream_contracts.access import ANONYMOUS, Caller, read_caller
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.wire import CALLER_HEADER
+
+_FROM_ANOTHER_ACCOUNT = "Nats-Request-Info"
+"""The broker adds this header to a request that crosses accounts."""
 
 
 def caller_of(request: Msg) -> Caller:
-    named = (request.headers or {}).get(CALLER_HEADER)
+    """Only those in the services' own account may name a caller. For a tenant, the broker does."""
+    if tenant := request.subject.split(".")[3:]:
+        return read_caller(" ".join(tenant))
+    headers = request.headers or {}
+    if _FROM_ANOTHER_ACCOUNT in headers:
+        raise Refused(
+            Code.FORBIDDEN,
+            "this account's import names no role; import attest.append.NAMESPACE.ROLE.TENANT",
+        )
+    named = headers.get(CALLER_HEADER)
     return read_caller(named) if named else ANONYMOUS

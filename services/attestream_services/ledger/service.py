@@ -10,7 +10,13 @@ from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.queries import GetErasures, GetSettings, ReadAttachment, ReadLines
-from attestream_contracts.subjects import append_subject, blob_subject, namespace_of, settings_chain
+from attestream_contracts.subjects import (
+    append_subject,
+    blob_subject,
+    namespace_of,
+    settings_chain,
+    tenant_append_subject,
+)
 from attestream_contracts.wire import UPLOAD_HEADER, Results, Status
 from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Log
@@ -87,6 +93,7 @@ async def serve(settings: Settings) -> None:
         return answer
 
     host.on_hot_path(append_subject("*"), append)
+    host.on_hot_path(tenant_append_subject("*", "*", "*"), append)
     host.on_hot_path(blob_subject("*"), ledger.stage)
     host.on_query(ReadLines, partial(read_lines, ledger.log))
     host.on_query(ReadAttachment, ledger.contents.read)
