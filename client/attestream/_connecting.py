@@ -1,5 +1,6 @@
 """How to reach the broker: its addresses, TLS and credentials. Nothing here lets a secret into a message."""
 
+import logging
 import re
 import ssl
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ _JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
 _LOGIN = re.compile(r"(?<=://)\S*@")
 _CREDS = re.compile(rb"BEGIN NATS USER JWT-+\n\S+\n.*BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n", re.DOTALL)
 _MAX_CREDENTIALS_BYTES = 1 << 20
+
+# The way in which nats-py starts TLS makes asyncio warn of this at the end of every connection.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 class Misconfigured(Unreachable):

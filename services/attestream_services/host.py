@@ -13,13 +13,12 @@ import msgspec
 import nats.errors
 from faststream import FastStream
 from faststream.nats import NatsBroker
-from faststream.nats.security import NatsCredentials, NatsNKey, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client as Connection
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from prometheus_client.core import Metric
 
-from attestream._connecting import Approach, approach, objection
+from attestream._connecting import approach
 from attestream._link import Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
@@ -31,6 +30,7 @@ from attestream_services.local import CannotStart
 from attestream_services.metrics import Meter, status_gauges
 from attestream_services.probes import probed
 from attestream_services.responder import Handler, Responder
+from attestream_services.tether import Tether
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +66,15 @@ class Host:
         self._direct: dict[str, Handler] = {}
         self._subscribers: list[Any] = []
         self._status: Callable[[], Awaitable[Status]] | None = None
-        self._has_connected, self._last_fault = False, "no answer yet"
-        self._approach = approach(settings, require_broker(settings))
-        callbacks: dict[str, Any] = self.link.callbacks() | {"error_cb": self._note_fault}
+        self._tether = Tether(name, self.link, approach(settings, require_broker(settings)))
         self._broker = NatsBroker(
-            self._approach.servers,
-            security=_security(self._approach),
             name=f"attestream-{name}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_WAIT_S,  # type: ignore[arg-type]  # nats-py takes a float
             logger=None,
             apply_types=False,
             serializer=None,
-            **callbacks,
+            **self._tether.options(),
         )
 
     def on_request(self, subject: str, handler: Handler, *, every_instance: bool = False) -> None:
@@ -137,7 +133,7 @@ class Host:
             subscriptions += [each.subscription for each in self._subscribers]
             log.info("%s is serving", self.name)
             # Shielded, because an open request may wait for the work: a read for its projector's feed.
-            working = asyncio.create_task(_together(self._responder.pulse, self._watch_connection, *work))
+            working = asyncio.create_task(_together(self._responder.pulse, self._tether.watch, *work))
             with probed(self.name, self._readiness):
                 await asyncio.shield(working)
         finally:
@@ -147,43 +143,15 @@ class Host:
                 await self._stop(app, working)
 
     async def _connect(self) -> Connection:
-        warning = asyncio.get_running_loop().call_later(_PATIENCE_S, self._warn_of_wait)
+        warning = asyncio.get_running_loop().call_later(_PATIENCE_S, self._tether.warn_of_wait)
         try:
-            connection = await self._broker.connect()
+            return await self._broker.connect()
         except nats.errors.Error as error:
             raise CannotStart(
                 f"the broker refused {self.name} ({error}); check ATTESTREAM_NATS_URL"
             ) from error
         finally:
             warning.cancel()
-        self._has_connected = True
-        return connection
-
-    def _warn_of_wait(self) -> None:
-        log.warning("%s is waiting for the broker at %s (%s)", self.name, self._approach, self._last_fault)
-
-    async def _note_fault(self, error: Exception) -> None:
-        """nats-py tries again whatever the cause, and says nothing."""
-        await self.link.callbacks()["error_cb"](error)
-        why = objection(error)
-        if why and not self._has_connected:
-            raise CannotStart(f"{self.name} cannot use the broker at {self._approach}: {why}")
-        if why and why != self._last_fault:
-            log.error("%s cannot use the broker at %s: %s", self.name, self._approach, why)
-        self._last_fault = why or str(error).removeprefix("nats: ") or "timed out"
-
-    async def _watch_connection(self) -> None:
-        """A connection that the broker ends with an error, as it does for a revoked key, never comes back."""
-        connection, was_connected = self.link.connection, True
-        while not connection.is_closed:
-            if was_connected and not self.link.connected:
-                log.warning("%s has lost the broker, and waits for it", self.name)
-            elif self.link.connected and not was_connected:
-                log.info("%s has the broker again", self.name)
-            was_connected = self.link.connected
-            await asyncio.sleep(RETRY_WAIT_S)
-        error = connection.last_error or nats.errors.ConnectionClosedError()
-        raise CannotStart(f"the broker has shut {self.name} out: {objection(error) or error}")
 
     async def _readiness(self) -> Status:
         if not self.link.connected:
@@ -218,19 +186,6 @@ async def _together(*jobs: Callable[[], Coroutine[Any, Any, None]]) -> None:
         if isinstance(group.exceptions[0], CannotStart):
             raise group.exceptions[0] from None
         raise
-
-
-def _security(broker: Approach) -> NatsSecurity:
-    match broker.login:
-        case {"user_credentials": file}:
-            return NatsCredentials(file, ssl_context=broker.tls)
-        case {"nkeys_seed_str": seed}:
-            return NatsNKey.from_seed(seed, ssl_context=broker.tls)
-        case {"user": user, "password": password}:
-            return NatsUserPassword(user, password, ssl_context=broker.tls)
-        case {"token": token}:
-            return NatsToken(token, ssl_context=broker.tls)
-    return NatsSecurity(ssl_context=broker.tls)
 
 
 async def persist(attempt: Callable[[], Awaitable[None]]) -> None:

@@ -120,7 +120,7 @@ def test_the_sdk_records_as_its_tenant_and_the_command_line_reads_and_proves_it(
             run.finish("Two causes found.")
         ledger.flush()
     assert {each["authid"] for each in asyncio.run(company.entries("acme", f"run/{run.id}"))} == {"acme"}
-    assert large in cli_as("audit", "view", run.id, "--json").out
+    assert large.encode() in asyncio.run(_attachment(company, run.id))
     proof, keys = tmp_path / "proof", tmp_path / "keys"
     for command in (
         ["runs"],
@@ -143,7 +143,7 @@ def test_a_cancel_request_reaches_a_tenants_run(company, cli_as):
         ledger.flush()
         assert "needs the role operator" in cli_as("acme", "cancel", run.id).err
         assert cli_as("acme-ops", "cancel", run.id).code == 0
-        wait_until(lambda: run.cancel_requested)
+        wait_until(lambda: run.cancelled)
 
 
 async def test_a_slow_answer_keeps_its_pulse_across_accounts(company):
@@ -154,7 +154,7 @@ async def test_a_slow_answer_keeps_its_pulse_across_accounts(company):
         polling = asyncio.create_task(client.ask("acme", GetCancellation(run="slow", after=LATEST)))
         await async_wait_until(lambda: pulses)
         await company.append("acme-ops", "acme", cancel_requested("slow"))
-        assert (await polling).requested
+        assert (await polling).cancel_requested
 
 
 async def test_a_tenant_cannot_choose_its_name_or_its_role(company):
@@ -180,8 +180,6 @@ FOREIGN = (
     "attest.admin.ledger.status",
     "attest.admin.notary.rotate",
     "$KV.ATTEST_TOKENS.x",
-    f"$JS.API.STREAM.INFO.{LOG}",
-    f"$JS.API.STREAM.MSG.GET.{BLOBS}",
 )
 
 
@@ -191,6 +189,9 @@ async def test_a_tenant_reaches_nothing_but_its_own_subjects(company, tenant, re
         for subject in FOREIGN:
             with pytest.raises(refusal, match=r"does not let|no service answers"):
                 await link.request(subject.format(own=tenant), b"{}")
+        for operation in (f"STREAM.INFO.{LOG}", f"STREAM.MSG.GET.{BLOBS}", f"STREAM.DELETE.{LOG}"):
+            with pytest.raises(Refused, match=r"does not let|no service answers|JetStream not enabled"):
+                await call(link, operation)
 
 
 async def test_a_tenant_hears_and_finds_nothing_of_another(company):
@@ -304,7 +305,7 @@ def test_a_key_is_replaced_without_a_gap_and_a_service_on_the_old_one_exits(comp
     spare.unlink()
     reload()
     assert ledger.wait(60) == 1
-    assert "the broker has shut ledger out: it does not accept" in company.processes.log("old")
+    assert "it does not accept these credentials" in company.processes.log("old")
     assert codes(asyncio.run(company.append("acme", "acme", started("after-reload")))) == [None]
 
 
@@ -314,6 +315,14 @@ def test_no_key_is_in_a_log_or_in_the_servers_files(company):
     assert len(seeds) == len(TENANTS) + 3
     assert [file for file in files for seed in seeds if seed in file.read_text()] == []
     assert "Traceback" not in company.processes.log("services")
+
+
+async def _attachment(company, run):
+    drafted = (await company.entries("acme", f"run/{run}"))[1]
+    async with company.client("audit") as client:
+        return (
+            await client.attachment("acme", drafted["data"]["$ledger"]["attachments"]["output"]["digest"])
+        )[1]
 
 
 def _collect(messages):
