@@ -130,7 +130,7 @@ class Client:
                 raise Misconfigured(f"cannot use the broker at {broker}: {why}") from error
             raise Unreachable(
                 f"cannot reach the broker at {broker} ({str(error).removeprefix('nats: ') or 'timed out'}); "
-                "start it with `attestream up`, or check ATTESTREAM_NATS_URL"
+                f"{broker.remedy(error)}"
             ) from error
         self._link = link
         return link

@@ -37,6 +37,12 @@ class Approach:
         """For `nats.connect`."""
         return {"servers": self.servers, "tls": self.tls, **self.login}
 
+    def remedy(self, error: BaseException) -> str:
+        """For a failure that may pass."""
+        if self.tls and isinstance(error, ConnectionResetError):  # TLS 1.3 does not always say why
+            return "if it asks for a client certificate, check ATTESTREAM_NATS_CERT"
+        return "start it with `attestream up`, or check ATTESTREAM_NATS_URL"
+
     def __str__(self) -> str:
         return ",".join(self.servers)
 

@@ -130,7 +130,9 @@ class Host:
                 accept = partial(self._responder.accept, handler)
                 subscriptions.append(await self.link.connection.subscribe(subject, self.name, accept))
             await app.start()
-            subscriptions += [each.subscription for each in self._subscribers]
+            for each in self._subscribers:  # FastStream would end them without taking what has arrived
+                subscriptions.append(each.subscription)
+                each.subscription = None
             log.info("%s is serving", self.name)
             # Shielded, because an open request may wait for the work: a read for its projector's feed.
             working = asyncio.create_task(_together(self._responder.pulse, self._tether.watch, *work))

@@ -54,12 +54,12 @@ async def test_a_stopping_service_takes_nothing_new_and_works_on_until_it_has_an
 
 async def test_a_long_poll_that_outlasts_the_drain_is_told_to_ask_again(services, monkeypatch):
     monkeypatch.setattr(responder, "DRAIN_TIMEOUT_S", 0.05)
-    await services.start("ledger", "lineage")
+    await services.start("ledger", "supervisor")
     await services.record(started("r"))
     polling = asyncio.create_task(services.client.ask("default", GetCancellation(run="r", after=LATEST)))
     await asyncio.sleep(0)
-    await services.client.admin("lineage")  # behind the poll, on the same connection
-    await services.stop("lineage")
+    await services.client.admin("supervisor")  # behind the poll, on the same connection
+    await services.stop("supervisor")
     with pytest.raises(Unreachable, match="stopped before it had the answer"):
         await polling
 
