@@ -1,7 +1,9 @@
 """Where everything on disk lies. Writers and readers alike resolve the home here."""
 
 import logging
+import re
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -54,6 +56,11 @@ class Home:
         return self.root / "up.json"
 
     @property
+    def credential_file(self) -> Path:
+        """What the broker of a running `up --auth` asks of its clients."""
+        return self.root / "broker.credential"
+
+    @property
     def broker(self) -> Path:
         return self.root / "broker"
 
@@ -80,6 +87,20 @@ class Home:
     def settings_file(self, namespace: str) -> Path:
         """The namespace's settings, as a client last saw them."""
         return self.root / "settings" / f"{namespace}.json"
+
+    def credential(self) -> str | None:
+        try:
+            return self.credential_file.read_text().strip()
+        except (OSError, UnicodeError):
+            return None
+
+    def for_gateway(self, url: str | None) -> "Home":
+        """What clients keep for one gateway. With no address, it is that of this home's `up`."""
+        name = "up"
+        if url:
+            readable = re.sub(r"[^a-z0-9.]+", "-", url.partition("://")[2])[:60]
+            name = f"{readable}-{sha256(url.encode()).hexdigest()[:16]}"
+        return Home(self.root / "gateways" / name)
 
     def addresses(self) -> Addresses | None:
         try:

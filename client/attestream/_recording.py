@@ -33,6 +33,9 @@ class Recording:
         *,
         namespace: str | None = None,
         home: str | Path | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        ca_file: str | Path | None = None,
         nats_url: str | None = None,
         nats_credentials: str | Path | None = None,
         nats_ca: str | Path | None = None,
@@ -47,6 +50,9 @@ class Recording:
         given: dict[str, Any] = {
             "namespace": namespace,
             "home": home,
+            "url": "" if nats_url and url is None else url,  # an argument outranks ATTESTREAM_URL
+            "token": token,
+            "ca_file": ca_file,
             "nats_url": nats_url,
             "nats_credentials": nats_credentials,
             "nats_ca": nats_ca,

@@ -16,7 +16,15 @@ from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.wire import Status
 from attestream_services import registry
-from attestream_services.cli.common import EXIT_REFUSED, UsageError, count, print_json, progress_bar, say
+from attestream_services.cli.common import (
+    EXIT_REFUSED,
+    UsageError,
+    count,
+    on_the_broker,
+    print_json,
+    progress_bar,
+    say,
+)
 from attestream_services.local import CannotStart
 from attestream_services.local.up import up as run_everything
 from attestream_services.logs import start_logging
@@ -27,19 +35,44 @@ REBUILD_POLL_S = 0.1
 
 HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
 NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
+Host = Annotated[
+    str | None, Parameter(help="The gateway's address; beyond loopback it needs --auth. Default: 127.0.0.1.")
+]
+Auth = Annotated[bool, Parameter(help="Let nobody in without a token. See `attestream token`.")]
 LogFormat = Annotated[Literal["text", "json"] | None, Parameter(help="Default: text.")]
 ProbePort = Annotated[int | None, Parameter(help="Answer /healthz and /readyz for this process on a port.")]
 Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home that is thrown away after.")]
 
 
-def up(*, http_port: HttpPort = None, nats_port: NatsPort = None, demo: Demo = False) -> None:
+def up(
+    *,
+    http_port: HttpPort = None,
+    nats_port: NatsPort = None,
+    host: Host = None,
+    auth: Auth = False,
+    demo: Demo = False,
+) -> None:
     """Start a local broker and every service, on loopback."""
     with TemporaryDirectory(prefix="attestream-demo-") if demo else nullcontext() as home:
-        run_everything(_settings(http_port=http_port, nats_port=nats_port, home=home), demo=demo)
+        settings = _settings(
+            http_port=http_port,
+            nats_port=nats_port,
+            http_host=host,
+            auth=auth or None,
+            home=home,
+            url="",
+            token="",
+        )
+        run_everything(settings, demo=demo)
 
 
 def serve(
-    *names: str, http_port: HttpPort = None, log_format: LogFormat = None, probe_port: ProbePort = None
+    *names: str,
+    http_port: HttpPort = None,
+    host: Host = None,
+    auth: Auth = False,
+    log_format: LogFormat = None,
+    probe_port: ProbePort = None,
 ) -> int:
     """Run one or more services against the broker at ATTESTREAM_NATS_URL.
 
@@ -49,7 +82,10 @@ def serve(
         Such as ledger, lineage or gateway.
     """
     _check_names(names, list(registry.SERVICES), "service")
-    settings = _settings(http_port=http_port, log_format=log_format, probe_port=probe_port)
+    settings = _settings(
+        http_port=http_port, http_host=host, auth=auth or None, log_format=log_format, probe_port=probe_port
+    )
+    settings = on_the_broker(settings, "serve")
     start_logging(names, as_json=settings.log_format == "json")
     try:
         uvloop.run(registry.serve(names, settings))
@@ -71,7 +107,7 @@ async def rebuild(*names: str, json: bool = False) -> None:
     """
     _check_names(names, [*registry.PROJECTORS, "all"], "projection")
     chosen = registry.PROJECTORS if "all" in names else tuple(dict.fromkeys(names))
-    async with Client(Settings()) as client:
+    async with Client(on_the_broker(Settings(), "rebuild")) as client:
         with progress_bar() as progress:
             statuses = {name: await _rebuild(client, name, progress) for name in chosen}
     if json:

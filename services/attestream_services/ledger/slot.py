@@ -5,6 +5,7 @@ import secrets
 
 import msgspec
 
+from attestream_contracts.access import Caller
 from attestream_contracts.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import NamespaceSettings
@@ -19,7 +20,7 @@ _UNANSWERED = Rejection(Refused(Code.INTERNAL, "the ledger left this event unans
 class Turn(msgspec.Struct, eq=False):
     """One request's events on one chain. After a retryable error the rest fail, to keep their order."""
 
-    authid: str
+    caller: Caller
     blocked: bool = False
 
 
