@@ -12,7 +12,7 @@ from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_services.broker.setup import Prepared, set_up
 from attestream_services.broker.streams import UnsafeStream
-from attestream_services.cli.common import UsageError, complain, count, print_json, say
+from attestream_services.cli.common import UsageError, complain, count, on_the_broker, print_json, say
 from attestream_services.cluster import BadPlan
 from attestream_services.cluster.accounts import read_tenant
 from attestream_services.cluster.folder import write_folder
@@ -83,7 +83,7 @@ async def setup(
     json
         Print JSON, for programs.
     """
-    streams = await _set_up_within(Settings(), wait)
+    streams = await _set_up_within(on_the_broker(Settings(), "broker setup"), wait)
     if json:
         return print_json({"streams": streams})
     return say(*(f"{each.name}: {each.outcome}, {count(each.replicas, 'replica')}" for each in streams))

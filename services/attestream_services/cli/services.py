@@ -62,6 +62,7 @@ def up(
             home=home,
             url="",
             token="",
+            nats_url="",
         )
         run_everything(settings, demo=demo)
 

@@ -37,6 +37,9 @@ from attestream_services.registry import SERVICES
 
 READYZ_TIMEOUT_S = 5
 
+_FOR_A_CLUSTER = ("NATS_CREDENTIALS", "NATS_CA", "NATS_CERT", "NATS_KEY", "REPLICAS", "PROBE_PORT")
+"""Settings of the shell that would not fit the local broker."""
+
 WELCOME = """\
 attestream is ready.
 
@@ -113,6 +116,7 @@ def _children_env(settings: Settings, nats_url: str, http_port: int) -> dict[str
         "ATTESTREAM_URL": "",  # the shell's is that of another ledger
         "ATTESTREAM_TOKEN": "",
         "ATTESTREAM_NATS_URL": nats_url,
+        **{f"ATTESTREAM_{name}": "" for name in _FOR_A_CLUSTER},
         "ATTESTREAM_HTTP_PORT": str(http_port),
         "ATTESTREAM_HTTP_HOST": settings.http_host,
         "ATTESTREAM_AUTH": str(settings.auth),
