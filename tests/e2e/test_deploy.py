@@ -54,7 +54,7 @@ class Rehearsal:
         return env | {"ATTESTREAM_HTTP_PORT": str(self.ports[name].get(8420))}
 
     def configure(self, cli):
-        """Paths are written as the servers will see them, and each server's file is then moved into its root."""
+        """Paths are written as the servers see them, and then moved under each server's root."""
         words = " ".join(self.units["configure"].command[4:]).replace("=", " ").split()
         flags = [f"127.0.0.1:{self.nodes[word]}" if word in self.nodes else word for word in words]
         assert cli(*self.arguments("configure")[:3], *flags).code == 0
