@@ -8,11 +8,22 @@ import pytest
 
 from attestream_services.registry import SERVICES
 from tests.support import wait_until
+from tests.support.broker import free_port
 from tests.support.processes import is_running
+from tests.support.stack import Stack
 
 
 def survivors(pids):
     return [name for name, pid in pids.items() if is_running(pid)]
+
+
+def test_up_ignores_the_shells_settings_for_a_cluster(tmp_path, nats_server):
+    stack = Stack(tmp_path, nats_server)
+    for name in ("NATS_CREDENTIALS", "NATS_CA", "NATS_CERT", "NATS_KEY"):
+        stack.env[f"ATTESTREAM_{name}"] = str(tmp_path / "absent")
+    stack.env |= {"ATTESTREAM_REPLICAS": "3", "ATTESTREAM_PROBE_PORT": str(free_port())}
+    with stack:
+        assert stack.cli("runs").returncode == 0
 
 
 def test_up_runs_a_process_for_each_service_and_says_where_they_are(stack):
