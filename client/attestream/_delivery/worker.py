@@ -146,7 +146,7 @@ class Worker:
                 watcher.set_result(outage)
 
     def _warn(self, outage: Refused | None) -> None:
-        until = "a token is accepted" if outage and outage.code in DENIALS else "the ledger is back"
+        until = "they are let in" if outage and outage.code in DENIALS else "the ledger is back"
         if outage and until != self._warned:
             log.warning("events go to the spool until %s: %s", until, outage)
         self._warned = until if outage else None

@@ -41,7 +41,7 @@ def test_a_token_that_is_not_accepted_is_reported_once_and_loses_nothing(connect
         assert not ledger.flush(0.3)
         ledger.close()
         assert (ledger.stats, len(caplog.records)) == ((2, 2, 0, 0), 1)
-        assert "until a token is accepted" in caplog.text
+        assert "until they are let in" in caplog.text
         assert str(token) not in caplog.text
     assert f"8 for {reader.namespace}" in remotely(producer.text, "doctor").out
     assert connect(reader.text).runs() == []
