@@ -2,6 +2,7 @@
 
 import ssl
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
@@ -14,15 +15,17 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 class Answer(NamedTuple):
     status: int
-    headers: dict[str, str] = {}
+    headers: dict[str, str]
     body: bytes = b"<html>a proxy's page</html>"
 
 
 class Front:
-    """Gives `answers[last piece of the path]` in turn, and then passes requests on. It carries no stream."""
+    """Gives `answers[last piece of the path]` in turn, and then passes requests on."""
 
     def __init__(self, stack):
-        self.answers, self.seen = {}, []
+        self.answers, self.seen, self._closing = {}, [], threading.Event()
+        self.buffers = False
+        """A stream hangs in it, where otherwise it is refused."""
         front = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -32,8 +35,9 @@ class Front:
                 self.send_response(answer.status)
                 for header in answer.headers.items():
                     self.send_header(*header)
-                self.end_headers()
-                self.wfile.write(answer.body)
+                with suppress(ConnectionError):
+                    self.end_headers()
+                    self.wfile.write(answer.body)
 
             do_GET = do_POST
 
@@ -49,11 +53,13 @@ class Front:
         if self.answers.get(name):
             return self.answers[name].pop(0)
         if name == "notices":
-            return Answer(502)
+            self._closing.wait(None if self.buffers else 0)
+            return Answer(502, {})
         real = stack.http.request(method, path.removeprefix("/behind/a-proxy"), headers=headers, content=body)
         return Answer(real.status_code, dict(real.headers), real.content)
 
     def close(self):
+        self._closing.set()
         self._server.shutdown()
         self._server.server_close()
 

@@ -152,7 +152,7 @@ def test_events_whose_answer_never_came_are_spooled_and_stored_once(connect, rel
         assert ledger.flush()
         relay.withhold_answers()
         run.step("unanswered")
-        wait_until(lambda: story(api, run.id) and Settings().paths.spool_file.exists())
+        wait_until(lambda: story(api, run.id) and ledger._recorder.settings.client_paths.spool_file.exists())
         assert not ledger.flush(0.1)
         relay.cut()
         relay.restore()

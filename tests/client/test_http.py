@@ -87,15 +87,17 @@ def test_a_wrong_path_is_not_taken_for_a_missing_run(connect, stack):
         connect(f"{stack.http_url}/api/v1").get_run("r")
 
 
-def test_without_a_stream_of_notices_a_cancel_still_reaches_a_quiet_run(connect, front, api):
+def test_behind_a_proxy_that_buffers_streams_events_flow_and_a_cancel_arrives(connect, front, api):
+    front.buffers = True
     with (ledger := connect(front.url)).run() as run:
-        assert ledger.flush()
+        assert ledger.flush(30)
         api.record(history.cancel_requested(run.id))
         wait_until(lambda: run.cancelled)
 
 
 def test_a_change_of_settings_reaches_a_running_ledger(connect, stack, api):
-    assert (ledger := connect(stack.http_url)).flush()
+    ledger = connect(stack.http_url)
+    assert ledger.flush()
     api.record(history.configured(blocked_models=["old"]))
     wait_until(lambda: ledger._recorder.namespace_settings.blocked_models)
     with pytest.raises(BoundExceeded, match="in this namespace"):

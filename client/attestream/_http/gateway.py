@@ -23,6 +23,8 @@ SILENCE_PER_MIB_S = 2.0
 THROTTLED_PATIENCE_S = 30.0
 OUTAGE_PATIENCE_S = 3.0
 MAX_OPEN_QUERIES = 16
+FIRST_STREAM_WAIT_S, MAX_STREAM_WAIT_S = 1.0, 4.0
+"""Events wait while a stream of notices opens, and behind a proxy that buffers answers it never does."""
 
 _HEADERS = {"User-Agent": "attestream", "Content-Type": "application/json"}
 
@@ -42,6 +44,7 @@ class Gateway:
         self._settings = settings
         self._outage_patience_s = OUTAGE_PATIENCE_S if patient else 0.0
         self._url, self._origin = "", Origin("", None)
+        self._stream_wait_s = FIRST_STREAM_WAIT_S
         self._pauses: dict[str, _Pause] = {}
         self._queries = asyncio.Semaphore(MAX_OPEN_QUERIES)
 
@@ -82,7 +85,12 @@ class Gateway:
         if pause := self._pause(request):
             raise refusal_of(pause.reply, self._url)
         async with AsyncExitStack() as exchange:
-            response = await exchange.enter_async_context(self._exchange(request))
+            try:
+                async with asyncio.timeout(self._stream_wait_s):
+                    response = await exchange.enter_async_context(self._exchange(request))
+            except TimeoutError as error:
+                self._stream_wait_s = min(MAX_STREAM_WAIT_S, 2 * self._stream_wait_s)
+                raise failure_of(error, self._url) from None
             if response.headers.get("Content-Type", "").startswith("text/event-stream"):
                 return Stream(response.connection.chunks(), exchange.pop_all(), listener)
             raise refusal_of(await self._reply(request, response), self._url)

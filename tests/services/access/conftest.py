@@ -68,7 +68,7 @@ def bearer(guarded, namespace):
     """Makes a token, by default for the test's namespace."""
 
     async def create(namespace, wanted):
-        async with Client(Settings(home=guarded.home)) as client:
+        async with Client(Settings(home=guarded.home, url="")) as client:
             return await TokenBucket(await client.link()).create(namespace, wanted)
 
     def make(role, namespace=namespace, **terms):

@@ -61,7 +61,8 @@ def test_a_producer_records_and_hears_the_cancel_of_an_operator(connect, bearer,
     with pytest.raises(Refused, match="needs the role reader"):
         ledger.runs()
     assert remotely(operator.text, "erase", run.id, "--reason", "A request.", "--yes").code == 0
-    authids = [json.loads(line)["authid"] for line in operator.get("log").text.splitlines()]
+    entries = map(json.loads, operator.get("log").text.splitlines())
+    authids = [entry["authid"] for entry in entries if entry["type"] != "run.alive"]
     assert authids == [producer.id, producer.id, operator.id, producer.id, operator.id]
 
 

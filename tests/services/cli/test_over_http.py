@@ -16,7 +16,10 @@ from tests.services.cli import (
 from tests.support.broker import free_port
 
 SAME = {
-    test_commands: "test_emit_names_the_line_of_each_refusal_and_stores_the_rest test_json_is_what_the_route_gives",
+    test_commands: """
+        test_emit_names_the_line_of_each_refusal_and_stores_the_rest
+        test_json_is_what_the_route_gives
+    """,
     test_run_commands: "runs test_continue_shows_what_was_inherited_and_leaves_the_parent_alone",
     test_profile_commands: "test_a_policy_change_is_recorded_and_shown_as_a_diff",
     test_proof: "test_evidence_holds_a_run_or_its_kin_and_nothing_unrelated",

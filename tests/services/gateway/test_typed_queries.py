@@ -65,5 +65,6 @@ async def test_streams_are_bounded_and_one_that_falls_behind_ends(services, monk
         await link.publish("attest.view.default.settings", b"{}")
     await async_wait_until(lambda: all(each.closed for each in streams._open))
     assert [chunk async for chunk in first] == []
-    assert b"ready" in await anext(second := streams.stream("default"))
+    second = streams.stream("default")
+    assert b"ready" in await anext(second)
     await second.aclose()
