@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from attestream import AsyncLedger, BoundExceeded, Ledger, Refused, RunCancelled, Unreachable
-from attestream._delivery import sender, worker
+from attestream._delivery import courier, sender, worker
 from attestream._settings import Settings
 from tests.client.reading import entries, outcome, story
 from tests.support import history, wait_until
@@ -84,6 +84,29 @@ def test_a_chain_that_waits_for_its_start_holds_up_no_other_and_keeps_its_order(
     ledger.emit("run.step", "run/early", {"name": "c"})
     assert ledger.flush()
     assert story(api, "early") == ["a", "b", "c"]
+
+
+def test_a_new_thread_takes_over_a_waiting_chain_from_one_that_is_still_retiring(connect, api, monkeypatch):
+    monkeypatch.setattr(courier, "FIRST_HOLD_S", 600)
+    ledger, deliver, retiring = connect(), worker.Worker._deliver, threading.Event()
+
+    async def deliver_late(self):
+        if self is old and self._retiring:
+            await asyncio.to_thread(retiring.wait, 30)
+        elif self is not old:
+            await asyncio.wrap_future(old.ended)
+        await deliver(self)
+
+    ledger.emit("run.step", "run/early", {"name": "a"})
+    ledger.runs()
+    old = ledger._recorder._worker
+    monkeypatch.setattr(worker.Worker, "_deliver", deliver_late)
+    ledger.close()
+    api.record(history.started("early"))
+    ledger.emit("run.step", "run/early", {"name": "b"})
+    retiring.set()
+    assert ledger.flush()
+    assert story(api, "early") == ["a", "b"]
 
 
 def test_without_a_ledger_only_reads_and_strict_recording_raise():

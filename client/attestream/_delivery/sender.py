@@ -53,7 +53,7 @@ class Sender(Recorder):
             if self._worker is None and not process.exiting():
                 process.enrol(self)
                 with suppress(RuntimeError):  # Python is exiting, and starts no thread
-                    self._worker = Worker(self, self._outbox)
+                    self._worker = Worker(self, self._outbox, [each.ended for each in self._retired])
             return self._worker
 
     def listen(self) -> None:

@@ -6,7 +6,7 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -54,7 +54,8 @@ class _Loop(asyncio.SelectorEventLoop):
 
 
 class Worker:
-    def __init__(self, recorder: Recorder, outbox: Outbox) -> None:
+    def __init__(self, recorder: Recorder, outbox: Outbox, retired: Sequence[Future[bool]]) -> None:
+        self._retired = retired
         self._recorder, self._outbox = recorder, outbox
         self._namespace = recorder.settings.namespace
         self._client = Client.for_user(recorder.settings, "attestream-sdk", patient=False)
@@ -72,8 +73,11 @@ class Worker:
         self._warned: str | None = None
         self.ended: Future[bool] = Future()
         self.loop = _Loop()
-        outbox.backlog |= any(spool.exists for spool in outbox.spools)
+        self._note_spools()
         threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True).start()
+
+    def _note_spools(self) -> None:
+        self._outbox.backlog |= any(spool.exists for spool in self._outbox.spools)
 
     def submit(self, work: Coroutine[Any, Any, AnswerT]) -> Future[AnswerT]:
         """From any thread, before `retire`. The worker stays until the work is done."""
@@ -112,6 +116,10 @@ class Worker:
 
     async def _serve(self) -> None:
         ticking = asyncio.create_task(self._tick())
+        # One worker at a time: each knows only its own holds, and would clear the backlog for the other.
+        for ended in self._retired:
+            await asyncio.shield(asyncio.wrap_future(ended))
+            self._note_spools()
         self._wake(hurry=True)
         async with self._client:
             last = False
