@@ -43,8 +43,7 @@ def refusal_of(reply: Reply, url: str) -> Refused:
     if not no_route:
         with suppress(ValueError):
             problem = msgspec.json.decode(reply.body, type=_Problem)
-            advice = "; check ATTESTREAM_TOKEN" if reply.status == 401 else ""
-            return as_exception(Error(problem.code, problem.detail + advice, problem.retryable))
+            return as_exception(Error(problem.code, problem.detail, problem.retryable))
     return _foreign(reply, f"{url} answers with the status {reply.status}")
 
 
