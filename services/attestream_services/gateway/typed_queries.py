@@ -36,11 +36,12 @@ async def answer(call: "Call") -> Response:
 
 
 async def _body(call: "Call") -> bytes:
-    body = b""
+    body = bytearray()
     async for chunk in call.request.stream():
-        if len(body := body + chunk) > MAX_MESSAGE_BYTES:
+        body += chunk
+        if len(body) > MAX_MESSAGE_BYTES:
             raise Refused(Code.TOO_LARGE, "the query is larger than a message; shorten its values")
-    return body
+    return bytes(body)
 
 
 async def _answer(call: "Call", query: Query[Any]) -> Response:
