@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import sys
 from contextlib import nullcontext
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import uvloop
 from cyclopts import Parameter
@@ -14,10 +13,23 @@ from rich.progress import Progress
 from attestream._client import Client
 from attestream._link import Unreachable
 from attestream._settings import Settings
+from attestream_contracts.errors import Refused
 from attestream_contracts.wire import Status
 from attestream_services import registry
-from attestream_services.cli.common import UsageError, count, on_the_broker, print_json, progress_bar, say
+from attestream_services.cli.common import (
+    EXIT_REFUSED,
+    UsageError,
+    count,
+    on_the_broker,
+    print_json,
+    progress_bar,
+    say,
+)
+from attestream_services.local import CannotStart
 from attestream_services.local.up import up as run_everything
+from attestream_services.logs import start_logging
+
+log = logging.getLogger(__name__)
 
 REBUILD_POLL_S = 0.1
 
@@ -27,6 +39,8 @@ Host = Annotated[
     str | None, Parameter(help="The gateway's address; beyond loopback it needs --auth. Default: 127.0.0.1.")
 ]
 Auth = Annotated[bool, Parameter(help="Let nobody in without a token. See `attestream token`.")]
+LogFormat = Annotated[Literal["text", "json"] | None, Parameter(help="Default: text.")]
+ProbePort = Annotated[int | None, Parameter(help="Answer /healthz and /readyz for this process on a port.")]
 Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home that is thrown away after.")]
 
 
@@ -48,11 +62,19 @@ def up(
             home=home,
             url="",
             token="",
+            nats_url="",
         )
         run_everything(settings, demo=demo)
 
 
-def serve(*names: str, http_port: HttpPort = None, host: Host = None, auth: Auth = False) -> None:
+def serve(
+    *names: str,
+    http_port: HttpPort = None,
+    host: Host = None,
+    auth: Auth = False,
+    log_format: LogFormat = None,
+    probe_port: ProbePort = None,
+) -> int:
     """Run one or more services against the broker at ATTESTREAM_NATS_URL.
 
     Parameters
@@ -61,9 +83,17 @@ def serve(*names: str, http_port: HttpPort = None, host: Host = None, auth: Auth
         Such as ledger, lineage or gateway.
     """
     _check_names(names, list(registry.SERVICES), "service")
-    _log_to_terminal()
-    settings = _settings(http_port=http_port, http_host=host, auth=auth or None)
-    uvloop.run(registry.serve(names, on_the_broker(settings, "serve")))
+    settings = _settings(
+        http_port=http_port, http_host=host, auth=auth or None, log_format=log_format, probe_port=probe_port
+    )
+    settings = on_the_broker(settings, "serve")
+    start_logging(names, as_json=settings.log_format == "json")
+    try:
+        uvloop.run(registry.serve(names, settings))
+    except Exception as error:  # through the log, so that its last line has the form of the others
+        log.critical("%s", error, exc_info=not isinstance(error, CannotStart | Refused))
+        return EXIT_REFUSED
+    return 0
 
 
 async def rebuild(*names: str, json: bool = False) -> None:
@@ -110,12 +140,3 @@ def _check_names(names: tuple[str, ...], known: list[str], what: str) -> None:
     if unknown or not names:
         fault = f"there is no {what} {unknown[0]!r}" if unknown else f"name a {what}"
         raise UsageError(f"{fault}; choose from {', '.join(known)}")
-
-
-def _log_to_terminal() -> None:
-    """News goes to standard output, and trouble to standard error, which `up` shows."""
-    news, trouble = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
-    news.addFilter(lambda record: record.levelno < logging.WARNING)
-    trouble.setLevel(logging.WARNING)
-    layout = "%(asctime)s %(levelname)s %(message)s"
-    logging.basicConfig(level=logging.INFO, format=layout, handlers=[news, trouble], force=True)

@@ -10,7 +10,13 @@ from attestream._settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.queries import GetErasures, GetSettings, ReadAttachment, ReadLines
-from attestream_contracts.subjects import append_subject, blob_subject, namespace_of, settings_chain
+from attestream_contracts.subjects import (
+    append_subject,
+    blob_subject,
+    namespace_of,
+    settings_chain,
+    tenant_append_subject,
+)
 from attestream_contracts.wire import UPLOAD_HEADER, Results, Status
 from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Log
@@ -30,8 +36,8 @@ MAX_UPLOADS_IN_MEMORY = 2
 
 
 class LedgerService:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, replicas: int = 1) -> None:
+        self._link, self._replicas = link, replicas
         self.log, self.blobs, self._uploads = Log(link), Blobs(link), Uploads(link)
         self.contents = Contents(link)
         self._chains = Chains(self.log)
@@ -40,7 +46,7 @@ class LedgerService:
 
     async def prepare(self) -> None:
         try:
-            await ensure_streams(self._link)
+            await ensure_streams(self._link, self._replicas)
         except UnsafeStream as hazard:
             raise CannotStart(str(hazard)) from None
         await self._link.connection.subscribe(settings_chain("*").log_subject, cb=self._settings_change)
@@ -78,7 +84,7 @@ class LedgerService:
 
 async def serve(settings: Settings) -> None:
     host = Host("ledger", settings)
-    ledger = LedgerService(host.link)
+    ledger = LedgerService(host.link, settings.replicas)
     appends = AppendMeter(host.meter)
 
     async def append(request: Msg) -> Results:
@@ -87,6 +93,7 @@ async def serve(settings: Settings) -> None:
         return answer
 
     host.on_hot_path(append_subject("*"), append)
+    host.on_hot_path(tenant_append_subject("*", "*", "*"), append)
     host.on_hot_path(blob_subject("*"), ledger.stage)
     host.on_query(ReadLines, partial(read_lines, ledger.log))
     host.on_query(ReadAttachment, ledger.contents.read)
