@@ -38,12 +38,18 @@ def make_private(sent: Submission, settings: NamespaceSettings) -> Submission:
 
 def _leaving(sent: Submission, private: Collection[str]) -> list[str]:
     known = event_type(sent.type) or EXTENSION
-    wanted = {*private, *QUOTING, *(("summary", "result") if _reports_an_error(sent) else ())}
+    quotes = _reports_an_error(sent) or ("output" in private and _is_imported_stop(sent))
+    wanted = {*private, *QUOTING, *(("summary", "result") if quotes else ())}
     return [
         name
         for name in without_nulls(sent.inline)
         if (name in wanted or EVERY_FIELD in wanted) and can_attach(name, known)
     ]
+
+
+def _is_imported_stop(sent: Submission) -> bool:
+    """An importer makes the model's last output the run's summary."""
+    return isinstance(sent.event, RunStopped) and "imported" in sent.inline | sent.detached
 
 
 def _reports_an_error(sent: Submission) -> bool:

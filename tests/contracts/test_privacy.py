@@ -35,6 +35,8 @@ def detached(sent, *fields):
         (stopped("r", "error", summary="KeyError: secret"), ["input"], {"summary"}),
         (stopped("r", "timed out", summary="secret"), ["input"], {"summary"}),
         (stopped("r", "cancelled", summary="secret", result={"error": 1}), ["input"], {"summary", "result"}),
+        (stopped("r", summary="open"), ["output"], set()),
+        (stopped("r", summary="secret", imported={}), ["output"], {"summary", "imported"}),
         (erased(DIGEST), ["*"], set()),
     ],
 )
