@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from attestream._masking import mask
 from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import compact, encode, raw
 from attestream_contracts.knowledge.parsing import plain_data
 from attestream_contracts.subjects import is_name
 from attestream_contracts.submission import Event
-from attestream_contracts.times import parse_time
+from attestream_contracts.times import Time, parse_time
 from attestream_services.importers.file_run import given, short_digest
 from attestream_services.importers.reading import Options, Problem, Reading, Source, Unreadable
 
@@ -22,6 +23,7 @@ class _Entry(NamedTuple):
     evidence: dict[str, object]
     rest: dict[str, Any]
     """Its other keys, and the evidence that could not be used."""
+    zone_assumed: bool = False
 
 
 def recognises(source: Source) -> bool:
@@ -30,7 +32,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Reading:
-    entries = _list_in(source.content)
+    entries = mask(_list_in(source.content))  # first, or a guessed password could be checked against an id
     events: dict[str | None, Event] = {}
     notes, faulty = [], []
     for number, value in enumerate(entries, 1):
@@ -38,6 +40,8 @@ def read(source: Source, options: Options) -> Reading:
             events |= {event.id: event for event in _events(entry, f"tracking/{options.tracking}")}
             if unused := [name for name in entry.rest if name.startswith("evidence")]:
                 notes.append(f"entry {number}: {' and '.join(unused)} cannot be used, and is only kept")
+            if entry.zone_assumed:
+                notes.append(f"entry {number}: evidenceTs has no zone, and was read as UTC")
         elif value is not None and value != "":
             faulty.append(str(number))
     message = f"entry {', '.join(faulty)} of {_LIST} is neither text nor an object with text; correct it"
@@ -70,16 +74,21 @@ def _entry(value: object) -> _Entry | None:
         return _Entry(text, {}, rest)  # what names no message resolves nothing
     evidence = given(obs_id=str(rest.pop("evidenceObsId")), sender=rest.pop("evidenceSender", None))
     if "evidenceTs" in rest and (time := _time(rest["evidenceTs"])):
-        evidence["time"] = time
         del rest["evidenceTs"]
+        return _Entry(text, evidence | {"time": _in_one_spelling(time)}, rest, time.zone_assumed)
     return _Entry(text, evidence, rest)
 
 
-def _time(value: object) -> str | None:
+def _time(value: object) -> Time | None:
     try:
-        return parse_time(value if isinstance(value, str) else encode(value).decode()).text
+        return parse_time(value if isinstance(value, str) else encode(value).decode())
     except Refused:
         return None
+
+
+def _in_one_spelling(time: Time) -> str:
+    """So that the same moment is the same evidence, however the file was saved."""
+    return f"{time.key.removesuffix('Z').rstrip('0').removesuffix('.')}Z"
 
 
 def _events(entry: _Entry, subject: str) -> list[Event]:

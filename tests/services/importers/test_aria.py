@@ -74,3 +74,24 @@ def test_a_broken_file_says_what_is_wrong(content, cause):
     _, reading = formats.read(PurePath("/working-memory.json"), content, Options())
     assert cause in reading.problem.message
     assert reading.problem.message.endswith("correct the file")
+
+
+@pytest.mark.parametrize(
+    ("written", "notes"),
+    [
+        (1780400640000, []),
+        ("2026-06-02T17:14:00.000+05:30", []),
+        ("2026-06-02 11:44", ["entry 1: evidenceTs has no zone, and was read as UTC"]),
+    ],
+)
+def test_one_moment_is_the_same_evidence_in_any_spelling(written, notes):
+    reading = read(PAID | {"evidenceTs": written})
+    assert (reading.events, reading.notes) == (
+        read(PAID | {"evidenceTs": "2026-06-02T11:44:00Z"}).events,
+        notes,
+    )
+    assert items_of(reading)[0].evidence.time == "2026-06-02T11:44:00Z"
+
+
+def test_an_items_id_tells_nothing_of_a_password_in_its_text():
+    assert read("log in with password=hunter2").events == read("log in with password=letmein").events
