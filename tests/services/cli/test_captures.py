@@ -77,3 +77,8 @@ def test_import_follows_until_it_is_interrupted(stack, namespace, tmp_path):
             assert follower.wait(30) == 130
         finally:
             follower.kill()
+
+
+def test_an_import_of_the_samples_lists_neither_decoy(cli, samples):
+    files = cli("import", samples / "amplifier/projects", "--json").json()["files"]
+    assert [each["status"] for each in files] == ["imported"] * 4

@@ -33,8 +33,10 @@ def session_of(path: PurePath) -> str | None:
 
 
 def is_companion(path: Path) -> bool:
-    """Amplifier's other files of a captured session, which repeat or describe the capture."""
-    if path.name == METADATA and path.parent.name == MARKER.parent.name:
+    """Amplifier's other files of a session, which describe it or repeat its capture."""
+    if path.name == METADATA and (
+        path.parent.name == MARKER.parent.name or path.parent.parent.name == _SESSIONS
+    ):
         return True
     return path.name in _CORES_FILES and os.path.isfile(path.parent / MARKER)  # noqa: PTH113 - it never raises
 
