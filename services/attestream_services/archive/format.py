@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from hashlib import sha256
 from typing import Annotated, BinaryIO
 
@@ -96,8 +97,14 @@ class ArchiveReader:
 
     def __iter__(self) -> Iterator[tuple[Header, bytes]]:
         self._file.seek(0)
+        unpacked = self._file.read(len(SIGNATURE)) == SIGNATURE
+        self._file.seek(0)
         try:
-            with gzip.GzipFile(fileobj=self._file, mode="rb") as stream:
+            with (
+                nullcontext(self._file)
+                if unpacked
+                else gzip.GzipFile(fileobj=self._file, mode="rb") as stream
+            ):
                 yield from self._records(stream)
         except EOFError:
             raise self._damaged("it is cut off") from None
@@ -109,7 +116,7 @@ class ArchiveReader:
             await asyncio.sleep(0)  # so that a signal can end a long check
         return self.contents
 
-    def _records(self, stream: gzip.GzipFile) -> Iterator[tuple[Header, bytes]]:
+    def _records(self, stream: BinaryIO | gzip.GzipFile) -> Iterator[tuple[Header, bytes]]:
         digest = sha256(self._opening(stream))
         while line := stream.readline(MAX_HEADER_BYTES):
             header = _HEADER.decode(line)
@@ -125,7 +132,7 @@ class ArchiveReader:
             yield header, body
         raise EOFError
 
-    def _opening(self, stream: gzip.GzipFile) -> bytes:
+    def _opening(self, stream: BinaryIO | gzip.GzipFile) -> bytes:
         try:
             line = stream.readline(MAX_HEADER_BYTES)
         except gzip.BadGzipFile:

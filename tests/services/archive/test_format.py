@@ -86,3 +86,10 @@ def test_a_record_can_name_nothing_outside_the_ledger(header):
 def test_another_kind_of_file_is_named_as_such(content, message):
     with pytest.raises(ArchiveError, match=message):
         read(content)
+
+
+def test_an_archive_that_was_unpacked_is_read_and_checked_all_the_same():
+    plain = gzip.decompress(written(RECORDS))
+    assert read(plain) == RECORDS
+    with pytest.raises(ArchiveError, match="does not match its checksum"):
+        read(plain.replace(b"1\n2\n", b"1\n3\n"))
