@@ -57,6 +57,13 @@ def test_replay_export_and_the_timeline_read_the_traces_chain(api, cli, trace):
     assert [item["event"] for item in timeline] == ["run.started", "tool completed", "run.stopped"]
 
 
+def test_commands_speak_of_spans_where_a_run_has_no_entries_of_its_own(cli, trace):
+    early = cli("replay", PLANNER, "--until", 1)
+    assert 'otel.span  {"name":"span 2",' in early.out
+    assert "had not yet sent its own span" in early.err
+    assert "[run_read_only]" in cli("cancel", PLANNER, "--force").err
+
+
 def test_erasing_a_run_erases_its_trace_and_evidence_still_verifies(stack, api, cli, trace, prompt, tmp_path):
     before = verified(cli, tmp_path, HELPER, "--attachments")
     assert prompt in (tmp_path / "evidence.json").read_text()

@@ -2,6 +2,7 @@
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.queries import GetRun
+from attestream_contracts.spans import check_writable
 from attestream_contracts.views import RunView
 from attestream_services.cli.common import DEFAULTS, Common, connect, print_json, say, whoami
 from attestream_services.cli.write import append_one
@@ -19,6 +20,7 @@ async def cancel(
     force
         Close a run that is lost, and so cannot stop by itself.
     """
+    check_writable(run)
     async with connect(common) as session:
         if force and (state := (await session.read(GetRun(run=run))).state) != "lost":
             message = f"run {quoted(run)} is {state}, and --force closes only a lost run; leave the flag out"

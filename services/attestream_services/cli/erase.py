@@ -184,7 +184,7 @@ def _remarks(plan: Plan) -> Iterator[str]:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
         yield f"Shared by inheritance, and so erased there too: {_some(plan.also_held_by)}."
-    if plan.same_trace:
+    if plan.same_trace and plan.attachments:
         yield f"Of the same OpenTelemetry trace, and so erased too: {_some(plan.same_trace)}."
     if plan.still_running:
         yield f"Still running, and what is recorded from now on stays: {_some(plan.still_running)}."

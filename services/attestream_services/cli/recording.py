@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from attestream import BoundExceeded, Ledger, Refused, Run, RunCancelled, Unreachable
+from attestream._context import RUN_VARIABLE
 from attestream_contracts.errors import Code, quoted
 from attestream_contracts.events import StepKind, StepStatus
 from attestream_contracts.jsontext import encode
@@ -177,6 +178,8 @@ def step(
     common: Common = DEFAULTS,
 ) -> int:
     """Record a step from a shell script. Exits 1 if the run is cancelled, or out of its bounds."""
+    if run is None and not os.environ.get(RUN_VARIABLE):
+        raise UsageError("name the run with --run, or record from within `attestream exec`")
     with _ledger(common, strict=True) as ledger, ledger.attach(run) as attached:
         try:
             attached.step(name, kind=kind, status=status, input=input, output=output)

@@ -17,6 +17,7 @@ from attestream._replay import Entry, Reel, play
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import MAX_PAGE_ITEMS
 from attestream_contracts.queries import GetRun, ListSteps
+from attestream_contracts.spans import trace_of_run
 from attestream_contracts.subjects import chain_name
 from attestream_contracts.views import RunView, StepPage, StepView
 from attestream_contracts.wire import Commit
@@ -138,9 +139,8 @@ class _Past:
         try:
             then = cast(RunView, self._store.answer(namespace, GetRun(run=run_id)))
         except Refused:
-            raise Refused(
-                Code.NOT_FOUND, f"run {quoted(run_id)} had not started by then; give a later --until"
-            ) from None
+            absent = "had not yet sent its own span" if trace_of_run(run_id) else "had not started by then"
+            raise Refused(Code.NOT_FOUND, f"run {quoted(run_id)} {absent}; give a later --until") from None
         # A label depends on other runs, and is dealt once, at the start.
         now = await client.ask(namespace, GetRun(run=run_id))
         return await completed(client, namespace, replace(then, label=now.label, trace_file=now.trace_file))

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from attestream_contracts.entry import Damage, Record, read_record, split_lines
 from attestream_contracts.errors import OUTAGES, Refused
+from attestream_contracts.events import OtelSpan
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_PAGE_ITEMS
 from attestream_contracts.queries import ReadLines
@@ -25,6 +26,9 @@ from attestream_services.cli.common import (
 )
 
 POLL_S = 0.2
+
+_SPAN_PLACE = ("trace_id", "span_id", "parent_span_id", "start_time", "end_time")
+"""These would fill a span's line before its name."""
 
 
 async def tail(
@@ -86,5 +90,7 @@ class _Follower:
 
 def describe(record: Record) -> str:
     entry, flags = record.entry, "".join(f" !{flag}" for flag in record.notes.flags)
-    data = brief(encode(record.fields()).decode(), 100)
+    hidden = _SPAN_PLACE if isinstance(record.event, OtelSpan) else ()
+    shown = {name: value for name, value in record.fields().items() if name not in hidden}
+    data = brief(encode(shown).decode(), 100)
     return f"{short_time(entry.time)}  {entry.subject} #{entry.seq}  {entry.type}{flags}  {data}"

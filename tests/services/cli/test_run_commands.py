@@ -106,3 +106,8 @@ def test_each_change_of_a_namespace_is_an_entry(api, cli):
 @pytest.mark.parametrize("arguments", [(), ("colour=red",), ("blocked_models",), ("blocked_models=[1]",)])
 def test_a_wrong_setting_is_wrong_usage(cli, arguments):
     assert cli("namespace", "set", *arguments).code == 2
+
+
+def test_a_step_with_no_run_says_how_to_name_one(cli):
+    outcome = cli("step", "look")
+    assert (outcome.code, "--run" in outcome.err) == (2, True)
