@@ -100,9 +100,9 @@ async def test_following_sends_each_line_once_and_tells_each_problem_once(
 ):
     sent, append = [], ledger.client.append
 
-    async def counted(namespace, body):
+    async def counted(namespace, body, caller):
         sent.extend(json.loads(body))
-        return await append(namespace, body)
+        return await append(namespace, body, caller)
 
     async def news(content):
         save(marker("s"), content)
