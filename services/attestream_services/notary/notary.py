@@ -36,6 +36,7 @@ class Notary:
         self._signing = asyncio.Lock()
         self._stopped: dict[str, str] = {}
         """The namespaces whose log does not extend their last checkpoint, and how."""
+        self._size_at_stop: dict[str, int] = {}
         self._swept = (-1, 0)
         """The reading of the stream, and the position in it, up to which every tree has been judged."""
         self._disk_fault: str | None = None
@@ -99,9 +100,21 @@ class Notary:
         return Unreachable(fault)
 
     async def _stop(self, found: Checkpoint) -> None:
-        if found.namespace in self._stopped:
-            return
+        if found.namespace not in self._stopped:
+            await self._name_loss(found)
+
+    async def _name_loss_again(self, namespace: str) -> None:
+        """A log that was still being put back lacked more than it does now. Asking reads the whole tree."""
+        async with self._signing:
+            if namespace in self._stopped and self.feed.caught_up:
+                found, extends = self._judge(namespace)
+                then = self._size_at_stop[namespace]
+                if not extends and then < min(found.size, self.vault.signed(namespace).size):
+                    await self._name_loss(found)
+
+    async def _name_loss(self, found: Checkpoint) -> None:
         signed = self.vault.signed(found.namespace)
+        self._size_at_stop[found.namespace] = found.size
         missing = await asyncio.to_thread(self._trees.missing, signed)
         lost = f" Lost or changed: {', '.join(missing)}." if missing else ""
         self._stopped[found.namespace] = problem = (
@@ -117,6 +130,8 @@ class Notary:
         await self.feed.wait_for(after)
         if not await self._sweep():
             raise _reading_again()
+        if namespace in self._stopped:
+            await self._name_loss_again(namespace)
         return self.vault.signed(namespace), self._stopped.get(namespace)
 
     async def covering(self, namespace: str, after: str | None) -> Checkpoint:

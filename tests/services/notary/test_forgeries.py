@@ -87,6 +87,15 @@ async def test_a_stream_replaced_under_a_running_notary_is_not_signed_until_it_i
     assert not list(scene.home.glob("projections/*former*"))
 
 
+async def test_a_log_that_came_back_in_part_is_said_to_lack_only_the_rest(scene):
+    await scene.replace_log(*scene.lines[:1])
+    assert "entries 2 to 4 of 'run/r'" in await problem_of(scene)
+    for line in scene.lines[1:4]:
+        await scene.jetstream.publish("attest.log.default.run.r", line + b"\n")
+    assert (await scene.cli("epoch", "--reason", "A disk failed.")).code == 0
+    assert b"it has 4. Lost or changed: entries 1 to 2 of 'run/s'." in (await scene.services.lines())[-1]
+
+
 async def test_commits_dropped_by_a_limit_stop_only_the_namespace_that_lost_them(scene):
     await scene.services.record(started("r"), namespace="other")
     await scene.jetstream.update_stream(
