@@ -1,15 +1,23 @@
 """Checking stored lines, one at a time, as anyone outside the ledger can."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple, Protocol, TypeVar
+
+import msgspec
 
 from attestream_contracts.checkpoint import Checkpoint, shortfall
-from attestream_contracts.entry import Damage, Entry, Head, check_link, entry_hash, read_entry, read_record
+from attestream_contracts.entry import GENESIS, Damage, Linked, check_link, entry_hash
 from attestream_contracts.errors import quoted
 from attestream_contracts.evidence import pins_of
 from attestream_contracts.merkle import EMPTY_ROOT, Frontier
-from attestream_contracts.notes import NO_NOTES, Notes
+from attestream_contracts.notes import Notes, Pin
+from attestream_contracts.skim import skim
 from attestream_contracts.subjects import ChainName
+
+ValueT = TypeVar("ValueT")
+_PAGE_ENTRIES = 32
 
 
 class Break(NamedTuple):
@@ -20,71 +28,75 @@ class Break(NamedTuple):
     cause: str
 
 
-class Memory(Protocol):
-    """A dict, or something like it that need not fit in memory."""
+class Shelves(Protocol):
+    """Makes a `defaultdict`, or something like it that need not fit in memory."""
 
-    def get(self, key: str, /) -> str | None: ...
+    def __call__(self, kind: type[ValueT], /) -> Mapping[str, ValueT]: ...
 
-    def __setitem__(self, key: str, value: str, /) -> None: ...
+
+class _End(msgspec.Struct, array_like=True, gc=False):
+    """Where the audit stands in one chain."""
+
+    seq: int = 0
+    hash: str = GENESIS
+    broken: bool = False
 
 
 class ChainAudit:
     """Follows every chain and pin of a namespace through its interleaved lines."""
 
-    def __init__(self, namespace: str, memory: Memory | None = None, *, pins: bool = True) -> None:
+    def __init__(self, namespace: str, shelves: Shelves = defaultdict, *, pins: bool = True) -> None:
         self.namespace = namespace
         self.lines = self.chains = self.pins = 0
-        self.last: tuple[Entry, Notes] | None = None
+        self.last: tuple[Linked, Notes] | None = None
         """What the last line held, if it could be read."""
-        self._memory: Memory = {} if memory is None else memory
+        self._ends = shelves(_End)
+        self._hashes = shelves(dict[int, str])
+        """By `seq`, a page of a chain at a time."""
         self._follows_pins = pins
 
-    def check(self, line: bytes) -> Break | None:
+    def check(self, line: bytes, line_hash: str | None = None) -> Break | None:
         """Take the next line. A chain's first break is reported, and not the ones that follow from it."""
         self.lines += 1
-        self.last = None
         try:
-            entry, notes, fault = _read(line)
+            entry, notes, fault = skim(line)
         except Damage as damage:
+            self.last = None
             return Break(self.lines, None, None, str(damage))
         self.last = entry, notes
-        kind, _, chain_id = entry.subject.partition("/")
-        head = self._move_head(entry, entry_hash(line))
+        subject, seq = entry.subject, entry.seq
+        end = self._ends[subject]
         try:
-            check_link(ChainName(self.namespace, kind, chain_id), head, entry)
+            check_link(_name(self.namespace, subject), end, entry)
         except Damage as damage:
             fault = str(damage)
-        fault = fault or self._check_pins(entry, notes)
-        if fault is None or self._memory.get(f"broken {entry.subject}"):
+        self.chains += not end.seq
+        end.seq, end.hash = seq, line_hash or entry_hash(line)
+        self._page(subject, seq)[seq] = end.hash
+        if not fault and self._follows_pins and (pins := pins_of(notes)):
+            fault = self._check_pins(entry, pins)
+        if fault is None or end.broken:
             return None
-        self._memory[f"broken {entry.subject}"] = "yes"
-        return Break(self.lines, entry.subject, entry.seq, fault)
+        end.broken = True
+        return Break(self.lines, subject, seq, fault)
 
-    def _move_head(self, entry: Entry, new_hash: str) -> Head:
-        seq = self._memory.get(f"head {entry.subject}")
-        head = Head(int(seq), self._memory.get(f"{seq} {entry.subject}") or "") if seq else Head()
-        self.chains += seq is None
-        self._memory[f"head {entry.subject}"] = str(entry.seq)
-        self._memory[f"{entry.seq} {entry.subject}"] = new_hash
-        return head
+    def _page(self, subject: str, seq: int) -> dict[int, str]:
+        return self._hashes[f"{seq // _PAGE_ENTRIES} {subject}"]
 
-    def _check_pins(self, entry: Entry, notes: Notes) -> str | None:
+    def _check_pins(self, entry: Linked, pins: Iterable[Pin]) -> str | None:
         # The ledger pins only what is already stored, so a pinned entry comes earlier in the log.
-        for pin in pins_of(notes) if self._follows_pins else ():
+        for pin in pins:
             self.pins += 1
-            if (found := self._memory.get(f"{pin.seq} {pin.subject}")) != pin.hash:
+            if (found := self._page(pin.subject, pin.seq).get(pin.seq)) != pin.hash:
                 fate = "has been changed" if found else "is missing"
                 return f"entry {entry.seq} pins entry {pin.seq} of {quoted(pin.subject)}, which {fate}"
         return None
 
 
-def _read(line: bytes) -> tuple[Entry, Notes, str | None]:
-    """An entry whose data cannot be read still has its place in a chain."""
-    try:
-        record = read_record(line)
-    except Damage as damage:
-        return read_entry(line), NO_NOTES, str(damage)
-    return record.entry, record.notes, None
+@lru_cache(maxsize=4096)
+def _name(namespace: str, subject: str) -> ChainName:
+    kind, _, chain_id = subject.partition("/")
+    return ChainName(namespace, kind, chain_id)
 
 
 class RootAudit:
@@ -92,13 +104,16 @@ class RootAudit:
 
     def __init__(self, checkpoints: Iterable[Checkpoint]) -> None:
         self._frontier = Frontier()
-        self._sizes = {checkpoint.size for checkpoint in checkpoints}
+        self._sizes = sorted({checkpoint.size for checkpoint in checkpoints})
         self._roots = {0: EMPTY_ROOT}
 
-    def add(self, line: bytes) -> None:
-        self._frontier.append(bytes.fromhex(entry_hash(line)))
-        if self._frontier.size in self._sizes:
-            self._roots[self._frontier.size] = self._frontier.root()
+    def add(self, hashes: Iterable[str]) -> None:
+        """Take the hashes of the next lines."""
+        leaves, frontier = list(map(bytes.fromhex, hashes)), self._frontier
+        while self._sizes and (missing := self._sizes[0] - frontier.size) <= len(leaves):
+            frontier.extend(leaves[:missing])
+            self._roots[self._sizes.pop(0)], leaves = frontier.root(), leaves[missing:]
+        frontier.extend(leaves)
 
     def fault(self, checkpoint: Checkpoint) -> str | None:
         """After the last line: why the log does not extend the checkpoint."""

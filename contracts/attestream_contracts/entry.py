@@ -1,7 +1,7 @@
 """The stored entry, its hash, and the rule that links entries into a chain."""
 
 from hashlib import sha256
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Meta, Raw
@@ -34,6 +34,19 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     data: Raw
 
 
+class Linked(Protocol):
+    """The fields that give an entry its place."""
+
+    @property
+    def namespace(self) -> str: ...
+    @property
+    def subject(self) -> str: ...
+    @property
+    def seq(self) -> int: ...
+    @property
+    def prev(self) -> str: ...
+
+
 def entry_hash(line: bytes) -> str:
     # `line` is the stored bytes without the newline, never a re-encoding: an encoder that wrote
     # one byte differently would make every older entry look tampered with. The zero byte makes
@@ -46,6 +59,15 @@ class Head(NamedTuple):
 
     seq: int = 0
     hash: str = GENESIS
+
+
+class End(Protocol):
+    """A `Head`, or whatever else says where a chain ends."""
+
+    @property
+    def seq(self) -> int: ...
+    @property
+    def hash(self) -> str: ...
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
@@ -127,7 +149,7 @@ def read_record(line: bytes) -> Record:
         raise Damage(f"entry {entry.seq} does not hold the data of {quoted(entry.type)} ({error})") from None
 
 
-def check_link(name: ChainName, head: Head, entry: Entry) -> None:
+def check_link(name: ChainName, head: End, entry: Linked) -> None:
     """Raise unless `entry` is the next one of the chain `name`, which ends at `head`."""
     if entry.namespace != name.namespace or entry.subject != name.subject:
         raise Damage(f"entry {entry.seq} belongs to {quoted(entry.subject)} in {quoted(entry.namespace)}")

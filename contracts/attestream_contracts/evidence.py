@@ -1,7 +1,8 @@
 """The evidence file and its manifest. `docs/evidence.md` specifies both."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -106,9 +107,13 @@ def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def pins_of(notes: Notes) -> Iterable[Pin]:
+_pin_notes = attrgetter(*(note.name for note in msgspec.structs.fields(Notes) if note.type == Pin | None))
+
+
+def pins_of(notes: Notes) -> Sequence[Pin]:
     """The entries of other chains that an entry rests on. A pin of an empty chain names none."""
-    return (note for note in msgspec.structs.astuple(notes) if isinstance(note, Pin) and note.seq)
+    held = _pin_notes(notes)
+    return [pin for pin in held if pin and pin.seq] if any(held) else ()
 
 
 def kin(tree: Lineage, run: str) -> list[str]:

@@ -59,6 +59,18 @@ class Frontier:
         self.size += 1
         return completed
 
+    def extend(self, leaves: Sequence[bytes]) -> None:
+        """Add leaf hashes, a level at a time, which is quicker than one by one."""
+        nodes, before, lower_peaks = list(leaves), self.size, []
+        while nodes:
+            if before & 1:  # this level has a peak, which is the first node's left sibling
+                nodes.insert(0, self._peaks.pop())
+            if len(nodes) & 1:
+                lower_peaks.append(nodes.pop())
+            nodes, before = list(map(node_hash, nodes[::2], nodes[1::2])), before >> 1
+        self._peaks += reversed(lower_peaks)
+        self.size += len(leaves)
+
     def root(self) -> bytes:
         return _join(self._peaks)
 

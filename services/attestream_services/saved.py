@@ -4,7 +4,10 @@ import gzip
 import io
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
+from typing import cast
 
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import as_utf8
@@ -14,6 +17,7 @@ STANDARD_INPUT = Path("-")
 MAX_INFLATED_BYTES = 512 * MIB
 """A small gzip file can stand for more than any machine holds."""
 
+_PAGE_BYTES = MIB // 4
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -24,6 +28,15 @@ def read_saved(path: Path) -> bytes:
     """
     content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
     return as_utf8(_inflated(content) if content.startswith(_GZIP_MAGIC) else content)
+
+
+def stored_lines(path: Path) -> Iterator[list[bytes]]:
+    """Lines of any number, some at a time. They are inflated but not converted, since hashes cover them."""
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as opened:
+        file = io.BufferedReader(cast(io.RawIOBase, opened), MIB)
+        lines = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_MAGIC) else file
+        while page := lines.readlines(_PAGE_BYTES):
+            yield [line.removesuffix(b"\n") for line in page]
 
 
 def name_of(path: Path) -> str:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from attestream_contracts.audit import ChainAudit
 from attestream_contracts.chain import Chain, earlier_place, evolve
-from attestream_contracts.entry import Damage, read_record, split_lines
+from attestream_contracts.entry import Damage, Entry, read_record, split_lines
+from attestream_contracts.skim import read_in_full, skim
 from attestream_contracts.submission import read_submission
 from tests.contracts.stories import histories
 from tests.support.history import History, configured, started, step, stopped
@@ -81,6 +82,33 @@ def test_any_changed_byte_is_noticed(offset, change):
     with suppress(Damage):
         read_record(bytes(line))
     assert breaks([LINES[0], bytes(line), *LINES[2:]])
+
+
+def reading(read, line):
+    try:
+        entry, notes, fault = read(line)
+    except Damage as damage:
+        return str(damage)
+    return entry.namespace, entry.subject, entry.seq, entry.prev, notes, fault
+
+
+@given(histories)
+def test_skimming_a_line_gives_what_reading_it_in_full_does(history):
+    for line in history.lines:
+        in_one_pass = not isinstance(skim(line)[0], Entry)
+        assert in_one_pass == (not json.loads(line)["type"].startswith("x."))
+        assert reading(skim, line) == reading(read_in_full, line)
+
+
+def test_skimming_passes_no_damage_that_reading_in_full_finds():
+    line, marks = LINES[1], [b"", b"2", b'"', b"\xff", b"\\ud800", b"\n"]
+    edited = [line[:at] + mark + line[at + 1 :] for at in range(len(line)) for mark in marks]
+    repeats = (b'"type":"run.stopped"', b'"data":{}', b'"data":{"name":"other"}', b'"seq":9', b'"format":2')
+    edited += [b"{%b,%b" % (each, line[1:]) for each in repeats] + [
+        b"%b,%b}" % (line[:-1], each) for each in repeats
+    ]
+    for each in edited:
+        assert reading(skim, each) == reading(read_in_full, each)
 
 
 def test_readers_pass_over_what_a_newer_version_stores():

@@ -25,6 +25,16 @@ def test_a_growing_tree_has_the_roots_and_nodes_of_the_definition():
         assert merkle.Frontier.of(NODES, size).append(leaf(line)) == completed
 
 
+def test_a_tree_grows_by_many_leaves_as_it_does_one_by_one():
+    for start in range(len(LINES)):
+        for end in range(start, len(LINES)):
+            frontier = merkle.Frontier.of(NODES, start)
+            frontier.extend([leaf(line) for line in LINES[start:end]])
+            assert frontier.root() == ROOTS[end]
+            frontier.append(leaf(LINES[end]))
+            assert frontier.root() == ROOTS[end + 1]
+
+
 def test_every_proof_of_a_small_tree_holds_and_only_for_its_own_place():
     for size in range(1, len(LINES) + 1):
         for index in range(size):

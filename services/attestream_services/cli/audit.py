@@ -1,21 +1,22 @@
 """`attestream chain verify`."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from cyclopts import App, Parameter
 
 from attestream._evidence import fetch_content, served_keys
 from attestream_contracts.audit import Break, ChainAudit, RootAudit
-from attestream_contracts.checkpoint import FIRST_EPOCH, Checkpoint, open_checkpoint
-from attestream_contracts.entry import split_lines
+from attestream_contracts.checkpoint import FIRST_EPOCH, Checkpoint, open_checkpoint, read_checkpoint
+from attestream_contracts.entry import Linked, entry_hash, split_lines
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
 from attestream_contracts.queries import GetCheckpoint, ReadLines
-from attestream_contracts.signing import Invalid, VerifierKey
+from attestream_contracts.signing import Invalid, VerifierKey, split_note
 from attestream_services.cli.common import (
     DEFAULTS,
     EXIT_REFUSED,
@@ -31,11 +32,21 @@ from attestream_services.cli.common import (
 )
 from attestream_services.cli.spill import Spill
 from attestream_services.cli.trust import kept_note, trusted_keys
+from attestream_services.saved import name_of, stored_lines
 
 MAX_LISTED_BREAKS = 1000
 NEWEST = "the notary's checkpoint"
 
 chain = App(name="chain", help="Audit the ledger.")
+
+
+class Named(NamedTuple):
+    """An attachment, and where the log names it."""
+
+    line: int
+    entry: Linked
+    name: str
+    digest: str
 
 
 @dataclass
@@ -47,6 +58,8 @@ class Findings:
     attachments: dict[str, int] = field(default_factory=lambda: {"intact": 0, "absent": 0, "unread": 0})
     outage: str | None = None
     """Why the notary's checkpoint could not be checked."""
+    unsigned: int | None = None
+    """Of a file: the lines after the last that a checkpoint covers."""
 
     def add(self, found: Break) -> None:
         self.break_count += 1
@@ -65,6 +78,7 @@ async def verify(
     checkpoint: Annotated[tuple[Path, ...], Parameter(show_default=False)] = (),
     key: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     attachments: bool = False,
+    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     common: Common = DEFAULTS,
 ) -> int:
     """Recompute every hash here, from the stored lines, and check each link, each pin and the signed root.
@@ -79,17 +93,29 @@ async def verify(
         A verifier key that you trust, or a file of them. Without it, the notary is asked for its keys.
     attachments
         Also fetch every attachment, and check it against its digest.
+    file
+        Check a saved answer of GET /log, or - for standard input, offline. Needs --checkpoint and --key.
     """
     if subject is not None and (checkpoint or key):
         raise UsageError("a checkpoint covers a whole namespace; leave out the subject")
-    kept, keys, findings = {str(path): kept_note(path) for path in checkpoint}, trusted_keys(key), Findings()
-    async with connect(common) as session:
-        # Before the log is read, so that the log must hold all that they cover.
-        signed = await _checkpoints(session, kept, keys, findings) if subject is None else {}
+    if file and (attachments or not (checkpoint and key)):
+        raise UsageError("--file needs --checkpoint and --key, and holds no attachments to check")
+    kept = {f"the checkpoint in {path}": kept_note(path) for path in checkpoint}
+    keys, findings = trusted_keys(key), Findings()
+    if file:
+        namespace = common.namespace or read_checkpoint(split_note(next(iter(kept.values())))[0]).namespace
+        signed = _opened(kept, keys, namespace, findings)
         roots = RootAudit(signed.values())
-        audit = await _audit(session, subject, roots, findings, read_attachments=attachments)
+        audit = audit_file(file, namespace, roots, findings)
+        findings.unsigned = max(0, audit.lines - max((each.size for each in signed.values()), default=0))
+    else:
+        async with connect(common) as session:
+            # Before the log is read, so that the log must hold all that they cover.
+            signed = await _checkpoints(session, kept, keys, findings) if subject is None else {}
+            roots = RootAudit(signed.values())
+            audit = await _audit_ledger(session, subject, roots, findings, read_attachments=attachments)
     if subject and not audit.lines:
-        raise Refused(Code.NOT_FOUND, f"namespace {session.namespace!r} has no chain {quoted(subject)}")
+        raise Refused(Code.NOT_FOUND, f"namespace {audit.namespace!r} has no chain {quoted(subject)}")
     for name, each in signed.items():
         if fault := roots.fault(each):
             findings.add_of_log(f"against {name}, of epoch {each.epoch}, {fault}")
@@ -105,7 +131,7 @@ async def verify(
 async def _checkpoints(
     session: Session, kept: dict[str, str], keys: list[VerifierKey], findings: Findings
 ) -> dict[str, Checkpoint]:
-    notes = {f"the checkpoint in {path}": note for path, note in kept.items()}
+    notes = dict(kept)
     try:
         newest = await session.client.ask(session.namespace, GetCheckpoint())
         keys = keys or await served_keys(session.client, session.namespace)
@@ -117,11 +143,17 @@ async def _checkpoints(
         notes[NEWEST] = newest.checkpoint
         if newest.problem:
             findings.add_of_log(newest.problem)
+    return _opened(notes, keys, session.namespace, findings) if keys else {}
+
+
+def _opened(
+    notes: dict[str, str], keys: list[VerifierKey], namespace: str, findings: Findings
+) -> dict[str, Checkpoint]:
     signed = {}
-    for name, note in notes.items() if keys else ():
+    for name, note in notes.items():
         try:
             checkpoint, _ = open_checkpoint(note, keys)
-            if checkpoint.namespace != session.namespace:
+            if checkpoint.namespace != namespace:
                 raise Invalid(f"it is about the namespace {checkpoint.namespace!r}, not this one")
             signed[name] = checkpoint
         except Invalid as fault:
@@ -129,44 +161,75 @@ async def _checkpoints(
     return signed
 
 
-async def _audit(
-    session: Session, subject: str | None, roots: RootAudit, findings: Findings, *, read_attachments: bool
-) -> ChainAudit:
+@contextmanager
+def _auditing(namespace: str, *, pins: bool) -> Iterator[ChainAudit]:
     try:
-        with closing(Spill()) as memory, progress_bar() as progress:
-            audit = ChainAudit(session.namespace, memory, pins=subject is None)
-            bar = progress.add_task("entries", total=None)
-            async for page, _ in session.client.pages(session.namespace, ReadLines(subject=subject)):
-                for line in split_lines(page) if page else ():
-                    roots.add(line)
-                    if found := audit.check(line):
-                        findings.add(found)
-                    await _check_attachments(session if read_attachments else None, audit, findings)
-                progress.update(bar, completed=audit.lines)
+        with ExitStack() as spills:
+            yield ChainAudit(namespace, lambda kind: spills.enter_context(closing(Spill(kind))), pins=pins)
     except sqlite3.OperationalError as error:
         raise UsageError(
             f"cannot write a temporary file ({error}); set TMPDIR to a folder with room"
         ) from None
+
+
+def audit_file(file: Path, namespace: str, roots: RootAudit, findings: Findings) -> ChainAudit:
+    with _auditing(namespace, pins=True) as audit, progress_bar() as progress:
+        bar = progress.add_task("entries", total=None)
+        for lines in _pages_of(file):
+            findings.attachments["unread"] += len(_check(lines, audit, roots, findings))
+            progress.update(bar, completed=audit.lines)
     return audit
 
 
-async def _check_attachments(session: Session | None, audit: ChainAudit, findings: Findings) -> None:
-    """Those of the last line. Without a session they are only counted."""
-    if audit.last is None:
-        return
-    entry, notes = audit.last
-    for name, attachment in notes.attachments.items():
-        if attachment.inherited:
-            continue
+def _pages_of(file: Path) -> Iterator[list[bytes]]:
+    try:
+        yield from stored_lines(file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(
+            f"cannot read {name_of(file)}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+async def _audit_ledger(
+    session: Session, subject: str | None, roots: RootAudit, findings: Findings, *, read_attachments: bool
+) -> ChainAudit:
+    with _auditing(session.namespace, pins=subject is None) as audit, progress_bar() as progress:
+        bar = progress.add_task("entries", total=None)
+        async for page, _ in session.client.pages(session.namespace, ReadLines(subject=subject)):
+            named = _check(split_lines(page) if page else [], audit, roots, findings)
+            if read_attachments:
+                await _check_attachments(session, named, findings)
+            else:
+                findings.attachments["unread"] += len(named)
+            progress.update(bar, completed=audit.lines)
+    return audit
+
+
+def _check(lines: list[bytes], audit: ChainAudit, roots: RootAudit, findings: Findings) -> list[Named]:
+    """Take the next lines, and give the attachments that they name."""
+    hashes, named = list(map(entry_hash, lines)), []
+    roots.add(hashes)
+    for line, line_hash in zip(lines, hashes, strict=True):
+        if found := audit.check(line, line_hash):
+            findings.add(found)
+        if audit.last and audit.last[1].attachments:
+            entry, notes = audit.last
+            own = ((name, each) for name, each in notes.attachments.items() if not each.inherited)
+            named += [Named(audit.lines, entry, name, each.digest) for name, each in own]
+    return named
+
+
+async def _check_attachments(session: Session, named: list[Named], findings: Findings) -> None:
+    for line, entry, name, digest in named:
         try:
-            content = session and await fetch_content(session.client, session.namespace, attachment.digest)
+            content = await fetch_content(session.client, session.namespace, digest)
         except Refused as refusal:
             if refusal.code != Code.CHAIN_DAMAGED:
                 raise
             cause = f"the attachment {quoted(name)} of entry {entry.seq} does not match its digest"
-            findings.add(Break(audit.lines, entry.subject, entry.seq, cause))
+            findings.add(Break(line, entry.subject, entry.seq, cause))
         else:
-            findings.attachments["intact" if content else "absent" if session else "unread"] += 1
+            findings.attachments["intact" if content else "absent"] += 1
 
 
 def _as_json(audit: ChainAudit, findings: Findings) -> dict[str, object]:
@@ -180,7 +243,7 @@ def _as_json(audit: ChainAudit, findings: Findings) -> dict[str, object]:
         "breaks": [each._asdict() for each in findings.breaks],
         "break_count": findings.break_count,
         "incomplete": findings.outage,
-    }
+    } | ({} if findings.unsigned is None else {"unsigned": findings.unsigned})
 
 
 def _as_text(audit: ChainAudit, findings: Findings) -> Iterator[str]:
@@ -202,10 +265,13 @@ def _remarks(findings: Findings) -> Iterator[str]:
             yield f"The log extends {name}, of {count(each.size, 'line')}."
         elif each.epoch != FIRST_EPOCH:
             yield f"This is epoch {each.epoch}; the chain epoch/{each.epoch} says why an operator began it."
+    if findings.unsigned:
+        yield f"No checkpoint covers the last {count(findings.unsigned, 'line')}."
     if findings.outage:
         yield f"The signed root was not checked: {findings.outage}."
     intact, absent, unread = findings.attachments.values()
     if intact or absent:
         yield f"Attachments: {intact:,} intact, {absent:,} erased or lost."
     if unread:
-        yield f"Did not read {count(unread, 'attachment')}; --attachments does."
+        how = "--attachments does" if findings.unsigned is None else "a file holds only their digests"
+        yield f"Did not read {count(unread, 'attachment')}; {how}."
