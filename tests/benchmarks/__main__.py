@@ -16,7 +16,7 @@ import uvloop
 from attestream._settings import Settings
 from attestream_services.local import CannotStart
 from attestream_services.local.nats_server import find_nats_server
-from tests.benchmarks import Unsound, appends, footprint, growth, machine, report, sdk, spans
+from tests.benchmarks import Unsound, appends, audit, footprint, growth, machine, report, sdk, spans
 from tests.benchmarks.figures import tell
 from tests.benchmarks.lab import Lab
 from tests.benchmarks.peers import Peers
@@ -29,6 +29,7 @@ TABLE = {
     "ledger": appends.ledger,
     "otlp": spans.otlp,
     "step": sdk.step,
+    "verify": audit.verify,
     "notice": appends.notice,
     "rebuild": appends.rebuild,
     "disk": appends.rebuild,

@@ -1,0 +1,50 @@
+"""The row about auditing. It times the function behind `attestream chain verify --file`."""
+
+import time
+from hashlib import sha256
+
+from attestream_contracts.audit import RootAudit
+from attestream_contracts.checkpoint import FIRST_EPOCH, Checkpoint
+from attestream_contracts.entry import split_lines
+from attestream_contracts.queries import ReadLines
+from attestream_services.cli.audit import Findings, audit_file
+from tests.benchmarks import require
+from tests.benchmarks.figures import Figure, Target, by_turns
+from tests.benchmarks.systems import NAMESPACE
+from tests.benchmarks.workload import BATCH_EVENTS, lanes
+from tests.support.forging import root_of
+
+
+async def _stored_lines(lab):
+    async with lab.ledger_alone() as system:
+        await system.append(lanes(lab.size(50_000), size=BATCH_EVENTS, at_once=4))
+        return b"".join([page async for page, _ in system.client.pages(NAMESPACE, ReadLines())])
+
+
+async def verify(lab):
+    file = lab.new_folder() / "log.jsonl"
+    file.write_bytes(await _stored_lines(lab))
+    lines = split_lines(file.read_bytes())
+    checkpoint = Checkpoint("bench", NAMESPACE, FIRST_EPOCH, len(lines), root_of(lines))
+
+    async def auditing(_):
+        began, roots, findings = time.process_time(), RootAudit([checkpoint]), Findings()
+        audit = audit_file(file, NAMESPACE, roots, findings)
+        fault = roots.fault(checkpoint) or findings.breaks
+        seconds = time.process_time() - began
+        require(
+            not fault and audit.lines == checkpoint.size == len(lines), f"the log does not verify: {fault}"
+        )
+        return len(lines) / seconds
+
+    async def hashing(_):
+        began = time.process_time()
+        for line in lines:
+            sha256(line).digest()
+        return len(lines) / (time.process_time() - began)
+
+    ours, theirs = await by_turns(lab.rounds, auditing, hashing)
+    what = "checking chains and root, from a file of stored lines"
+    return [
+        Figure("verify", what, "/s", ours, "`hashlib.sha256` alone over the same lines", theirs, Target(0.2))
+    ]
