@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from statistics import median
 
@@ -59,12 +60,12 @@ async def _fill_to(system, events):
         tell(f"  {system.entries:,} events stored")
 
 
-def _reading(stack, route, is_whole):
+def _reading(reads, stack, route, is_whole):
     web = Web(stack.http_url)
 
-    async def median_ms(_):
+    async def median_ms(share):
         times = []
-        for _ in range(READS_A_ROUND):
+        for _ in range(math.ceil(reads * share)):
             began = time.perf_counter()
             body = web.get(f"/api/v1/{NAMESPACE}{route}")
             times.append((time.perf_counter() - began) * 1000)
@@ -97,14 +98,16 @@ def _memory_by_service(stack, field):
 
 async def size(lab):
     await lab.stop_shared()
-    events = lab.size(SMALL_EVENTS)
+    events, reads = lab.size(SMALL_EVENTS), lab.count(READS_A_ROUND)
     async with lab.own_stack() as (small, small_system), lab.own_stack() as (large, large_system):
         await _fill(small_system, events)
         await _fill(large_system, events * GROWTH)
         at, beside = f"at {large_system.entries:,} events", f"at {small_system.entries:,}"
         figures = []
         for name, (what, *read) in READS.items():
-            ours, theirs = await by_turns(lab.rounds, _reading(large, *read), _reading(small, *read))
+            ours, theirs = await by_turns(
+                lab.rounds, *(_reading(reads, stack, *read) for stack in (large, small))
+            )
             figures.append(Figure(f"size-{name}", f"{what} {at}", "ms", ours, beside, theirs, TWICE))
         for field in ("pss", "rss"):
             ours, theirs = _memory_by_service(large, field), _memory_by_service(small, field)
@@ -159,7 +162,7 @@ async def _first_append_s(stack, run):
 
 async def long_run(lab):
     await lab.stop_shared()
-    steps, timed = lab.size(LONG_STEPS), min(TIMED_STEPS, lab.size(10 * TIMED_STEPS))
+    steps, timed = lab.size(LONG_STEPS), lab.count(TIMED_STEPS)
     with lab.new_stack() as stack:
         async with lab.connected_to(stack) as system:
             run = await _exported_run(system, steps)

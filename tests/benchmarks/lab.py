@@ -24,6 +24,10 @@ class Lab:
     def size(self, count, share=1):
         return max(1, round(count * share * self.options.scale))
 
+    def count(self, repeats):
+        """Repeats that steady a sample. They shrink only at scales below a tenth."""
+        return min(repeats, self.size(10 * repeats))
+
     def new_folder(self):
         return Path(mkdtemp(dir=self._folder))
 
