@@ -121,7 +121,8 @@ def _run(options):
 
 def main():
     options = _options()
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    for number in (signal.SIGINT, signal.SIGTERM):  # asyncio's own handler would wait for a blocking row
+        signal.signal(number, lambda *heard: signal.default_int_handler(*heard))
     try:
         _run(options)
     except (Unsound, CannotStart, subprocess.CalledProcessError) as fault:

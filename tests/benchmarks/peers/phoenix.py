@@ -8,6 +8,7 @@ import fcntl
 import json
 import os
 import pickle
+import signal
 import socket
 import sqlite3
 import struct
@@ -55,7 +56,12 @@ def phoenix(peers, folder):
             except (EOFError, BrokenPipeError):
                 raise Unsound("Phoenix could not be measured; the cause is above") from None
 
-        yield order
+        try:
+            yield order
+        except BaseException:
+            keeper.terminate()  # it may be in the middle of an order
+            keeper.wait()
+            raise
 
 
 class Keeper:
@@ -128,6 +134,7 @@ class Keeper:
 
 
 def _keep(python, folder):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     interfaces = [name for _, name in socket.if_nameindex()]
     require(interfaces == ["lo"], f"Phoenix may have only loopback, and would have {interfaces}")
     with socket.socket() as handle:
