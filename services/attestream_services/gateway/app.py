@@ -23,6 +23,7 @@ from attestream_services.gateway.access import token_of
 from attestream_services.gateway.access.gate import require_tokens
 from attestream_services.gateway.access.policy import oversees
 from attestream_services.gateway.access.routes import token_routes
+from attestream_services.gateway.dashboard import dashboard_routes
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.notices import Notices
@@ -69,6 +70,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
             routing.Route("/readyz", readyz),
             routing.Route(scrape.PATH, scraper.metrics),
             routing.Route("/openapi.json", describe),
+            *dashboard_routes(),
         ],
         middleware=[
             Middleware(keep_other_sites_out, None if auth else allowed_hosts),

@@ -43,7 +43,7 @@ _FOR_A_CLUSTER = ("NATS_CREDENTIALS", "NATS_CA", "NATS_CERT", "NATS_KEY", "REPLI
 WELCOME = """\
 attestream is ready.
 
-  HTTP      {http_url}
+  Dashboard {http_url}
   OpenAPI   {http_url}/openapi.json
   NATS      {nats_url}
   Home      {home}
