@@ -31,6 +31,8 @@ class Settings(BaseSettings):
     nats_server: Path | None = None
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
+    replicas: int = Field(default=1, ge=1, le=5)
+    """How many servers of a cluster keep each stream and bucket that is created."""
     http_port: int = Field(default=8420, ge=0, le=65535)
     http_host: str = "127.0.0.1"
     auth: bool = False

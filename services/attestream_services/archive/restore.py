@@ -84,7 +84,7 @@ async def _target(settings: Settings, staging: Home, later: AsyncExitStack) -> A
     """A broker of our own is stopped before its folder moves. A named one stays marked until `later` ends."""
     if settings.nats_url:
         link = await (await later.enter_async_context(Client(settings, "attestream-restore"))).link()
-        await later.enter_async_context(emptied_on_failure(link))
+        await later.enter_async_context(emptied_on_failure(link, settings.replicas))
         yield link
         return
     async with (

@@ -12,7 +12,15 @@ from attestream_contracts.errors import Refused
 from attestream_contracts.subjects import admin_subject
 from attestream_services.archive import ArchiveError
 from attestream_services.broker.api import BROKER_TIMEOUT_S, call
-from attestream_services.broker.streams import BLOBS, LOG, RESTORING, create_streams, stream_info
+from attestream_services.broker.streams import (
+    BLOBS,
+    LOG,
+    RESTORING,
+    UnsafeStream,
+    create_stream,
+    create_streams,
+    stream_info,
+)
 from attestream_services.registry import SERVICES
 from attestream_services.responder import is_inbox
 
@@ -23,15 +31,18 @@ _MARK = {"name": RESTORING, "subjects": ["attest.restoring"], "storage": "file",
 
 
 @asynccontextmanager
-async def emptied_on_failure(link: Link) -> AsyncIterator[None]:
+async def emptied_on_failure(link: Link, replicas: int) -> AsyncIterator[None]:
     """Mark an empty broker while it is filled, so that no ledger starts on half a log, even after a kill."""
     await _require_unused(link)
     await link.connection.subscribe(admin_subject(_RESTORE, "status"), cb=_answer)
     if await stream_info(link, RESTORING):
         await _empty(link)
     await _require_empty(link)
-    await create_streams(link)
-    await call(link, f"STREAM.CREATE.{RESTORING}", _MARK)
+    try:
+        await create_streams(link, replicas)
+    except UnsafeStream as hazard:
+        raise ArchiveError(str(hazard)) from None
+    await create_stream(link, _MARK, replicas)
     try:
         yield
     except BaseException:

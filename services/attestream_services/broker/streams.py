@@ -20,6 +20,7 @@ RESTORING = "ATTEST_RESTORING"
 UPLOAD_LIFETIME_S = 300
 MAX_STAGED_BYTES = 512 * MIB
 _SAFE_CLUSTER_VERSION = (2, 10, 23)
+_NOT_CLUSTERED = 10074
 
 _KEEPS_EVERYTHING = {
     "storage": "file",
@@ -52,13 +53,13 @@ class UnsafeStream(Exception):
     pass
 
 
-def hazards(config: Mapping[str, Any], server_version: tuple[int, ...]) -> list[str]:
+def hazards(config: Mapping[str, Any], version: tuple[int, ...]) -> list[str]:
     found = [
         f"{setting} is {config.get(setting)!r} and must be {safe!r}"
         for setting, safe in _STREAMS[config["name"]].items()
         if config.get(setting) != safe
     ]
-    if config.get("num_replicas", 1) > 1 and server_version < _SAFE_CLUSTER_VERSION:
+    if config.get("num_replicas", 1) > 1 and version < _SAFE_CLUSTER_VERSION:
         found.append("it is replicated, and a cluster of servers older than 2.10.23 can fork a chain")
     return found
 
@@ -73,18 +74,42 @@ async def stream_info(link: Link, name: str) -> Any:
         return None
 
 
-async def ensure_streams(link: Link) -> None:
+async def ensure_streams(link: Link, replicas: int = 1) -> None:
     if await stream_info(link, RESTORING):
         raise UnsafeStream("a restore into this broker has not finished; wait for it, or run it again")
-    await create_streams(link)
+    await create_streams(link, replicas)
 
 
-async def create_streams(link: Link) -> None:
-    """Create the streams that are missing. One that exists is checked, and never changed."""
+def server_version(link: Link) -> tuple[int, int, int]:
     server = link.connection.connected_server_version
+    return server.major, server.minor, server.patch
+
+
+def check_replicas(replicas: int, version: tuple[int, ...]) -> None:
+    if replicas > 1 and version < _SAFE_CLUSTER_VERSION:
+        raise UnsafeStream(
+            f"ATTESTREAM_REPLICAS is {replicas}, and a cluster of nats-server {'.'.join(map(str, version))} "
+            "can fork a chain; upgrade every server to 2.10.23 or newer"
+        )
+
+
+async def create_stream(link: Link, config: Mapping[str, Any], replicas: int) -> Any:
+    check_replicas(replicas, server_version(link))
+    try:
+        return await call(link, f"STREAM.CREATE.{config['name']}", {**config, "num_replicas": replicas})
+    except BrokerError as error:
+        if error.number != _NOT_CLUSTERED:
+            raise
+        raise UnsafeStream(
+            f"ATTESTREAM_REPLICAS is {replicas}, and the broker is a single server; set it to 1"
+        ) from None
+
+
+async def create_streams(link: Link, replicas: int = 1) -> None:
+    """Create the streams that are missing. One that exists is checked, and never changed."""
     for name, wanted in _STREAMS.items():
         if (info := await stream_info(link, name)) is None:
             config = {"name": name, **wanted, **_DEFAULTS.get(name, {})}
-            info = await call(link, f"STREAM.CREATE.{name}", config)
-        if found := hazards(info["config"], (server.major, server.minor, server.patch)):
+            info = await create_stream(link, config, replicas)
+        if found := hazards(info["config"], server_version(link)):
             raise UnsafeStream(f"stream {name} is not safe to use: {'; '.join(found)}. Correct its settings.")

@@ -30,8 +30,8 @@ MAX_UPLOADS_IN_MEMORY = 2
 
 
 class LedgerService:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, replicas: int = 1) -> None:
+        self._link, self._replicas = link, replicas
         self.log, self.blobs, self._uploads = Log(link), Blobs(link), Uploads(link)
         self.contents = Contents(link)
         self._chains = Chains(self.log)
@@ -40,7 +40,7 @@ class LedgerService:
 
     async def prepare(self) -> None:
         try:
-            await ensure_streams(self._link)
+            await ensure_streams(self._link, self._replicas)
         except UnsafeStream as hazard:
             raise CannotStart(str(hazard)) from None
         await self._link.connection.subscribe(settings_chain("*").log_subject, cb=self._settings_change)
@@ -78,7 +78,7 @@ class LedgerService:
 
 async def serve(settings: Settings) -> None:
     host = Host("ledger", settings)
-    ledger = LedgerService(host.link)
+    ledger = LedgerService(host.link, settings.replicas)
     appends = AppendMeter(host.meter)
 
     async def append(request: Msg) -> Results:
