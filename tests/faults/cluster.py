@@ -1,0 +1,165 @@
+"""Three nats-server processes, whose routes and clients all go through relays."""
+
+import itertools
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+
+from attestream_services.local.child import _tie_to_this_process
+from tests.faults.network import LOOPBACK
+from tests.support import wait_until
+
+PATIENCE_S = 120
+LOG = "ATTEST"
+
+# Nodes tell each other, and their clients, where the other nodes listen. Left alone, both would then
+# go round the relays. So clients are told nothing, and nodes are told of a wire that is always cut.
+_CLUSTER = """
+cluster {{
+  name: faults
+  listen: {host}:{port}
+  routes: [{routes}]
+  advertise: "{host}:{dead_end}"
+  no_advertise: true
+}}
+"""
+_NODE = """
+server_name: {name}
+listen: {host}:{port}
+http: {host}:{monitor}
+jetstream {{ store_dir: "{store}", sync_interval: always, max_memory_store: 1GB }}
+"""
+
+
+class Process:
+    """A child of the round. Nothing else is ever signalled."""
+
+    def __init__(self, name, command, folder, env=None):
+        self.name, self.log = name, folder / f"{name}.log"
+        self._command, self._env, self._process = list(map(str, command)), env, None
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                self._command,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                preexec_fn=_tie_to_this_process(),
+            )
+
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def kill(self):
+        if self._process:
+            self.signal(signal.SIGKILL)
+            self._process.wait()
+            self._process = None
+
+    @property
+    def exit_code(self):
+        """None unless it has ended by itself."""
+        return self._process.poll() if self._process else None
+
+
+class Node(Process):
+    def __init__(self, name, program, folder, network):
+        self.config = folder / f"{name}.conf"
+        super().__init__(name, [program, "--config", self.config], folder)
+        self.port, self.route_port, self.monitor = network.port(), network.port(), network.port()
+        self.url = f"nats://{LOOPBACK}:{self.port}"
+
+    def ask(self, path):
+        """What its monitoring port says, or nothing if it does not answer."""
+        with suppress(httpx.TransportError):
+            url = f"http://{LOOPBACK}:{self.monitor}/{path}"
+            return httpx.get(url, timeout=5, trust_env=False, verify=False).json()
+        return {}
+
+    def streams(self):
+        accounts = self.ask("jsz?streams=true").get("account_details", [])
+        return {each["name"]: each for account in accounts for each in account.get("stream_detail", [])}
+
+    def leads(self, stream=LOG):
+        return self.streams().get(stream, {}).get("cluster", {}).get("leader") == self.name
+
+
+class Cluster:
+    def __init__(self, program, folder, network, size=3):
+        self._network = network
+        self.nodes = [Node(f"node{number}", program, folder, network) for number in range(size)]
+        self._routes = {(a, b): network.wire(b.route_port) for a, b in itertools.permutations(self.nodes, 2)}
+        dead_end = network.wire(None)
+        network.set([dead_end], "cut")
+        for node in self.nodes:
+            config = _NODE.format(
+                name=node.name, host=LOOPBACK, port=node.port, monitor=node.monitor, store=folder / node.name
+            )
+            if routes := [wire for (a, _), wire in self._routes.items() if a is node]:
+                urls = ", ".join(f'"nats://{LOOPBACK}:{wire.port}"' for wire in routes)
+                config += _CLUSTER.format(
+                    host=LOOPBACK, port=node.route_port, routes=urls, dead_end=dead_end.port
+                )
+            node.config.write_text(config)
+
+    def start(self):
+        for node in self.nodes:
+            node.start()
+
+    def close(self):
+        for node in self.nodes:
+            node.kill()
+
+    def wires(self):
+        """A way to each node, for one client alone."""
+        return [self._network.wire(node.port) for node in self.nodes]
+
+    def routes_of(self, node):
+        return [wire for ends, wire in self._routes.items() if node in ends]
+
+    def others(self, node):
+        return [each for each in self.nodes if each is not node]
+
+    def leader(self, among=None):
+        """The node that leads the log, once there is one."""
+        return wait_until(lambda: next(filter(Node.leads, among or self.nodes), None), PATIENCE_S)
+
+    def wait_whole(self):
+        """Until every node is up, and level with its peers."""
+        for node in self.nodes:
+            wait_until(lambda node=node: node.ask("healthz").get("status") == "ok", PATIENCE_S)
+
+
+def urls_of(wires):
+    return ",".join(f"nats://{LOOPBACK}:{wire.port}" for wire in wires)
+
+
+class Probe:
+    """A bare NATS client on each node, to see whether a message gets from one to another."""
+
+    def __init__(self, nodes):
+        self._sockets = {node: socket.create_connection((LOOPBACK, node.port), PATIENCE_S) for node in nodes}
+        self._heard = dict.fromkeys(nodes, b"")
+        for node, each in self._sockets.items():
+            each.sendall(b'CONNECT {"verbose":false}\r\nSUB probe.%b.> 1\r\n' % node.name.encode())
+
+    def crosses(self, word, sender, receiver):
+        """Send a word, and tell whether it has arrived, this time or an earlier one."""
+        subject = f"probe.{receiver.name}.{sender.name}.{word}".encode()
+        self._sockets[sender].sendall(b"PONG\r\nPUB %b 0\r\n\r\n" % subject)
+        pongs = self._heard[receiver].count(b"PONG")
+        self._sockets[receiver].sendall(b"PING\r\n")
+        while self._heard[receiver].count(b"PONG") == pongs:
+            data = self._sockets[receiver].recv(65536)
+            assert data, f"{receiver.name} closed the probe's connection"
+            self._heard[receiver] += data
+        return subject in self._heard[receiver]
+
+    def close(self):
+        for each in self._sockets.values():
+            each.close()
