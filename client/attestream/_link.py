@@ -18,6 +18,9 @@ log = logging.getLogger("attestream")
 
 SILENCE_S = 10.0
 """How long a request waits for its answer, or for a pulse that says that the answer is coming."""
+PING_INTERVAL_S = 2
+MAX_UNANSWERED_PINGS = 2
+"""A server that hangs, or a network that drops all, closes no connection. nats-py would wait 6 minutes."""
 
 
 class Unreachable(Refused):
@@ -77,12 +80,29 @@ class Link:
         self._serials = itertools.count()
 
     def callbacks(self) -> dict[str, Any]:
-        return {"disconnected_cb": self._lost, "closed_cb": self._lost, "error_cb": self._note_error}
+        return {
+            "disconnected_cb": self._lost,
+            "closed_cb": self._lost,
+            "error_cb": self._note_error,
+            "ping_interval": PING_INTERVAL_S,
+            "max_outstanding_pings": MAX_UNANSWERED_PINGS,
+        }
 
     async def attach(self, connection: Connection) -> None:
         self.connection, self._inbox = connection, connection.new_inbox()
         await connection.subscribe(f"{self._inbox}.*", cb=self._take)
         self._attached = True
+        self._abandon_dead_socket()
+
+    def _abandon_dead_socket(self) -> None:
+        """Before nats-py leaves a server it waits to send what is buffered, which a dead one never takes."""
+        writer = getattr(self.connection._transport, "_io_writer", None)
+        given_up = self.connection.is_closed or self.connection.is_reconnecting
+        if given_up and writer and writer.transport.get_write_buffer_size():
+            writer.transport.abort()
+            self._fail_pending()
+        if not self.connection.is_closed:
+            asyncio.get_running_loop().call_later(PING_INTERVAL_S, self._abandon_dead_socket)
 
     @property
     def connected(self) -> bool:
@@ -128,6 +148,9 @@ class Link:
             pending.take(message)
 
     async def _lost(self) -> None:
+        self._fail_pending()
+
+    def _fail_pending(self) -> None:
         for pending in self._pending.values():
             pending.fail("the connection to the broker was lost; try again")
         for callback in tuple(self.on_lost):
