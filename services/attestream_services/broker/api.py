@@ -1,7 +1,9 @@
 """Calls to JetStream's request API."""
 
 from base64 import b64decode
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -11,6 +13,9 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.wire import Commit
 
 BROKER_TIMEOUT_S = 5.0
+MAX_PEER_SILENCE_S = 3.0
+LEASE_S = 0.5
+"""With the silence above, less than the 4 s after which followers begin to elect another leader."""
 
 NO_MESSAGE = 10037
 NO_STREAM = 10059
@@ -48,8 +53,55 @@ async def store(link: Link, subject: str, payload: bytes, headers: dict[str, str
     return sequence
 
 
+class _Lease(NamedTuple):
+    until: float
+    reconnects: int
+    """Another connection may lead to the other side of a partition."""
+    replicated: bool
+
+
+_leases: WeakKeyDictionary[Link, dict[str, _Lease]] = WeakKeyDictionary()
+
+
+def has_majority(info: Any) -> bool:
+    """Whether a stream's info comes from a leader that no other can have replaced."""
+    if (replicas := info["config"].get("num_replicas", 1)) == 1:
+        return True
+    cluster = info.get("cluster", {})
+    heard = [
+        peer
+        for peer in cluster.get("replicas", ())  # `active` is 0 also for a peer that was never heard
+        if (peer["active"] or peer["current"]) and peer["active"] < MAX_PEER_SILENCE_S * 10**9
+    ]
+    return bool(cluster.get("leader")) and 1 + len(heard) > replicas / 2
+
+
+async def leader_info(link: Link, stream: str) -> Any:
+    """Without a leader any replica answers, and a leader that is cut off goes on answering for a while."""
+    asked = monotonic()
+    info = await call(link, f"STREAM.INFO.{stream}")
+    if not has_majority(info):
+        raise Unreachable(f"stream {stream} has no leader with a majority of its servers; try again")
+    replicated = info["config"].get("num_replicas", 1) > 1
+    lease = _Lease(asked + LEASE_S, link.connection.stats["reconnects"], replicated)
+    _leases.setdefault(link, {})[stream] = lease
+    return info
+
+
+async def _lease(link: Link, stream: str) -> _Lease:
+    lease = _leases.get(link, {}).get(stream)
+    if not lease or monotonic() > lease.until or lease.reconnects != link.connection.stats["reconnects"]:
+        await leader_info(link, stream)
+    return _leases[link][stream]
+
+
+async def is_replicated(link: Link, stream: str) -> bool:
+    return (await _lease(link, stream)).replicated
+
+
 async def get_message(link: Link, stream: str, **selector: str | int) -> Commit | None:
     """One message, from the stream's leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
+    await _lease(link, stream)
     try:
         message = (await call(link, f"STREAM.MSG.GET.{stream}", selector))["message"]
     except BrokerError as error:

@@ -90,7 +90,7 @@ class Chains:
     async def fresh(self, name: ChainName) -> Chain:
         """The chain with every commit that was acknowledged before this call."""
         chain = self.cached(name)
-        last = await self._log.last(name.log_subject)
+        last = await self._log.last(name.log_subject, chain.position)
         position = last.position if last else 0
         if position < chain.position:
             raise damaged(name, f"the broker no longer has its commit at position {chain.position}")

@@ -123,7 +123,7 @@ class Draft:
     async def _read(self, place: Place) -> tuple[Record, int]:
         name, after = self.base.name, place.after
         while place.seq not in self._stored:  # more than once only where a stray message lies before it
-            commit = await self._log.next(name.log_subject, after)
+            commit = await self._log.next(name.log_subject, after, seen=True)
             if commit is None:
                 raise damaged(name, f"the broker no longer has its entry {place.seq}")
             self._stored = {record.entry.seq: (record, commit.position) for record in _records(commit)}

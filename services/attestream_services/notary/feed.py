@@ -8,7 +8,7 @@ from attestream._link import Link
 from attestream_contracts.subjects import WHOLE_LOG
 from attestream_projections import trees
 from attestream_projections.store import Store
-from attestream_services.broker.api import call
+from attestream_services.broker.api import leader_info
 from attestream_services.broker.streams import LOG
 from attestream_services.host import persist
 from attestream_services.projector.feed import Feed
@@ -20,7 +20,7 @@ REREAD_INTERVAL_S = 3600.0
 
 async def stream_identity(link: Link) -> str:
     """The same for as long as the stream is the same one and has only grown."""
-    info = await call(link, f"STREAM.INFO.{LOG}")
+    info = await leader_info(link, LOG)
     return f"created {info['created']}, {info['state']['last_seq'] - info['state']['messages']} removed"
 
 
@@ -31,6 +31,8 @@ class TreeFeed(Feed):
         super().__init__(link, store)
         self._confirming = asyncio.Lock()
         self._doubt = asyncio.Event()
+        self._settled = (-1, 0)
+        """A reading of the stream, and an end of the log that no change of leader had cut short."""
 
     async def before_following(self) -> None:
         if self._store.cursor.position and await self._has_changed():
@@ -50,6 +52,12 @@ class TreeFeed(Feed):
             reading = self.readings
             if await self._has_changed():
                 await self.distrust(reading)
+
+    async def has_read_all(self, reading: int, position: int) -> bool:
+        """Whether a short tree shows a loss, and not a reading that met a leader still catching up."""
+        if reading != self._settled[0]:
+            self._settled = (reading, await self._log.settled_end())
+        return position >= self._settled[1]
 
     async def distrust(self, reading: int) -> None:
         if reading == self.readings:

@@ -67,6 +67,8 @@ class Notary:
                 self._stopped.clear()  # another log may fall short in another way
             # All are judged before the first `await`, during which the store may be emptied.
             verdicts = [self._judge(namespace) for namespace in sorted(namespaces)]
+            if not all(extends for _, extends in verdicts) and not await self.feed.has_read_all(*now):
+                return False
             for checkpoint, extends in verdicts:
                 await (self._sign(checkpoint) if extends else self._stop(checkpoint))
             if not self._stopped and self.feed.readings == now[0]:

@@ -90,7 +90,7 @@ class Feed:
         end = await self._log.end()
         await self.before_following()
         self._store.settle()
-        async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position)) as batches:
+        async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position, end)) as batches:
             async for commits, at_end in batches:
                 for start in range(0, len(commits), MAX_FOLD_COMMITS):
                     await self._fold(commits[start : start + MAX_FOLD_COMMITS])
