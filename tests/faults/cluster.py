@@ -4,19 +4,20 @@ import itertools
 import signal
 import socket
 import subprocess
+import time
 from contextlib import suppress
 
 import httpx
 
 from attestream_services.local.child import _tie_to_this_process
 from tests.faults.network import LOOPBACK
-from tests.support import wait_until
 
 PATIENCE_S = 120
 LOG = "ATTEST"
+POLL_S = 0.2
 
 # Nodes tell each other, and their clients, where the other nodes listen. Left alone, both would then
-# go round the relays. So clients are told nothing, and nodes are told of a wire that is always cut.
+# go round the relays. So clients are told nothing, and nodes are told of a port on which nothing listens.
 _CLUSTER = """
 cluster {{
   name: faults
@@ -24,6 +25,8 @@ cluster {{
   routes: [{routes}]
   advertise: "{host}:{dead_end}"
   no_advertise: true
+  ping_interval: "2s"
+  ping_max: 2
 }}
 """
 _NODE = """
@@ -32,6 +35,15 @@ listen: {host}:{port}
 http: {host}:{monitor}
 jetstream {{ store_dir: "{store}", sync_interval: always, max_memory_store: 1GB }}
 """
+
+
+def wait_until(condition, timeout=PATIENCE_S):
+    """Slower than the other tests' wait, since each look costs the system under test some work."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {condition!r}"
+        time.sleep(POLL_S)
+    return value
 
 
 class Process:
@@ -49,6 +61,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,  # Ctrl-C reaches only the round, which ends them all
                 preexec_fn=_tie_to_this_process(),
             )
 
@@ -94,17 +107,14 @@ class Cluster:
         self._network = network
         self.nodes = [Node(f"node{number}", program, folder, network) for number in range(size)]
         self._routes = {(a, b): network.wire(b.route_port) for a, b in itertools.permutations(self.nodes, 2)}
-        dead_end = network.wire(None)
-        network.set([dead_end], "cut")
+        dead_end = network.port()
         for node in self.nodes:
             config = _NODE.format(
                 name=node.name, host=LOOPBACK, port=node.port, monitor=node.monitor, store=folder / node.name
             )
             if routes := [wire for (a, _), wire in self._routes.items() if a is node]:
                 urls = ", ".join(f'"nats://{LOOPBACK}:{wire.port}"' for wire in routes)
-                config += _CLUSTER.format(
-                    host=LOOPBACK, port=node.route_port, routes=urls, dead_end=dead_end.port
-                )
+                config += _CLUSTER.format(host=LOOPBACK, port=node.route_port, routes=urls, dead_end=dead_end)
             node.config.write_text(config)
 
     def start(self):
@@ -127,12 +137,12 @@ class Cluster:
 
     def leader(self, among=None):
         """The node that leads the log, once there is one."""
-        return wait_until(lambda: next(filter(Node.leads, among or self.nodes), None), PATIENCE_S)
+        return wait_until(lambda: next(filter(Node.leads, among or self.nodes), None))
 
     def wait_whole(self):
         """Until every node is up, and level with its peers."""
         for node in self.nodes:
-            wait_until(lambda node=node: node.ask("healthz").get("status") == "ok", PATIENCE_S)
+            wait_until(lambda node=node: node.ask("healthz").get("status") == "ok")
 
 
 def urls_of(wires):

@@ -19,7 +19,7 @@ class Wire:
         self.ends = set()
 
     def set(self, state):
-        """`cut` resets every connection. `silent` holds all bytes back, as a lost network does, until `open`."""
+        """`cut` resets every connection. `silent` holds all bytes back until `open`, as TCP would."""
         self.state = state
         for end in list(self.ends):
             end.obey()

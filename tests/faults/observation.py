@@ -12,8 +12,7 @@ import httpx
 import nats
 
 from attestream_services.registry import PROJECTORS
-from tests.faults.cluster import LOG, PATIENCE_S
-from tests.support import wait_until
+from tests.faults.cluster import LOG, PATIENCE_S, wait_until
 
 REBUILD_PATIENCE_S = 900
 _ALARM = re.compile(r"^.*(?: ERROR | CRITICAL |Traceback|is not the one|refused a).*$", re.MULTILINE)
@@ -135,7 +134,7 @@ def _replicas(cluster):
         return {name: (each["last_seq"], each["messages"], each["bytes"]) for name, each in found.items()}
 
     with suppress(AssertionError):  # the checker says so
-        wait_until(lambda: len(set(states().values())) == 1)
+        wait_until(lambda: len(set(states().values())) == 1, 30)
     return states()
 
 

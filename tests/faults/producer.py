@@ -40,7 +40,7 @@ def story(name, rng):
             if rng.random() < 0.05:
                 yield event("x.tick", "run/shared")
         yield axis_changed("shared", new_value=run)
-        yield from (claims.observed(run), claims.opened(run), claims.resolved(run, run))
+        yield from (claims.opened(run), claims.observed(run, about=[run]), claims.resolved(run, run))
         yield claims.proposed(run, claims.output(claims.insert(run)))
         yield stopped(run, rng.choice(["completed", "error"]), summary=run)
         parent = rng.choice([None, {"run": run}, spawned_by(run)])

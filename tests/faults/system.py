@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing, suppress
 import httpx
 
 from attestream_services.registry import PROJECTORS
-from tests.faults.cluster import PATIENCE_S, Cluster, Process, urls_of
+from tests.faults.cluster import PATIENCE_S, Cluster, Process, urls_of, wait_until
 from tests.faults.network import LOOPBACK, Network
-from tests.support import REPOSITORY, wait_until
+from tests.support import REPOSITORY
 
 LEDGERS = ("ledger-a", "ledger-b")
 SERVICES = (*LEDGERS, *PROJECTORS, "gateway")
