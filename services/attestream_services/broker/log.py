@@ -26,6 +26,9 @@ from attestream_services.broker.streams import LOG
 MAX_PULL_COMMITS = 1000
 MAX_PULL_BYTES = 4 * MIB
 MAX_PULLS_IN_A_BATCH = 3
+MAX_EARLY_PULLS = 20
+"""A server can hear that a consumer was made on another before it hears where to send its pulls."""
+EARLY_PULL_WAIT_S = 0.02
 PULL_EXPIRY_S = 2.0
 CONSUMER_IDLE_S = 60
 RAW_PAGE_BYTES = 4 * MIB
@@ -164,7 +167,7 @@ class _Consumer:
         self._arrived: list[Msg] = []
         self._wake = asyncio.Event()
         self._lost = False
-        self._delivered = 0
+        self._delivered = self._early_pulls = 0
         self._waiting = self._pulled = self._asked_for = 0
 
     async def open(self, subject: str, after: int) -> int:
@@ -224,6 +227,8 @@ class _Consumer:
         return Batch(commits, at_end)
 
     async def _pull(self) -> None:
+        if self._early_pulls and not self._delivered:
+            await asyncio.sleep(EARLY_PULL_WAIT_S)
         self._pulled = self._asked_for = min(max(self._waiting, 1), MAX_PULL_COMMITS)
         pull = {"batch": self._pulled, "expires": int(PULL_EXPIRY_S * 10**9)}
         if self._pulled > 1:
@@ -253,6 +258,9 @@ class _Consumer:
     def _end_pull(self, status: Msg) -> bool:
         """Whether the pull ended because nothing came, and not because it was full."""
         headers = status.headers or {}
+        if headers.get("Status") == "503" and not self._delivered and self._early_pulls < MAX_EARLY_PULLS:
+            self._early_pulls, self._asked_for = self._early_pulls + 1, 0
+            return False
         unserved = headers.get("Nats-Pending-Messages")
         if unserved == "0":  # it trails the last commit of a full pull, so the next may have begun
             return False
