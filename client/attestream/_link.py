@@ -86,6 +86,9 @@ class Link:
             "error_cb": self._note_error,
             "ping_interval": PING_INTERVAL_S,
             "max_outstanding_pings": MAX_UNANSWERED_PINGS,
+            # Or a socket that is full holds up the pings, and its publishers wait for ever.
+            "flusher_queue_size": 0,
+            "flush_timeout": (MAX_UNANSWERED_PINGS + 1) * PING_INTERVAL_S,
         }
 
     async def attach(self, connection: Connection) -> None:
