@@ -1,6 +1,7 @@
 """Three nats-server processes, whose routes and clients all go through relays."""
 
 import itertools
+import os
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from contextlib import suppress
 
 import httpx
 
-from attestream_services.local.child import _tie_to_this_process
+from attestream_services.local.tie import tie_to
 from tests.faults.network import LOOPBACK
 
 PATIENCE_S = 120
@@ -62,7 +63,7 @@ class Process:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C reaches only the round, which ends them all
-                preexec_fn=_tie_to_this_process(),
+                preexec_fn=tie_to(os.getpid()),
             )
 
     def signal(self, number):

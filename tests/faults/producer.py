@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -78,32 +77,32 @@ class ThroughSdk:
         self._ledger = Ledger(source=name, handle_sigterm=False)
 
     def deliver(self, batch):
-        before = self._ledger.stats
         for each in batch:
             self._ledger.emit(each["type"], each["subject"], each["data"], private=each.get("private", ()))
-        while not self._ledger.flush() and self._ledger.stats.unsent:
-            pass
-        after = self._ledger.stats
-        lost = (after.refused, after.dropped) != (before.refused, before.dropped)
+        while True:
+            self._ledger.flush(timeout=1)
+            if (after := self._ledger.stats).refused or after.dropped or not after.unsent:
+                break
+        lost = after.refused or after.dropped
         return [(each, {"error": f"its batch ended with {after}"} if lost else {}) for each in batch]
 
 
-def produce(name, seed, rate, url, journal):
-    """Keep to a rate, catching up after outages, until SIGTERM. All that was sent is seen through."""
-    stopping = []
-    signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
+def produce(name, seed, rate, url, journal, enough):
+    """Keep to a rate, catching up after outages, until a refusal or until the file `enough` appears."""
     way = ThroughSdk(name) if name.startswith("sdk") else OverHttp(name, url, random.Random(f"{seed}{name}!"))
     events = (
         each | {"data": each["data"] | {"number": number}}
         for number, each in enumerate(story(name, random.Random(f"{seed}{name}")))
     )
     began, sent = time.monotonic(), 0
-    while not stopping:
+    while not enough.exists():
         due = min(int((time.monotonic() - began) * rate) + 1 - sent, MAX_BATCH_EVENTS)
         for each, result in way.deliver(list(itertools.islice(events, due))):
             data = each["data"]
             line = [data["number"], each["subject"], each["type"], digest_of(data), result]
             journal.write(json.dumps(line) + "\n")
+            if "error" in result:  # what follows may wait for ever for this event
+                return
         journal.flush()
         sent += due
         time.sleep(TICK_S if due < MAX_BATCH_EVENTS else 0)
@@ -112,4 +111,4 @@ def produce(name, seed, rate, url, journal):
 if __name__ == "__main__":
     name, seed, rate, url, path = sys.argv[1:]
     with Path(path).open("w") as file:
-        produce(name, seed, float(rate), url, file)
+        produce(name, seed, float(rate), url, file, Path(path).with_name("enough"))

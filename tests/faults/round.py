@@ -39,14 +39,17 @@ class Load:
             self._system.wait_until(partial(self._all_beyond, self.answered()))
 
     def _all_beyond(self, counts):
-        return all(now > then for now, then in zip(self.answered(), counts, strict=True))
+        return self._refused() or all(now > then for now, then in zip(self.answered(), counts, strict=True))
+
+    def _refused(self):
+        """A producer ends by itself only then. The round has failed, and need not wait for the others."""
+        return any(self._system.members[name].exit_code == 0 for name in PRODUCERS)
 
     def finish(self, events):
-        while sum(self.answered()) < events:
+        while sum(self.answered()) < events and not self._refused():
             self.wait_for_progress()
         producers = [self._system.members[name] for name in PRODUCERS]
-        for producer in producers:
-            producer.signal(signal.SIGTERM)
+        (self._system.folder / "enough").touch()
         self._system.wait_until(lambda: all(producer.exit_code == 0 for producer in producers))
 
 

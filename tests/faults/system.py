@@ -79,7 +79,7 @@ class System:
         try:
             return wait_until(holds, timeout)
         except AssertionError as failure:
-            failure.add_note(f"waited for {condition.__qualname__}; not ready: {self._unready()}")
+            failure.add_note(f"waited for {condition!r}; not ready: {self._unready()}")
             raise
 
     def wait_ready(self, timeout=PATIENCE_S):

@@ -15,7 +15,7 @@ class Witness:
     """A context manager. It writes a run, reads it back in every way, and keeps each checkpoint."""
 
     def __init__(self, url):
-        self.checkpoints, self.wrong_answers, self.answers = [], [], 0
+        self.checkpoints, self.wrong_answers = [], []
         self._http = httpx.Client(base_url=f"{url}/api/v1/default", timeout=3, trust_env=False, verify=False)
         self._stopping, self._thread = threading.Event(), threading.Thread(target=self._watch)
 
@@ -39,24 +39,21 @@ class Witness:
                 self.wrong_answers.append(f"the witness failed: {error!r}")
 
     def _write_and_read(self, run):
-        written = self._answered(
-            self._http.post("/events", json=started(run) | {"source": "witness"}), "hash"
-        )
+        written = self.expect(self._http.post("/events", json=started(run) | {"source": "witness"}), "hash")
         if not written:
             return
         position = written.json()["results"][0]["position"]
-        self._answered(self._http.get(f"/chains/run/{run}"), run)
-        self._answered(self._http.get("/log", params={"cursor": int(position) - 1}), run)
+        self.expect(self._http.get(f"/chains/run/{run}"), run)
+        self.expect(self._http.get("/log", params={"cursor": int(position) - 1, "until": position}), run)
         for after in ("latest", position):
-            self._answered(self._http.get(f"/runs/{run}", params={"after": after}), run)
-        if signed := self._answered(self._http.get("/checkpoint", params={"after": position}), "attestream/"):
+            self.expect(self._http.get(f"/runs/{run}", params={"after": after}), run)
+        if signed := self.expect(self._http.get("/checkpoint", params={"after": position}), "attestream/"):
             self.checkpoints.append(signed.text)
-        self._answered(self._http.get(f"/chains/run/{run}/inclusion", params={"after": position}), run)
+        self.expect(self._http.get(f"/chains/run/{run}/inclusion", params={"after": position}), run)
 
-    def _answered(self, response, expected):
+    def expect(self, response, expected):
         if response.status_code == 503:
             return None
-        self.answers += 1
         if response.status_code == 200 and expected in response.text:
             return response
         self.wrong_answers.append(
