@@ -24,7 +24,7 @@ def read_options():
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a new one")
     parser.add_argument("--faults", type=int, default=100, help="at least this many; default: 100")
     parser.add_argument("--events", type=int, default=1_000_000, help="at least this many; default: 1000000")
-    parser.add_argument("--rate", type=int, default=3500, help="events offered a second; default: 3500")
+    parser.add_argument("--rate", type=int, default=3000, help="events offered a second; default: 3000")
     return parser.parse_args()
 
 

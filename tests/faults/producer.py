@@ -34,7 +34,7 @@ def story(name, rng):
         yield step(run, output=f"private {run}") | {"private": [] if number % 4 else ["output"]}
         if number % 100 == 1:
             yield step(run, output="large " * (LARGE_BYTES // 6))
-        for _ in range(rng.randint(5, 400 if number > 3 else 20)):
+        for _ in range(rng.randint(5, 800 if number > 3 else 20)):
             yield step(run, output=rng.randrange(10**6))
             if rng.random() < 0.05:
                 yield event("x.tick", "run/shared")
