@@ -12,6 +12,7 @@ import nats
 from msgspec.structs import replace
 
 from attestream._link import SILENCE_S, Answer, Link, Unreachable
+from attestream._servers import connect_to_any
 from attestream._settings import Settings
 from attestream._subscription import BrokerSubscription
 from attestream._transport import Listener, Subscription, Transport
@@ -113,7 +114,7 @@ class Broker:
             )
         link = Link()
         try:
-            connection = await nats.connect(
+            connection = await connect_to_any(
                 url.split(","),
                 name=self._name,
                 allow_reconnect=False,
