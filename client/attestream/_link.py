@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,11 @@ log = logging.getLogger("attestream")
 
 SILENCE_S = 10.0
 """How long a request waits for its answer, or for a pulse that says that the answer is coming."""
+PING_INTERVAL_S = 2
+MAX_UNANSWERED_PINGS = 2
+"""A server that hangs, or a network that drops all, closes no connection. nats-py would wait 6 minutes."""
+
+_DENIED = re.compile(r'permissions violation for publish to "(.*)"', re.IGNORECASE)
 
 
 class Unreachable(Refused):
@@ -26,6 +32,17 @@ class Unreachable(Refused):
     def __init__(self, message: str) -> None:
         super().__init__(Code.UNAVAILABLE, message)
         self.args = (message,)
+
+
+class Denied(Refused):
+    """The broker does not let this user publish on a subject."""
+
+    def __init__(self, subject: str) -> None:
+        super().__init__(
+            Code.FORBIDDEN,
+            f"the broker does not let these credentials use {subject}; "
+            "check the namespace, or use credentials that may",
+        )
 
 
 class Answer(NamedTuple):
@@ -48,6 +65,10 @@ class _Pending:
     def fail(self, message: str) -> None:
         if not self.answer.done():
             self.answer.set_exception(Unreachable(message))
+
+    def deny(self) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(Denied(self.subject))
 
     def take(self, message: Msg) -> None:
         headers = message.headers or {}
@@ -77,12 +98,32 @@ class Link:
         self._serials = itertools.count()
 
     def callbacks(self) -> dict[str, Any]:
-        return {"disconnected_cb": self._lost, "closed_cb": self._lost, "error_cb": self._note_error}
+        return {
+            "disconnected_cb": self._lost,
+            "closed_cb": self._lost,
+            "error_cb": self._note_error,
+            "ping_interval": PING_INTERVAL_S,
+            "max_outstanding_pings": MAX_UNANSWERED_PINGS,
+            # Or a socket that is full holds up the pings, and its publishers wait for ever.
+            "flusher_queue_size": 0,
+            "flush_timeout": (MAX_UNANSWERED_PINGS + 1) * PING_INTERVAL_S,
+        }
 
     async def attach(self, connection: Connection) -> None:
         self.connection, self._inbox = connection, connection.new_inbox()
         await connection.subscribe(f"{self._inbox}.*", cb=self._take)
         self._attached = True
+        self._abandon_dead_socket()
+
+    def _abandon_dead_socket(self) -> None:
+        """Before nats-py leaves a server it waits to send what is buffered, which a dead one never takes."""
+        writer = getattr(self.connection._transport, "_io_writer", None)
+        given_up = self.connection.is_closed or self.connection.is_reconnecting
+        if given_up and writer and writer.transport.get_write_buffer_size():
+            writer.transport.abort()
+            self._fail_pending()
+        if not self.connection.is_closed:
+            asyncio.get_running_loop().call_later(PING_INTERVAL_S, self._abandon_dead_socket)
 
     @property
     def connected(self) -> bool:
@@ -128,6 +169,9 @@ class Link:
             pending.take(message)
 
     async def _lost(self) -> None:
+        self._fail_pending()
+
+    def _fail_pending(self) -> None:
         for pending in self._pending.values():
             pending.fail("the connection to the broker was lost; try again")
         for callback in tuple(self.on_lost):
@@ -135,6 +179,12 @@ class Link:
 
     async def _note_error(self, error: Exception) -> None:
         log.debug("NATS: %r", error)
+        if denied := _DENIED.search(
+            str(error)
+        ):  # no answer will come, and the wait would look like an outage
+            for pending in self._pending.values():
+                if pending.subject.lower() == denied[1].lower():
+                    pending.deny()
         # On Python 3.11 a cancellation that meets a failed attempt to connect is swallowed, and nats-py
         # would go on trying for ever. It calls this after each attempt, in the task that made it.
         if (task := asyncio.current_task()) and task.cancelling():

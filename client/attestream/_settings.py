@@ -2,9 +2,10 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, FilePath, SecretStr, field_validator
+from pydantic import Field, FilePath, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from attestream._home import Home, resolve_home
@@ -27,16 +28,28 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     ca_file: FilePath | None = None
     """The certificates that vouch for an HTTPS gateway, in place of the system's."""
-    nats_url: str | None = None
+    nats_url: str | None = Field(default=None, repr=False)
+    nats_credentials: Path | None = Field(default=None, repr=False)
+    """A file with an NKey seed, or a `.creds` file."""
+    nats_ca: Path | None = None
+    """The authorities that may vouch for the broker, in place of the system's. It makes TLS a must."""
+    nats_cert: Path | None = None
+    nats_key: Path | None = Field(default=None, repr=False)
     nats_server: Path | None = None
     """The nats-server program that `up` starts."""
     nats_port: int = Field(default=4222, ge=0, le=65535)
+    replicas: int = Field(default=1, ge=1, le=5)
+    """How many servers of a cluster keep each stream and bucket that is created."""
     http_port: int = Field(default=8420, ge=0, le=65535)
     http_host: str = "127.0.0.1"
     auth: bool = False
     """Whether the gateway asks for tokens, and the broker of `up` for the home's credential."""
     allowed_hosts: str = ""
     """Names beside loopback's that the gateway answers to, with commas between: a proxy's, for example."""
+    log_format: Literal["text", "json"] = "text"
+    probe_host: str = "127.0.0.1"
+    probe_port: int | None = Field(default=None, ge=1, le=65535)
+    """Where `serve` answers /healthz and /readyz for its own process."""
     spool_bytes: int = Field(default=256 * MIB, ge=0)
     """How much the SDK may keep under the home while the ledger is away."""
 
@@ -66,6 +79,12 @@ class Settings(BaseSettings):
         if not re.fullmatch("[!-~]*", token):
             raise ValueError("a token is one word of printable ASCII")
         return SecretStr(token) if token else None
+
+    @field_validator("nats_credentials", "nats_ca", "nats_cert", "nats_key")
+    @classmethod
+    def _fix_file(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        """These are for a named broker, and are read again after the program may have changed folder."""
+        return path.absolute() if path and info.data.get("nats_url") else None
 
     @property
     def paths(self) -> Home:
