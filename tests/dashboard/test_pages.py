@@ -195,7 +195,7 @@ def test_the_keyboard_alone_finds_a_run_and_opens_and_leaves_a_dialog(tab):
     keyboard.press("Enter")
     expect(tab.link("Check every host's disk")).to_be_focused()
     keyboard.press("Enter")
-    expect(tab.outcome).to_be_visible()
+    expect(tab.link("disk checker")).to_have_count(30)
     for key in ("Tab", "Tab", "Tab", "Enter"):
         keyboard.press(key)
     expect(tab.page.get_by_role("textbox", name="Input")).to_be_focused()

@@ -92,7 +92,7 @@ def test_markup_stays_text_on_every_page_and_no_page_outgrows_a_phone(tab, api):
     pages = {
         "": m.child,
         "runs": m.role,
-        f"{run}?step=1": m.child_role,
+        f"{run}?step=1": m.output,
         f"{run}/lineage": "2 runs",
         f"{run}/contract": m.context,
         f"{run}/profile": m.content,
