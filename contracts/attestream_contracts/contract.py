@@ -7,7 +7,15 @@ from msgspec import Raw
 
 from attestream_contracts.entry import Record
 from attestream_contracts.events import RunStarted
-from attestream_contracts.jsontext import Fields, decode_fields, encode, is_null, raw, without_nulls
+from attestream_contracts.jsontext import (
+    Fields,
+    decode_fields,
+    decode_typed,
+    encode,
+    is_null,
+    raw,
+    without_nulls,
+)
 from attestream_contracts.notes import Attachment, Notes
 
 CONTRACT_FIELDS = RunStarted.__struct_fields__
@@ -38,7 +46,7 @@ def contract_of(own: Fields, notes: Notes) -> Contract:
     return Contract(
         fields,
         {name: attached for name, attached in notes.attachments.items() if name in CONTRACT_FIELDS},
-        msgspec.json.decode(encode(fields), type=RunStarted),
+        decode_typed(encode(fields), RunStarted),
         imported=is_import(own, notes.attachments),
     )
 

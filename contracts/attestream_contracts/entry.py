@@ -8,7 +8,7 @@ from msgspec import Meta, Raw
 
 from attestream_contracts.errors import quoted
 from attestream_contracts.events import Data, event_type
-from attestream_contracts.jsontext import decode_fields
+from attestream_contracts.jsontext import decode_fields, decode_typed
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Notes
 from attestream_contracts.subjects import ChainName
 
@@ -121,7 +121,7 @@ def read_record(line: bytes) -> Record:
     known = event_type(entry.type)
     try:
         line.decode()
-        event = msgspec.json.decode(entry.data, type=known.data) if known else None
+        event = decode_typed(entry.data, known.data) if known else None
         return Record(entry, entry_hash(line), event, _NOTED.decode(entry.data).notes)
     except _UNREADABLE as error:
         raise Damage(f"entry {entry.seq} does not hold the data of {quoted(entry.type)} ({error})") from None

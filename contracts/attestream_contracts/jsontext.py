@@ -5,22 +5,25 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
+from attestream_contracts.brackets import has_more_members, nests_deeper, outer_marks
 from attestream_contracts.errors import Code, Refused
-from attestream_contracts.limits import MAX_NESTING_LEVELS
+from attestream_contracts.limits import MAX_MESSAGE_BYTES, MAX_NESTING_LEVELS
 
 Fields = Mapping[str, Raw]
+ShapeT = TypeVar("ShapeT")
 
 encode = msgspec.json.Encoder().encode
 decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _NULL = Raw(b"null")
 _ARRAY = msgspec.json.Decoder(list[Raw])
-_STRUCTURE = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
+_LINE = re.compile(rb"\S[^\n]*+")
 _OPENS_MANY_LINES = re.compile(rb"\{[ \t\r]*\n")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f]\w\w)|.)", re.IGNORECASE)
@@ -58,6 +61,26 @@ def _whole_number(digits: str) -> int | Raw:
     return int(digits) if len(digits) <= _MAX_INT_DIGITS and digits != "-0" else Raw(digits)
 
 
+def decode_typed(text: bytes | Raw, shape: type[ShapeT]) -> ShapeT:
+    """Decode strictly, except that `5.0` and `5e0` are integers, as they are to JSON Schema."""
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError:
+        plain = json.loads(bytes(text), parse_int=Raw, parse_float=_without_empty_fraction)
+    try:
+        msgspec.json.decode(encode(plain), type=shape)
+    except UnicodeEncodeError:
+        raise msgspec.ValidationError("a string holds half of a surrogate pair") from None
+    # From the text itself, so that untyped values keep their digits. Nothing else is left to be lax about.
+    return msgspec.json.decode(text, type=shape, strict=False)
+
+
+def _without_empty_fraction(digits: str) -> int | Raw:
+    number = float(digits)
+    is_whole = number.is_integer() and _number(digits).value == int(number)
+    return int(number) if is_whole else Raw(digits)
+
+
 def whole_characters(text: str) -> str:
     """JSON in which U+FFFD stands for each half of a surrogate pair that a cut has left as an escape."""
     if not _SURROGATE.search(text):
@@ -85,7 +108,7 @@ def without_nulls(fields: Fields) -> dict[str, Raw]:
 
 def compact(text: bytes) -> bytes:
     """Check that `text` is one JSON value, and put it on one line without touching a token."""
-    if text.count(b"[") + text.count(b"{") > MAX_NESTING_LEVELS and _nests_too_deeply(text):
+    if nests_deeper(text, MAX_NESTING_LEVELS):
         raise Refused(
             Code.TOO_DEEP,
             f"the event nests more than {MAX_NESTING_LEVELS} levels; send the deep part as a string",
@@ -101,6 +124,8 @@ def compact(text: bytes) -> bytes:
 
 
 def _syntax_error(text: bytes, error: msgspec.DecodeError) -> str:
+    if len(text) > MAX_MESSAGE_BYTES:  # the parser that words it better would build every value
+        return f"{error}; correct it and send the event again"
     try:
         json.loads(text.decode(), parse_int=str, parse_constant=int)
     except json.JSONDecodeError as plainer:
@@ -114,20 +139,6 @@ def _syntax_error(text: bytes, error: msgspec.DecodeError) -> str:
     return str(error)
 
 
-def _tokens(text: bytes) -> Iterator[tuple[int, bytes, int]]:
-    """Each bracket and comma outside strings: its offset, itself, and the nesting level after it."""
-    level = 0
-    for token in _STRUCTURE.finditer(text):
-        mark = text[token.start() : token.start() + 1]
-        if mark != b'"':
-            level += (mark in b"[{") - (mark in b"]}")
-            yield token.start(), mark, level
-
-
-def _nests_too_deeply(text: bytes) -> bool:
-    return any(level > MAX_NESTING_LEVELS for _, _, level in _tokens(text))
-
-
 def as_utf8(body: bytes) -> bytes:
     """Drop a byte order mark, and recode UTF-16 and UTF-32."""
     encoding = json.detect_encoding(body)
@@ -139,25 +150,32 @@ def as_utf8(body: bytes) -> bytes:
         raise Refused(Code.MALFORMED_JSON, f"not valid text: {error}; save it as UTF-8") from None
 
 
-def split_values(body: bytes) -> list[bytes]:
+class TooManyValues(Exception):
+    pass
+
+
+def split_values(body: bytes, limit: int | None = None) -> list[bytes]:
     """Split one value, an array, JSON Lines or a row of indented objects into its values.
 
-    The values are not checked here, so that a bad one costs only itself.
+    The values are not checked here, so that a bad one costs only itself. Raises `TooManyValues` before
+    it has built more than `limit` of them.
     """
     text = _with_line_feeds(as_utf8(body)).strip()
     if text.startswith(b"["):
+        if limit and has_more_members(text, limit):
+            raise TooManyValues
         try:
             return [bytes(item) for item in _ARRAY.decode(text)]
         except (msgspec.DecodeError, RecursionError):
-            return _split_array(text)
+            return _split_array(text, limit)
     if _OPENS_MANY_LINES.match(text):
-        return _split_objects(text)
-    first, newline, _ = text.partition(b"\n")
-    if newline and not _is_one_value(first):  # a broken line, or the first of an object's lines
-        objects = _split_objects(text)
+        return _trimmed(_objects(text, limit), limit)
+    newline = text.find(b"\n")
+    if newline > 0 and not _is_one_value(text[:newline]):  # a broken line, or the first of an object's lines
+        objects = _trimmed(_objects(text, limit), limit)
         if all(map(_is_one_value, objects)):
             return objects
-    return _trimmed(text.split(b"\n"))
+    return _trimmed((line[0] for line in _LINE.finditer(text)), limit)
 
 
 def numbered_values(body: bytes) -> list[tuple[int, bytes]]:
@@ -176,9 +194,13 @@ def _with_line_feeds(text: bytes) -> bytes:
     return text if b"\n" in text else text.replace(b"\r", b"\n")
 
 
-def _trimmed(pieces: Iterable[bytes]) -> list[bytes]:
+def _trimmed(pieces: Iterable[bytes], limit: int | None) -> list[bytes]:
     """Files that were joined end to end each bring their own byte order mark."""
-    return [text for piece in pieces if (text := piece.strip().removeprefix(BOM_UTF8).strip())]
+    texts = (piece.strip().removeprefix(BOM_UTF8).strip() for piece in pieces)
+    values = list(islice(filter(None, texts), limit and limit + 1))
+    if limit and len(values) > limit:
+        raise TooManyValues
+    return values
 
 
 def _is_one_value(text: bytes) -> bool:
@@ -189,9 +211,14 @@ def _is_one_value(text: bytes) -> bool:
     return True
 
 
-def _split_array(text: bytes) -> list[bytes]:
+def _marks_between(text: bytes, level: int, limit: int | None) -> Iterator[tuple[int, bytes, int]]:
+    """A value takes a bracket and a comma at most, so a text with more of them is broken, and stays whole."""
+    return islice(outer_marks(text, level), limit and 2 * (limit + 1))
+
+
+def _split_array(text: bytes, limit: int | None) -> list[bytes]:
     items, start = [], 1
-    for offset, mark, level in _tokens(text):
+    for offset, mark, level in _marks_between(text, 1, limit):
         if (level, mark) in ((1, b","), (0, b"]")):
             items.append(text[start:offset].strip())
             start = offset + 1
@@ -201,6 +228,11 @@ def _split_array(text: bytes) -> list[bytes]:
     return [text]
 
 
-def _split_objects(text: bytes) -> list[bytes]:
-    ends = [offset + 1 for offset, mark, level in _tokens(text) if (level, mark) == (0, b"}")]
-    return _trimmed(text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+def _objects(text: bytes, limit: int | None) -> Iterator[bytes]:
+    start = 0
+    for offset, mark, level in _marks_between(text, 0, limit):
+        if level < 0:  # from a stray bracket on, no piece can be trusted to be an object
+            break
+        if mark == b"}":
+            yield text[start : (start := offset + 1)]
+    yield text[start:]

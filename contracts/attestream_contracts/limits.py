@@ -20,6 +20,9 @@ MAX_REQUEST_BYTES = 160 * MIB
 MAX_REQUEST_EVENTS = 50_000
 MAX_NESTING_LEVELS = 128
 
+MAX_EVENT_FIELDS = 100_000
+"""The keys of `data` itself. More could not fit an entry, and are refused before they are read."""
+
 MAX_OTLP_BYTES = 64 * MIB
 """A request to `/v1/traces`, once it is inflated."""
 

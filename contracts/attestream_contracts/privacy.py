@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
-import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from attestream_contracts.attachments import ATTACHABLE, can_attach
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import EVENT_TYPES, EXTENSION, NamespaceSettings, RunStopped, event_type
-from attestream_contracts.jsontext import decode_fields, encode, without_nulls
+from attestream_contracts.jsontext import decode_fields, decode_typed, encode, without_nulls
 from attestream_contracts.outcome import normalise_reason
 from attestream_contracts.submission import Submission
 
@@ -30,7 +29,7 @@ def make_private(sent: Submission, settings: NamespaceSettings) -> Submission:
     return replace(
         sent,
         # Read again, so that no rule sees the content and copies it into the entry.
-        event=msgspec.json.decode(encode(inline), type=type(sent.event)),
+        event=decode_typed(encode(inline), type(sent.event)),
         inline=inline,
         detached=sent.detached | {name: sent.inline[name] for name in leaving},
     )

@@ -20,7 +20,7 @@ from attestream_contracts.events import (
     RunStopped,
     Usage,
 )
-from attestream_contracts.jsontext import raw, text_of, without_nulls
+from attestream_contracts.jsontext import decode_typed, raw, text_of, without_nulls
 from attestream_contracts.notes import Attachment, Outcome
 from attestream_contracts.run import NOT_RUN, cancel_request, kind_and_status, summary_of
 from attestream_contracts.views import NULL, Reported, RunState, RunView, StepView, UsageTotals
@@ -165,7 +165,7 @@ def with_step(run: RunView, before: StepView | None, step: StepView) -> RunView:
         return run
     totals, by_model, model = run.usage, dict(run.usage_by_model), None
     for state, sign in ((before, -1), (step, 1)) if before else ((step, 1),):
-        usage = msgspec.json.decode(state["usage"], type=Usage) if "usage" in state else Usage()
+        usage = decode_typed(state["usage"], Usage) if "usage" in state else Usage()
         totals = _plus(totals, usage, sign)
         model = (
             text_of(state["model"]) if "model" in state and text_of(state["status"]) not in NOT_RUN else None

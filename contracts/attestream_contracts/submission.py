@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from attestream_contracts.attachments import fields_to_attach
+from attestream_contracts.brackets import has_more_members
 from attestream_contracts.cloudevents import is_cloudevent, unwrap
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import (
@@ -23,15 +24,23 @@ from attestream_contracts.events import (
     event_type,
 )
 from attestream_contracts.jsontext import (
+    TooManyValues,
     compact,
     decode_fields,
+    decode_typed,
     encode,
     is_null,
     split_values,
     text_of,
     value_of,
 )
-from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_REQUEST_EVENTS
+from attestream_contracts.limits import (
+    KIB,
+    MAX_EVENT_FIELDS,
+    MAX_INLINE_FIELD_BYTES,
+    MAX_MESSAGE_BYTES,
+    MAX_REQUEST_EVENTS,
+)
 from attestream_contracts.notes import NOTES_KEY
 from attestream_contracts.spans import SPAN_SOURCE, check_not_read_only, check_span
 from attestream_contracts.subjects import NAME_RULE, ChainName, chain_name, is_name
@@ -70,17 +79,21 @@ class Submission(msgspec.Struct, frozen=True, gc=False):
     """The attributes of a CloudEvent that an entry has no field for."""
 
 
+class _Payload(msgspec.Struct):
+    data: Raw = Raw()
+    data_base64: Raw = Raw()
+
+
 _EVENT = msgspec.json.Decoder(Event)
 
 
 def split_request(body: bytes) -> list[bytes]:
-    events = split_values(body)
-    if len(events) > MAX_REQUEST_EVENTS:
+    try:
+        return split_values(body, MAX_REQUEST_EVENTS)
+    except TooManyValues:
         raise Refused(
-            Code.TOO_LARGE,
-            f"the request has {len(events):,} events, and the limit is {MAX_REQUEST_EVENTS:,}; split it",
-        )
-    return events
+            Code.TOO_LARGE, f"a request is limited to {MAX_REQUEST_EVENTS:,} events; split it"
+        ) from None
 
 
 def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission:
@@ -97,7 +110,7 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
         leaving = fields_to_attach(inline, sent.private or (), known)
         detached = {name: inline.pop(name) for name in sorted(leaving)}
     try:
-        event = msgspec.json.decode(encode(inline), type=known.data)
+        event = decode_typed(encode(inline), known.data)
     except msgspec.ValidationError as error:
         cause = shorten(str(error).replace("`$.", "`data."), _MAX_CAUSE_CHARS)
         raise Refused(Code.INVALID_DATA, f"{sent.type}: {cause}; correct it and send it again") from None
@@ -118,6 +131,8 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
 
 def _read_envelope(text: bytes) -> tuple[Event, dict[str, Raw]]:
     """Only a CloudEvent may have further keys: in a plain event, one is a misspelling."""
+    if len(text) > MAX_MESSAGE_BYTES and text.startswith(b"{"):
+        _check_envelope_size(text)
     text, cloudevent = unwrap(text, Event.__struct_fields__) if is_cloudevent(text) else (text, {})
     try:
         sent = _EVENT.decode(text)
@@ -131,6 +146,16 @@ def _read_envelope(text: bytes) -> tuple[Event, dict[str, Raw]]:
         if value is not None and not is_name(value):
             raise Refused(Code.INVALID_EVENT, f"the event's {field} must be {NAME_RULE}")
     return sent, cloudevent
+
+
+def _check_envelope_size(text: bytes) -> None:
+    """Before it is decoded, which for millions of small keys or names would take gigabytes."""
+    payload = msgspec.json.decode(text, type=_Payload)
+    if len(text) - len(payload.data) - len(payload.data_base64) > MAX_MESSAGE_BYTES:
+        raise Refused(
+            Code.TOO_LARGE,
+            f"an event is limited to {MAX_MESSAGE_BYTES // KIB} KiB outside its data; move the rest there",
+        )
 
 
 def _known_type(name: str, chain: ChainName) -> EventType:
@@ -164,6 +189,10 @@ def _check_setting_names(changes: Raw) -> None:
 def _read_fields(data: Json) -> dict[str, Raw]:
     if data is UNSET or is_null(data):
         return {}
+    if len(data) > MAX_EVENT_FIELDS and has_more_members(bytes(data), MAX_EVENT_FIELDS):
+        raise Refused(
+            Code.TOO_LARGE, f"data is limited to {MAX_EVENT_FIELDS:,} fields; gather them under one key"
+        )
     try:
         fields = decode_fields(data)
     except msgspec.ValidationError:

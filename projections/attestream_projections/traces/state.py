@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-import msgspec
 from msgspec import UNSET, Raw
 
 from attestream_contracts.events import Access, Budget, Expects, RunStarted, StepStatus
-from attestream_contracts.jsontext import encode
+from attestream_contracts.jsontext import decode_typed, encode
 from attestream_contracts.text import shorten
 from attestream_contracts.times import elapsed_ms, parse_time
 from attestream_contracts.views import RunView, UsageTotals
@@ -37,7 +36,7 @@ _TOOL_RESULTS_AND_PHASES: dict[StepStatus, tuple[str, str]] = {
 
 def state_of(trace: Trace, steps: Sequence[Step]) -> Object:
     """A run that has not stopped has no `result`, so Tiinex shows no outcome and cannot continue it."""
-    terms = msgspec.json.decode(encode(trace.run.contract), type=RunStarted)
+    terms = decode_typed(encode(trace.run.contract), RunStarted)
     return _given(
         schema=STATE_SCHEMA,
         snapshot=_snapshot(trace, terms, steps),
