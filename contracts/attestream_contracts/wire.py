@@ -69,7 +69,7 @@ def decode_results(body: bytes) -> list[Result]:
 
 
 class Notice(msgspec.Struct, frozen=True):
-    """A projection changed. If `previous` is not the last position that you saw, you missed a notice."""
+    """A projection changed. If `previous` is beyond every position that you saw, you missed a notice."""
 
     subjects: list[str]
     position: str
@@ -85,7 +85,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     """Projectors: the last commit folded in, of `target` in the stream."""
     target: int | None = None
     left_out: int | None = None
-    """Projectors: stored lines that did not parse or did not extend their chain."""
+    """Projectors: stored lines that did not parse or extend their chain, and commits that are gone."""
     home: str | None = None
     """The folder under which it writes, on `machine`."""
     machine: str | None = None

@@ -72,7 +72,9 @@ def expired(db: Connection, now: datetime) -> list[Expired]:
     found = []
     for namespace, days in db.execute("SELECT namespace, days FROM ages WHERE days > 0").fetchall():
         age = timedelta(days=days)
-        older = "SELECT digest FROM kept WHERE namespace = ? AND recorded <= ? ORDER BY recorded LIMIT ?"
+        older = (
+            "SELECT digest FROM kept WHERE namespace = ? AND recorded <= ? ORDER BY recorded, digest LIMIT ?"
+        )
         overdue = now - age - min(age / 100, MAX_OVERDUE)
         if db.execute(older, (namespace, overdue.timestamp(), 1)).fetchone():
             rows = db.execute(older, (namespace, (now - age).timestamp(), MAX_DIGESTS))

@@ -8,12 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attestream_contracts.entry import Damage, Head, Record, check_link, read_record, split_lines
+from attestream_contracts.entry import FORMAT, Damage, Head, Record, check_link, read_record, split_lines
 from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.queries import Query
 from attestream_contracts.subjects import ChainName, chain_of_log_subject
 from attestream_contracts.times import parse_time
 from attestream_contracts.wire import Commit, Notice
+from attestream_projections.faults import is_disk_fault
 from attestream_projections.projection import Projection
 
 log = logging.getLogger(__name__)
@@ -44,21 +45,35 @@ class Store:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.db = sqlite3.connect(self._path)
         try:
-            usable = self.db.execute("PRAGMA user_version").fetchone()[0] == projection.layout
-            if usable:
-                self._open()
+            usable = self._is_usable()
         except sqlite3.DatabaseError as error:
+            if is_disk_fault(error):
+                self.db.close()
+                raise
             log.error("%s cannot be read (%s); it is rebuilt from the stream", path, error)
             usable = False
         if not usable:
             self.reset()
+
+    def _is_usable(self) -> bool:
+        made_for = self.db.execute("SELECT * FROM pragma_user_version, pragma_application_id").fetchone()
+        if made_for != (self.projection.layout, FORMAT):  # an older version left newer entries out
+            if any(made_for):
+                log.info("%s was made by another version; it is rebuilt from the stream", self._path)
+            return False
+        if (verdict := self.db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(" ".join(verdict.split()))
+        self._open()
+        return True
 
     def _open(self) -> None:
         self.db.execute("PRAGMA journal_mode = WAL")
         # A power cut may lose the last transactions, whole. The stream still has their commits.
         self.db.execute("PRAGMA synchronous = NORMAL")
         self.db.execute("PRAGMA temp_store = MEMORY")  # each savepoint keeps the pages that it changes
-        self.cursor = Cursor(*self.db.execute("SELECT * FROM cursor").fetchone())
+        if (row := self.db.execute("SELECT * FROM cursor").fetchone()) is None:
+            raise sqlite3.DatabaseError("it has no cursor")
+        self.cursor = Cursor(*row)
 
     def reset(self) -> None:
         """Go back to before the first commit."""
@@ -68,20 +83,31 @@ class Store:
         for suffix in ("-wal", "-shm", ""):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         self.db = sqlite3.connect(self._path)
-        version = f"PRAGMA user_version = {self.projection.layout}"
+        version = f"PRAGMA user_version = {self.projection.layout}; PRAGMA application_id = {FORMAT}"
         self.db.executescript(f"BEGIN; {_SCHEMA} {self.projection.schema}; {version}; COMMIT;")
         self._open()
 
     def close(self) -> None:
         self.db.close()
 
-    def fold(self, commits: Sequence[Commit]) -> dict[str, Notice]:
+    def lost_before(self, commits: Sequence[Commit]) -> int:
+        """Nothing is ever deleted from the log, so a position that the broker skips is a commit it lost."""
+        lost = commits[-1].position - self.cursor.position - len(commits) if commits else 0
+        if lost > 0:
+            log.error(
+                "%s found that the broker has lost %d commit(s) between positions %d and %d. "
+                "Run `attestream chain verify`.",
+                *(self.projection.name, lost, self.cursor.position, commits[-1].position),
+            )
+        return max(lost, 0)
+
+    def fold(self, commits: Sequence[Commit], lost: int = 0) -> dict[str, Notice]:
         """Fold in the stream's next commits, and return a notice for each namespace that changed."""
         commits = [commit for commit in commits if commit.position > self.cursor.position]  # redeliveries
         if not commits:
             return {}
         changed: dict[str, dict[str, None]] = {}
-        left_out = self.cursor.left_out
+        left_out = self.cursor.left_out + lost
         with self.db:
             self.projection.witness(self.db, commits)
             for commit in commits:
@@ -108,6 +134,11 @@ class Store:
     def namespaces(self) -> list[str]:
         """Those in which the projection has folded anything."""
         return [name for (name,) in self.db.execute("SELECT namespace FROM notices")]
+
+    def reminders(self) -> dict[str, Notice]:
+        """Each namespace's last position as its own `previous`: news only to whoever missed that notice."""
+        rows = self.db.execute("SELECT namespace, position FROM notices")
+        return {namespace: Notice([], position, position) for namespace, position in rows}
 
     def answer(self, namespace: str, query: Query[Any]) -> object:
         return self.projection.answerers[type(query)](self.db, namespace, query)

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
+from msgspec.structs import replace
+
 from attestream._client import Client
 from attestream_contracts.erasure import erasure_events
 from attestream_contracts.errors import Refused
@@ -35,9 +37,9 @@ class Eraser:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_repeat("removing erased attachments", self._finish, TICK_S))
-            tasks.create_task(_repeat("erasing attachments by age", self._expire, TICK_S))
-            tasks.create_task(_repeat("looking for orphaned attachments", self._sweep, SWEEP_PAUSE_S))
+            tasks.create_task(self._repeat("removing erased attachments", self._finish, TICK_S))
+            tasks.create_task(self._repeat("erasing attachments by age", self._expire, TICK_S))
+            tasks.create_task(self._repeat("looking for orphaned attachments", self._sweep, SWEEP_PAUSE_S))
 
     async def _finish(self) -> bool:
         waiting = index.unfinished(self._store.db)
@@ -54,8 +56,10 @@ class Eraser:
         for namespace, days, digests in index.expired(self._store.db, now):
             subject = f"erasure/age-{now:%Y-%m-%d}"
             reason = f"older than the namespace's erase_after_days of {days:g}"
-            events = erasure_events(subject, digests, by=NAME, reason=reason, source=NAME)
-            results = self._client.append_events(namespace, events)
+            (event,) = erasure_events(subject, digests, by=NAME, reason=reason, source=NAME)
+            # Named after its oldest attachment, which every instance agrees on. So of two that act at
+            # once, one is refused, even if its clock has let it reach further.
+            results = self._client.append_events(namespace, [replace(event, id=digests[0])])
             refusals += [each.error async for each in results if isinstance(each, Rejection)]
         if refusals:  # only now, so that one namespace cannot hold up the others
             raise Refused(refusals[0].code, refusals[0].message)
@@ -78,16 +82,17 @@ class Eraser:
         self._swept = objects[-1].position
         return True
 
-
-async def _repeat(doing: str, step: Callable[[], Awaitable[bool]], pause_s: float) -> None:
-    """Take a step again and again, with a pause unless it says that more is waiting."""
-    warn_at = monotonic() + PATIENCE_S
-    while True:
-        try:
-            await asyncio.sleep(0 if await step() else pause_s)
-            warn_at = monotonic() + PATIENCE_S
-        except (Refused, sqlite3.DatabaseError) as fault:
-            if monotonic() > warn_at:
-                log.warning("%s is held up: %s", doing, fault)
+    async def _repeat(self, doing: str, step: Callable[[], Awaitable[bool]], pause_s: float) -> None:
+        """Take a step again and again, with a pause unless it says that more is waiting."""
+        warn_at = monotonic() + PATIENCE_S
+        while True:
+            try:
+                with self._feed.reading():
+                    more = await step()
+                await asyncio.sleep(0 if more else pause_s)
                 warn_at = monotonic() + PATIENCE_S
-            await asyncio.sleep(FAULT_WAIT_S)
+            except (Refused, sqlite3.DatabaseError) as fault:
+                if monotonic() > warn_at:
+                    log.warning("%s is held up: %s", doing, fault)
+                    warn_at = monotonic() + PATIENCE_S
+                await asyncio.sleep(FAULT_WAIT_S)

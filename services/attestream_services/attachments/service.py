@@ -6,7 +6,7 @@ from attestream_projections.attachments import AttachmentsProjection
 from attestream_services.attachments.eraser import Eraser
 from attestream_services.broker.blobs import Blobs
 from attestream_services.host import Host
-from attestream_services.projector.service import open_store, route_projection
+from attestream_services.projector.service import open_store, route_projection, run_projector
 
 
 async def serve(settings: Settings) -> None:
@@ -14,4 +14,4 @@ async def serve(settings: Settings) -> None:
     with open_store(AttachmentsProjection(), settings.paths.projections) as store:
         feed = route_projection(host, store)
         async with Client(settings, "attestream-attachments") as client:
-            await host.run(feed.run, Eraser(store, feed, Blobs(host.link), client).run)
+            await run_projector(host, store, feed, Eraser(store, feed, Blobs(host.link), client).run)

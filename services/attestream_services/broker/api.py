@@ -24,7 +24,8 @@ class BrokerError(Refused):
     def __init__(self, number: int, description: str) -> None:
         self.number = number
         if number in _FULL:
-            super().__init__(Code.STORAGE_FULL, f"the broker has no room ({description}); free some space")
+            cause = description.rpartition(": ")[2]  # without the path of its file
+            super().__init__(Code.STORAGE_FULL, f"the broker has no room ({cause}); free some space")
         else:
             super().__init__(Code.UNAVAILABLE, f"the broker says: {description}; try again")
 

@@ -15,13 +15,18 @@ class Changes:
         self.serial = 0
         self._token = secrets.token_hex(6)
         self._began = position
-        self._seen: dict[str, str] = {}
+        self._seen: dict[str, int] = {}
         self._events: deque[bytes] = deque()
         self._bytes = 0
 
     def add(self, projection: str, notice: Notice) -> None:
-        seen, self._seen[projection] = self._seen.get(projection), notice.position
-        missed = notice.previous != seen if seen else read_position(notice.previous or "0") > self._began
+        """Instances of one projector cut the log into notices in their own ways, so notices may overlap."""
+        seen, position = self._seen.get(projection), read_position(notice.position)
+        if notice.previous is None:  # the namespace's first notice, or the first of a rebuild
+            missed, self._seen[projection] = seen is not None, position
+        else:
+            missed = read_position(notice.previous) > (seen or self._began)
+            self._seen[projection] = max(seen or 0, position)
         if missed:
             self._keep("reload", {"projection": projection})
         if notice.subjects:

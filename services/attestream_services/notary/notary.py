@@ -18,6 +18,7 @@ from attestream_contracts.proofs import Keys, NewEpoch, Signed
 from attestream_contracts.queries import LATEST
 from attestream_contracts.subjects import check_namespace
 from attestream_contracts.wire import Rejection, Status
+from attestream_projections.faults import is_disk_full
 from attestream_projections.store import Store
 from attestream_projections.trees import Tree, TreesProjection, grown_since
 from attestream_services.broker.api import NO_STREAM, BrokerError
@@ -48,7 +49,7 @@ class Notary:
 
     async def run(self) -> None:
         while True:
-            with suppress(Refused, sqlite3.DatabaseError):  # `status` says why
+            with suppress(Refused, sqlite3.DatabaseError), self.feed.reading():  # `status` says why
                 await self.feed.confirm()
                 await self._sweep()
             await asyncio.sleep(SIGN_INTERVAL_S)
@@ -91,12 +92,12 @@ class Notary:
         self._disk_fault = None
         self._stopped.pop(checkpoint.namespace, None)
 
-    def _cannot_write(self, error: OSError) -> Unreachable:
+    def _cannot_write(self, error: OSError) -> Refused:
         fault = f"the notary cannot keep what it signs ({error}); check its disk and rights"
         if fault != self._disk_fault:
             log.error("%s", fault)
         self._disk_fault = fault
-        return Unreachable(fault)
+        return Refused(Code.STORAGE_FULL, fault) if is_disk_full(error) else Unreachable(fault)
 
     async def _stop(self, found: Checkpoint) -> None:
         if found.namespace in self._stopped:
@@ -115,8 +116,15 @@ class Notary:
         """The last checkpoint, and why it does not reach `after`, if it does not."""
         await self.feed.confirm()
         await self.feed.wait_for(after)
-        if not await self._sweep():
-            raise _reading_again()
+        try:
+            if not await self._sweep():
+                raise _reading_again()
+        except Refused as refusal:  # a full disk takes nothing from a namespace that is signed to its end
+            if refusal.code != Code.STORAGE_FULL or self._judge(namespace)[0] != self.vault.signed(namespace):
+                raise
+        return self.last(namespace)
+
+    def last(self, namespace: str) -> tuple[Checkpoint, str | None]:
         return self.vault.signed(namespace), self._stopped.get(namespace)
 
     async def covering(self, namespace: str, after: str | None) -> Checkpoint:
@@ -168,8 +176,9 @@ class Notary:
 
     async def status(self) -> Status:
         try:
-            await self.feed.confirm()
-            judged = await self._sweep()
+            with self.feed.reading():
+                await self.feed.confirm()
+                judged = await self._sweep()
             status = await self.feed.status()
         except Refused as refusal:
             gone = isinstance(refusal, BrokerError) and refusal.number == NO_STREAM

@@ -36,7 +36,12 @@ class Prover:
     async def checkpoint(self, namespace: str, query: GetCheckpoint) -> Signed:
         if query.after:
             return Signed(self._notary.note(await self._notary.covering(namespace, query.after)))
-        checkpoint, problem = await self._notary.newest(namespace)
+        try:
+            checkpoint, problem = await self._notary.newest(namespace)
+        except Refused as refusal:
+            if refusal.code != Code.STORAGE_FULL:
+                raise
+            checkpoint, problem = self._notary.last(namespace)
         return Signed(self._notary.note(checkpoint), problem)
 
     async def _at_size(self, namespace: str, after: str | None, size: int | None) -> tuple[Checkpoint, int]:

@@ -1,13 +1,13 @@
 """The notary's wiring."""
 
-from functools import partial
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import msgspec
 from nats.aio.msg import Msg
 from prometheus_client.core import Metric
 
 from attestream._client import Client
-from attestream._link import Link, Unreachable
 from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.proofs import Keys, NewEpoch, Signed
@@ -18,21 +18,22 @@ from attestream_contracts.queries import (
     GetKeys,
     GetManifest,
     ListInclusions,
+    Query,
 )
 from attestream_contracts.subjects import admin_subject
 from attestream_contracts.wire import Namespaces, Status
 from attestream_projections.trees import TreesProjection
 from attestream_services.broker.log import Log
 from attestream_services.host import Host
-from attestream_services.local import CannotStart
 from attestream_services.metrics import gauge
 from attestream_services.notary.feed import TreeFeed
 from attestream_services.notary.notary import Notary
 from attestream_services.notary.prover import Prover
+from attestream_services.notary.rivals import Claim
 from attestream_services.notary.vault import Vault
 from attestream_services.projector.service import open_store
 
-RIVAL_WAIT_S = 2.0
+QueryT = TypeVar("QueryT", bound=Query[Any])
 
 
 async def serve(settings: Settings) -> None:
@@ -43,7 +44,8 @@ async def serve(settings: Settings) -> None:
         notary = Notary(Vault(settings.paths.notary), trees, store, feed)
         async with Client(settings, "attestream-notary") as client:
             _route(host, notary, client)
-            await host.run(feed.run, feed.reread, notary.run, prepare=partial(_refuse_rival, host.link))
+            claim = Claim(host.link)
+            await host.run(claim.keep, feed.run, feed.reread, notary.run, prepare=claim.make)
 
 
 def _route(host: Host, notary: Notary, client: Client) -> None:
@@ -71,23 +73,21 @@ def _route(host: Host, notary: Notary, client: Client) -> None:
         about = "Since the checkpoints last covered all that the notary had read."
         return [gauge("checkpoint_age_seconds", about, notary.checkpoint_age_s)]
 
+    def on_proof(shape: type[QueryT], prove: Callable[[str, QueryT], Awaitable[object]]) -> None:
+        async def answer(namespace: str, query: QueryT) -> object:
+            with notary.feed.reading():
+                return await prove(namespace, query)
+
+        host.on_query(shape, answer)
+
     host.meter.gauges.append(age)
     host.on_query(GetKeys, keys)
-    host.on_query(GetCheckpoint, prover.checkpoint)
-    host.on_query(ListInclusions, prover.inclusions)
-    host.on_query(GetConsistency, prover.consistency)
-    host.on_query(GetManifest, prover.manifest)
+    on_proof(GetCheckpoint, prover.checkpoint)
+    on_proof(ListInclusions, prover.inclusions)
+    on_proof(GetConsistency, prover.consistency)
+    on_proof(GetManifest, prover.manifest)
     host.on_status(notary.status)
     host.on_request(admin_subject(host.name, "namespaces"), namespaces)
     host.on_request(admin_subject(host.name, "rebuild"), rebuild)
     host.on_request(admin_subject(host.name, "rotate"), lambda _: notary.rotate())
     host.on_request(admin_subject(host.name, "epoch"), epoch)
-
-
-async def _refuse_rival(link: Link) -> None:
-    """Two notaries would take turns to answer, each with a key and a last checkpoint of its own."""
-    try:
-        await link.request(admin_subject(TreesProjection.name, "status"), b"", silence_s=RIVAL_WAIT_S)
-    except Unreachable:
-        return
-    raise CannotStart("another notary serves this broker, and a ledger has only one; stop that one first")

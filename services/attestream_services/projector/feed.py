@@ -3,7 +3,10 @@
 import asyncio
 import logging
 import sqlite3
-from contextlib import aclosing, suppress
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager, suppress
+
+import msgspec
 
 from attestream._link import Link, Unreachable
 from attestream_contracts.errors import Code, Refused
@@ -11,7 +14,8 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_WAIT_S
 from attestream_contracts.queries import LATEST
 from attestream_contracts.subjects import WHOLE_LOG, view_subject
-from attestream_contracts.wire import Commit, Status, read_position
+from attestream_contracts.wire import Commit, Notice, Status, read_position
+from attestream_projections.faults import is_damage, is_disk_fault, is_disk_full
 from attestream_projections.store import Store, fingerprint
 from attestream_services.broker.log import Log
 from attestream_services.host import RETRY_WAIT_S
@@ -40,7 +44,7 @@ class Feed:
         self._moved = asyncio.Event()
         self._awaited = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
-        self._diverged = False
+        self._diverged = self._full = self._doubted = False
         self.readings = 0
         """How often the store has been emptied. What was learnt from it before holds no longer."""
 
@@ -72,7 +76,26 @@ class Feed:
             following.cancel()  # more than once, because nats-py can swallow a cancellation
             await asyncio.sleep(_CANCEL_WAIT_S)
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around whatever uses the store. If that finds it damaged, it is rebuilt."""
+        reading = self.readings
+        try:
+            yield
+        except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as fault:
+            # A row that does not decode may be a fault of ours, which no second rebuild would mend.
+            if not is_damage(fault) and (self._doubted or is_disk_fault(fault)):
+                raise
+            self._doubted |= not is_damage(fault)
+            if self._following and reading == self.readings:
+                log.error("the store of %s is damaged (%s)", self._name, fault)
+                self._reach(None)
+                self._following.cancel()
+            message = f"the store of {self._name} was damaged, and is being rebuilt from the log; try again"
+            raise Refused(Code.BEHIND, message) from None
+
     async def _follow_through_faults(self) -> None:
+        """Returns if the store is damaged."""
         while True:
             try:
                 await self._follow()
@@ -80,10 +103,14 @@ class Feed:
                 self._reach(None)
                 await asyncio.sleep(RETRY_WAIT_S)
             except (Diverged, sqlite3.DatabaseError, OSError) as fault:
+                if is_damage(fault):
+                    log.error("the store of %s is damaged (%s)", self._name, fault)
+                    return
                 if str(fault) != self._problem:
                     log.error("%s has stopped: %s", self._name, fault)
                 self._problem, self._diverged = str(fault), isinstance(fault, Diverged)
-                self._reach(None)
+                self._full = is_disk_full(fault)
+                self._reach(self._reached if is_disk_fault(fault) else None)  # what it holds is still true
                 await asyncio.sleep(FAULT_WAIT_S)
 
     async def _follow(self) -> None:
@@ -98,6 +125,8 @@ class Feed:
                     self._store.settle()  # what could not be written before
                 self._problem = None
                 if at_end or self._store.cursor.position >= end:
+                    if not self.caught_up:  # a notice may have been lost with the process or connection
+                        await self._announce(self._store.reminders())
                     self._reach(max(end, self._store.cursor.position))
                 if at_end and commits:
                     await self._gather()
@@ -124,8 +153,11 @@ class Feed:
         return commit is not None and fingerprint(commit) == cursor.fingerprint
 
     async def _fold(self, commits: list[Commit]) -> None:
-        notices = self._store.fold(commits)
+        notices = self._store.fold(commits, self._store.lost_before(commits))
         self._store.settle()
+        await self._announce(notices)
+
+    async def _announce(self, notices: dict[str, Notice]) -> None:
         for namespace, notice in notices.items():
             with suppress(Unreachable):  # the next notice names this one, so subscribers can tell
                 await self._link.publish(view_subject(namespace, self._name), encode(notice))
@@ -141,7 +173,8 @@ class Feed:
             async with asyncio.timeout(MAX_WAIT_S):
                 while self._reached is None or self._reached < position:
                     if self._problem:
-                        raise Unreachable(f"the {self._name} projector has stopped: {self._problem}")
+                        message = f"the {self._name} projector has stopped: {self._problem}"
+                        raise Refused(Code.STORAGE_FULL, message) if self._full else Unreachable(message)
                     self._awaited.set()
                     await self._moved.wait()
         except TimeoutError:

@@ -1,8 +1,10 @@
 """The projectors' wiring. Each is a service of its own, with its own store and cursor."""
 
 import fcntl
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from attestream_services.host import Host
 from attestream_services.local import CannotStart
 from attestream_services.metrics import gauge_by
 from attestream_services.projector.feed import Feed
+from attestream_services.projector.joining import catch_up_behind_peers
 
 
 async def serve_traces(settings: Settings) -> None:
@@ -36,7 +39,7 @@ async def serve_lineage(settings: Settings) -> None:
             return [gauge_by("state", "runs", "Runs of every namespace.", count_by_state(store.db))]
 
         host.meter.gauges.append(runs)
-        await host.run(route_projection(host, store).run)
+        await run_projector(host, store, route_projection(host, store))
 
 
 async def serve_axes(settings: Settings) -> None:
@@ -46,8 +49,13 @@ async def serve_axes(settings: Settings) -> None:
 async def serve_projection(projection: Projection, settings: Settings) -> None:
     host = Host(projection.name, settings)
     with open_store(projection, settings.paths.projections) as store:
-        feed = route_projection(host, store)
-        await host.run(feed.run)
+        await run_projector(host, store, route_projection(host, store))
+
+
+async def run_projector(
+    host: Host, store: Store, feed: Feed, *work: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    await host.run(feed.run, *work, prepare=partial(catch_up_behind_peers, host.link, store, feed))
 
 
 def route_projection(host: Host, store: Store) -> Feed:
@@ -55,7 +63,8 @@ def route_projection(host: Host, store: Store) -> Feed:
 
     async def answer(namespace: str, query: Query[Any]) -> object:
         await feed.wait_for(query.after)
-        return store.answer(namespace, query)
+        with feed.reading():
+            return store.answer(namespace, query)
 
     for shape in store.projection.answerers:
         host.on_query(shape, answer)
@@ -71,7 +80,8 @@ def route_upkeep(host: Host, store: Store) -> Feed:
 
     async def namespaces(_: Msg) -> Namespaces:
         await feed.wait_for(LATEST)
-        return Namespaces(store.namespaces())
+        with feed.reading():
+            return Namespaces(store.namespaces())
 
     host.on_status(feed.status)
     host.on_request(admin_subject(host.name, "namespaces"), namespaces)
@@ -94,5 +104,9 @@ def open_store(projection: Projection, folder: Path) -> Iterator[Store]:
             raise CannotStart(
                 f"another {projection.name} service uses {folder}; give this one its own ATTESTREAM_HOME"
             ) from None
-        with closing(Store(projection, folder / f"{projection.name}.sqlite3")) as store:
+        try:
+            store = Store(projection, folder / f"{projection.name}.sqlite3")
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise CannotStart(f"cannot write in {folder} ({error}); check its disk and rights") from None
+        with closing(store):
             yield store

@@ -21,7 +21,7 @@ from attestream_projections.store import Store
 from attestream_projections.supervision import SupervisionProjection
 from attestream_services.host import Host
 from attestream_services.projector.feed import Feed
-from attestream_services.projector.service import open_store, route_upkeep
+from attestream_services.projector.service import open_store, route_upkeep, run_projector
 from attestream_services.supervisor.leases import Leases
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,8 @@ class Supervisor:
         while True:
             await asyncio.sleep(CASCADE_TICK_S)
             try:
-                await self._pass_down()
+                with self._feed.reading():
+                    await self._pass_down()
             except (Refused, sqlite3.DatabaseError):  # the feed reports the one, and /readyz the other
                 await asyncio.sleep(RETRY_S)
 
@@ -76,8 +77,9 @@ class Supervisor:
                 if monotonic() - sighted > MAX_BLIND_S + LEASE_TICK_S:
                     leases = Leases()
                 sighted = monotonic()
-                leases.observe(supervision.changed_since(self._store.db, leases.turn), sighted)
-                await self._mark_lost(leases.expired(began, RETRY_S))
+                with self._feed.reading():
+                    leases.observe(supervision.changed_since(self._store.db, leases.turn), sighted)
+                    await self._mark_lost(leases.expired(began, RETRY_S))
             except (Refused, sqlite3.DatabaseError):
                 leases = Leases()
 
@@ -114,8 +116,8 @@ class Supervisor:
 
     async def cancellation(self, namespace: str, query: GetCancellation) -> Cancellation:
         await self._feed.wait_for(query.after or LATEST)
-        answer = supervision.get_cancellation(self._store.db, namespace, query)
-        with suppress(TimeoutError):
+        with self._feed.reading(), suppress(TimeoutError):
+            answer = supervision.get_cancellation(self._store.db, namespace, query)
             async with asyncio.timeout(query.wait):
                 while not (answer.cancel_requested or answer.stopped):
                     await asyncio.sleep(2 * CASCADE_TICK_S)
@@ -131,4 +133,4 @@ async def serve(settings: Settings) -> None:
             feed = route_upkeep(host, store)
             supervisor = Supervisor(store, feed, client)
             host.on_query(GetCancellation, supervisor.cancellation)
-            await host.run(feed.run, supervisor.cascade, supervisor.watch_leases)
+            await run_projector(host, store, feed, supervisor.cascade, supervisor.watch_leases)
