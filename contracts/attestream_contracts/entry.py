@@ -76,6 +76,10 @@ class NotAnEntry(Damage):
     pass
 
 
+class NewerFormat(Damage):
+    """The line may be sound: a later version wrote it."""
+
+
 class _Noted(msgspec.Struct):
     notes: Notes = msgspec.field(name=NOTES_KEY, default=NO_NOTES)
 
@@ -112,8 +116,16 @@ def _format_of(line: bytes) -> int:
 
 
 def _refuse_other_format(number: int) -> None:
-    if number != FORMAT:
-        raise Damage(f"the entry has format {number}, and this version reads {FORMAT}; upgrade attestream")
+    if number > FORMAT:
+        raise NewerFormat(
+            f"the entry has the newer format {number}, and this version reads {FORMAT}; upgrade attestream"
+        )
+    if number < FORMAT:
+        raise Damage(f"the entry has format {number}, which no version writes")
+
+
+def is_newer(line: bytes) -> bool:
+    return _format_of(line) > FORMAT
 
 
 def read_record(line: bytes) -> Record:

@@ -59,6 +59,7 @@ class Code(StrEnum):
     ERASED = "erased"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
     CHAIN_DAMAGED = "chain_damaged"
+    NEWER_FORMAT = "newer_format"
     LOG_DIVERGED = "log_diverged"
     UNAVAILABLE = "unavailable"
     OVERLOADED = "overloaded"
@@ -70,7 +71,12 @@ class Code(StrEnum):
 OUTAGES = frozenset({Code.UNAVAILABLE, Code.OVERLOADED, Code.STORAGE_FULL, Code.BEHIND, Code.INTERNAL})
 """The fault lies with the service, not with the request."""
 
-RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
+RETRYABLE = OUTAGES | {
+    Code.RUN_NOT_STARTED,
+    Code.PARENT_NOT_STOPPED,
+    Code.EARLIER_EVENT_FAILED,
+    Code.NEWER_FORMAT,
+}
 
 
 class Error(msgspec.Struct, frozen=True):

@@ -26,6 +26,13 @@ MAX_EVENT_FIELDS = 100_000
 MAX_OTLP_BYTES = 64 * MIB
 """A request to `/v1/traces`, once it is inflated."""
 
+MAX_OPEN_REQUESTS = 10_000
+MAX_OPEN_BYTES = 64 * MIB
+"""What one instance of a service has under way. Past either it answers `overloaded`."""
+
+MAX_WAITING_EVENTS = 200_000
+"""In one ledger. A small event takes many times its size in memory, so bytes alone bound too little."""
+
 MAX_EXPECTED_NAMES = 1000
 """In each list of `expects`. The stop names those that never came, and must still fit an entry."""
 

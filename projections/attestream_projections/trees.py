@@ -1,5 +1,6 @@
 """The notary's store: each namespace's RFC 6962 tree over every stored line, entry or not."""
 
+import logging
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,16 +9,20 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from sqlite3 import Connection
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from attestream_contracts import merkle
 from attestream_contracts.checkpoint import Checkpoint
-from attestream_contracts.entry import Damage, entry_hash, read_entry, split_lines
+from attestream_contracts.entry import Damage, NewerFormat, entry_hash, read_entry, split_lines
 from attestream_contracts.errors import quoted
 from attestream_contracts.evidence import Extent
 from attestream_contracts.subjects import namespace_of_log_subject
 from attestream_contracts.wire import Commit
 from attestream_projections.projection import Projection
+
+log = logging.getLogger(__name__)
 
 MAX_NAMED_CHAINS = 10
 
@@ -118,14 +123,31 @@ class Tree:
         self.size = frontier.size
 
 
+class _Placed(msgspec.Struct):
+    subject: str
+    seq: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+
+
 def _place_in_chain(line: bytes) -> tuple[str, int] | tuple[None, None]:
     # From the line, and not from its commit's subject, which no checkpoint covers: a stop that was
     # moved to another subject would otherwise drop out of its run's manifest under the same root.
     try:
         entry = read_entry(line)
+    except NewerFormat as newer:
+        log.warning("the notary covers a line that it cannot read: %s", newer)
+        return _place_of_newer(line)
     except Damage:
         return None, None
     return entry.subject, entry.seq
+
+
+def _place_of_newer(line: bytes) -> tuple[str, int] | tuple[None, None]:
+    """It counts in its chain's manifest, or evidence that lacks it would pass for whole."""
+    try:
+        placed = msgspec.json.decode(line, type=_Placed)
+    except (msgspec.DecodeError, UnicodeError):
+        return None, None
+    return placed.subject, placed.seq
 
 
 class TreesProjection(Projection):

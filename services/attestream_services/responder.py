@@ -11,14 +11,12 @@ from nats.aio.msg import Msg
 from attestream._link import Answer, Link, Unreachable
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
-from attestream_contracts.limits import MAX_MESSAGE_BYTES, MIB
+from attestream_contracts.limits import MAX_MESSAGE_BYTES, MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, MIB
 from attestream_contracts.wire import ERROR_HEADER, PART_HEADER, PULSE_HEADER, Rejection
 from attestream_services.metrics import Meter
 
 log = logging.getLogger(__name__)
 
-MAX_OPEN_REQUESTS = 10_000
-MAX_OPEN_BYTES = 64 * MIB
 PULSE_INTERVAL_S = 1.0
 DRAIN_TIMEOUT_S = 5.0
 
@@ -49,7 +47,8 @@ class Responder:
         if request.reply and not is_inbox(request.reply):
             log.warning("dropped a request on %r, whose reply subject is not an inbox", request.subject)
         elif len(self._open) >= MAX_OPEN_REQUESTS or self._open_bytes >= MAX_OPEN_BYTES:
-            busy = Refused(Code.OVERLOADED, "the service has too much under way; wait a moment and try again")
+            limit = f"{MAX_OPEN_REQUESTS:,} requests or {MAX_OPEN_BYTES // MIB} MiB"
+            busy = Refused(Code.OVERLOADED, f"the service has its limit of {limit} under way; try again soon")
             await self._send(request, self._rejection(busy))
         else:
             task = asyncio.create_task(self._answer(handler, request))

@@ -10,7 +10,7 @@ import msgspec
 
 from attestream._client import Client
 from attestream._home import Home
-from attestream_contracts.entry import Damage, read_record, split_lines
+from attestream_contracts.entry import Damage, is_newer, read_record, split_lines
 from attestream_contracts.errors import OUTAGES, Code, Refused
 from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.subjects import WHOLE_LOG, chain_of_log_subject, erasures_log
@@ -90,6 +90,7 @@ class _Backup:
         self._archive.add(LogCommit(len(commit.payload), commit.subject), commit.payload)
         self.contents.commits += 1
         self.contents.entries += len(lines)
+        self.contents.newer_entries += sum(map(is_newer, lines))
 
     async def _add_attachment(self, namespace: str, digest: str) -> None:
         try:

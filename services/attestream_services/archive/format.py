@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from attestream_contracts.attachments import SALT_BYTES
+from attestream_contracts.entry import is_newer, split_lines
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_ATTACHMENT_BYTES
 from attestream_contracts.subjects import NAMESPACE_PATTERN
@@ -35,6 +36,8 @@ class Contents(msgspec.Struct):
     """Named by an entry and not erased, yet absent or damaged in the ledger that was backed up."""
     notary_files: int = 0
     signing_key: bool = False
+    newer_entries: int = 0
+    """Of a format that this version cannot read. Whoever reads the archive counts them anew."""
 
 
 class _Header(msgspec.Struct, frozen=True, tag_field="record"):
@@ -105,8 +108,11 @@ class ArchiveReader:
             raise self._damaged(str(error)) from None
 
     async def check(self) -> Contents:
-        for _ in self:
+        newer = 0
+        for header, body in self:
+            newer += sum(map(is_newer, split_lines(body))) if isinstance(header, LogCommit) else 0
             await asyncio.sleep(0)  # so that a signal can end a long check
+        self.contents.newer_entries = newer
         return self.contents
 
     def _records(self, stream: gzip.GzipFile) -> Iterator[tuple[Header, bytes]]:

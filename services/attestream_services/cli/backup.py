@@ -62,7 +62,8 @@ async def backup(
     else:
         say(f"Wrote {_sizes(contents)} to {output}.", _about_the_key(contents))
         say("Attachments that are erased from now on stay in this archive, and a restore brings them back.")
-    return _report_missing(contents)
+    newer = _report_newer(contents, "may lack their attachments; upgrade attestream and back up again")
+    return _report_missing(contents) or newer
 
 
 async def restore(file: Path, /, *, check: bool = False, json: bool = False) -> int:
@@ -92,6 +93,7 @@ async def restore(file: Path, /, *, check: bool = False, json: bool = False) -> 
             "Attachments that were erased after that time are back: erase them again.",
             f"`attestream {'serve' if settings.nats_url else 'up'}` rebuilds the views and trace files.",
         )
+    _report_newer(contents, "holds them byte for byte; upgrade attestream to read them")
     _report_missing(contents)
     return 0
 
@@ -145,4 +147,12 @@ def _report_missing(contents: Contents) -> int:
     complain(
         f"the archive lacks {count(contents.missing_attachments, 'attachment')} that the ledger had lost"
     )
+    return EXIT_REFUSED
+
+
+def _report_newer(contents: Contents, consequence: str) -> int:
+    if not contents.newer_entries:
+        return 0
+    newer = count(contents.newer_entries, "entry has", "entries have")
+    complain(f"{newer} a newer format than this version reads. The archive {consequence}")
     return EXIT_REFUSED

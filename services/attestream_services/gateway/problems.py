@@ -24,6 +24,7 @@ _STATUSES: dict[str, int] = {
     Code.FORBIDDEN: 403,
     Code.LOG_DIVERGED: 409,
     Code.RUN_READ_ONLY: 409,
+    Code.NEWER_FORMAT: 409,
     Code.NOT_FOUND: 404,
     Code.ERASED: 410,
     Code.TOO_LARGE: 413,

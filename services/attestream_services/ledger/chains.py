@@ -8,7 +8,15 @@ from time import monotonic
 from msgspec.structs import replace
 
 from attestream_contracts.chain import Chain, evolve
-from attestream_contracts.entry import Damage, NotAnEntry, check_link, read_entry, read_record, split_lines
+from attestream_contracts.entry import (
+    Damage,
+    NewerFormat,
+    NotAnEntry,
+    check_link,
+    read_entry,
+    read_record,
+    split_lines,
+)
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.facts import Need, gather_facts
@@ -40,6 +48,8 @@ def fold_commit(chain: Chain, commit: Commit) -> Chain:
             check_link(chain.name, chain.head, record.entry)
         except NotAnEntry as stray:
             log.error("passed over a line at position %d on %s: %s", commit.position, commit.subject, stray)
+        except NewerFormat as newer:
+            raise Refused(Code.NEWER_FORMAT, f"cannot extend {quoted(chain.name.subject)}: {newer}") from None
         except Damage as damage:
             # Appending after the last good entry would give one seq to two entries.
             raise damaged(chain.name, str(damage)) from None

@@ -7,11 +7,12 @@ from nats.aio.msg import Msg
 
 from attestream._link import Link
 from attestream._settings import Settings
-from attestream_contracts.errors import Refused
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import NamespaceSettings
+from attestream_contracts.limits import MAX_WAITING_EVENTS
 from attestream_contracts.queries import GetErasures, GetSettings, ReadAttachment, ReadLines
 from attestream_contracts.subjects import append_subject, blob_subject, namespace_of, settings_chain
-from attestream_contracts.wire import UPLOAD_HEADER, Results, Status
+from attestream_contracts.wire import UPLOAD_HEADER, Rejection, Results, Status
 from attestream_services.broker.blobs import Blobs
 from attestream_services.broker.log import Log
 from attestream_services.broker.streams import UnsafeStream, ensure_streams
@@ -22,6 +23,7 @@ from attestream_services.ledger.chains import Chains
 from attestream_services.ledger.contents import Contents
 from attestream_services.ledger.intake import read_request, take_request
 from attestream_services.ledger.reads import read_lines
+from attestream_services.ledger.slot import Slot
 from attestream_services.ledger.writer import Writer
 from attestream_services.local import CannotStart
 from attestream_services.metrics import AppendMeter
@@ -37,6 +39,7 @@ class LedgerService:
         self._chains = Chains(self.log)
         self._writer = Writer(link, self.log, self.blobs, self._chains)
         self._uploads_in_memory = asyncio.Semaphore(MAX_UPLOADS_IN_MEMORY)
+        self._waiting_events = 0
 
     async def prepare(self) -> None:
         try:
@@ -52,12 +55,22 @@ class LedgerService:
         namespace, headers = namespace_of(request.subject), request.headers or {}
         caller = caller_of(request)
         if UPLOAD_HEADER not in headers:
-            return await take_request(self._writer, read_request(namespace, request.data, caller))
+            if self._waiting_events >= MAX_WAITING_EVENTS:
+                limit = f"its limit of {MAX_WAITING_EVENTS:,} events waiting"
+                raise Refused(Code.OVERLOADED, f"the ledger has {limit}; wait a moment and try again")
+            return await self._take(read_request(namespace, request.data, caller))
         async with self._uploads_in_memory:
             body = await self._uploads.take(read_part(namespace, headers))
             # Reading this much can take many seconds, in which other requests and the pulse must go on.
             items = await asyncio.to_thread(read_request, namespace, body, caller)
+            return await self._take(items)
+
+    async def _take(self, items: list[Slot | Rejection]) -> Results:
+        self._waiting_events += len(items)
+        try:
             return await take_request(self._writer, items)
+        finally:
+            self._waiting_events -= len(items)
 
     async def stage(self, request: Msg) -> object:
         await self._uploads.stage(
