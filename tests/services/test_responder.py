@@ -55,7 +55,7 @@ async def test_too_many_open_requests_are_told_to_wait(serve, monkeypatch):
     done = asyncio.Event()
     link = await serve(lambda _: done.wait())
     first, second = (asyncio.create_task(link.request("ask", b"")) for _ in range(2))
-    with pytest.raises(Refused, match="too much under way") as refusal:
+    with pytest.raises(Refused, match="limit of 1 requests or 64 MiB under way") as refusal:
         await second
     assert refusal.value.retryable
     done.set()
