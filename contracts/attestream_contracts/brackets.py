@@ -74,3 +74,10 @@ def outer_marks(text: bytes, deepest: int) -> Iterator[tuple[int, bytes, int]]:
         for offset, level in zip(marks, block.levels[1:], strict=True):
             if level <= deepest:
                 yield offset, text[offset : offset + 1], level
+
+
+def has_more_values(text: bytes, values: int) -> bool:
+    """At any level. Each but the outermost follows a comma or an opening bracket."""
+    blocks = _blocks(text) if sum(map(text.count, b"[{,")) > values else ()
+    counts = (sum(map(block.marks.count, b"[{,")) for block in blocks)
+    return any(count > values for count in accumulate(counts))

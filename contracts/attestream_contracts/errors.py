@@ -63,6 +63,7 @@ class Code(StrEnum):
     LOG_DIVERGED = "log_diverged"
     UNAVAILABLE = "unavailable"
     OVERLOADED = "overloaded"
+    TOO_MANY_STREAMS = "too_many_streams"
     STORAGE_FULL = "storage_full"
     BEHIND = "behind"
     INTERNAL = "internal"
@@ -76,6 +77,7 @@ RETRYABLE = OUTAGES | {
     Code.PARENT_NOT_STOPPED,
     Code.EARLIER_EVENT_FAILED,
     Code.NEWER_FORMAT,
+    Code.TOO_MANY_STREAMS,
 }
 
 

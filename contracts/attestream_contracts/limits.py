@@ -26,6 +26,15 @@ MAX_EVENT_FIELDS = 100_000
 MAX_OTLP_BYTES = 64 * MIB
 """A request to `/v1/traces`, once it is inflated."""
 
+MAX_OTLP_VALUES = 5_000_000
+"""The fields and list items of one OTLP request. An attribute takes four."""
+
+MAX_HELD_BYTES = 512 * MIB
+"""The requests that one gateway holds at once; and as much again of attachments and stored lines."""
+
+MAX_BODY_SILENCE_S = 60.0
+"""A client that stalls for this long in the middle of a body gives up its share of that."""
+
 MAX_OPEN_REQUESTS = 10_000
 MAX_OPEN_BYTES = 64 * MIB
 """What one instance of a service has under way. Past either it answers `overloaded`."""

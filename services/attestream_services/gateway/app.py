@@ -17,6 +17,7 @@ from attestream._client import Client
 from attestream_contracts.errors import Code, Error, Refused
 from attestream_contracts.subjects import check_namespace
 from attestream_services.gateway import otlp, scrape
+from attestream_services.gateway.bodies import bound_held_bodies
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
 from attestream_services.gateway.openapi import openapi
@@ -62,6 +63,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = ()) -> Starlette
             Middleware(keep_other_sites_out, allowed_hosts),
             Middleware(_keep_slashes_in_ids),
             Middleware(scraper.measure),
+            Middleware(bound_held_bodies),
         ],
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )

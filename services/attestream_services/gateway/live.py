@@ -106,7 +106,8 @@ class Live:
             await self._discard_unused()
             if sum(max(1, channel.clients) for channel in self._channels.values()) >= MAX_LIVE_STREAMS:
                 raise Refused(
-                    Code.OVERLOADED, f"the gateway serves its limit of {MAX_LIVE_STREAMS:,} live streams"
+                    Code.TOO_MANY_STREAMS,
+                    f"the gateway serves its limit of {MAX_LIVE_STREAMS:,} live streams",
                 )
             if namespace not in self._channels:
                 channel = _Channel()

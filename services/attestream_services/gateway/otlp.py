@@ -1,10 +1,7 @@
 """`POST /v1/traces`: OTLP over HTTP. Exporters send a request again after a 503, and after no other error."""
 
 import asyncio
-import gzip
-import io
 import logging
-import zlib
 from collections.abc import Iterable
 
 from starlette.requests import ClientDisconnect, Request
@@ -18,7 +15,8 @@ from attestream_contracts.schemas import Schema
 from attestream_contracts.subjects import check_namespace
 from attestream_contracts.submission import Event
 from attestream_contracts.wire import Rejection
-from attestream_services.gateway.routes import JSON, read_body
+from attestream_services.gateway.bodies import ENCODINGS, encoding_of, read_body
+from attestream_services.gateway.routes import JSON
 from attestream_services.otlp.messages import json_batches
 from attestream_services.otlp.spans import span_events
 
@@ -30,7 +28,6 @@ NAMESPACE_HEADER = "Attestream-Namespace"
 MAX_REQUESTS_BEING_READ = 2
 """Reading one can take many times its size in memory."""
 
-_ENCODINGS = ("identity", "gzip", "deflate")
 _BOTH: Schema = {JSON: {"schema": {}}, PROTOBUF: {}}
 OPERATION: Schema = {
     "summary": "Takes OpenTelemetry spans, as OTLP over HTTP.",
@@ -54,17 +51,17 @@ class Receiver:
 
     async def export(self, request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        encoding = request.headers.get("content-encoding", "identity").lower()
+        encoding = encoding_of(request)
         if media_type not in (JSON, PROTOBUF):
             return _failure(JSON, 415, f"set Content-Type to {PROTOBUF} or {JSON}")
-        if encoding not in _ENCODINGS:
+        if encoding not in ENCODINGS:
             return _failure(
                 media_type, 415, f"cannot read {quoted(encoding)}; compress with gzip, or not at all"
             )
         try:
-            namespace, body = namespace_of(request), await read_body(request)
+            namespace, body = namespace_of(request), await read_body(request, MAX_OTLP_BYTES)
             async with self._reading:
-                events, causes = await asyncio.to_thread(_read, media_type, encoding, body)
+                events, causes = await asyncio.to_thread(_read, media_type, body)
             sent = len(events) + len(causes)
             return _answer(media_type, namespace, sent, causes + await self._store(namespace, events))
         except Refused as refusal:
@@ -84,10 +81,10 @@ class Receiver:
         return causes
 
 
-def _read(media_type: str, encoding: str, body: bytes) -> tuple[list[bytes], list[str]]:
+def _read(media_type: str, body: bytes) -> tuple[list[bytes], list[str]]:
     """The events, and for each span that gives none the cause."""
     events, causes, size = [], [], 0
-    for number, span in enumerate(_spans(media_type, _inflated(encoding, body)), 1):
+    for number, span in enumerate(_spans(media_type, body), 1):
         if isinstance(span, Refused):
             causes.append(span.message)
         else:
@@ -106,26 +103,6 @@ def _spans(media_type: str, body: bytes) -> Iterable[Event | Refused]:
     from attestream_services.otlp import protobuf
 
     return span_events(protobuf.protobuf_batches(body), protobuf.parse_span)
-
-
-def _inflated(encoding: str, body: bytes) -> bytes:
-    """Never inflates more than one byte past the limit."""
-    try:
-        if encoding == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_OTLP_BYTES + 1)
-        elif encoding == "deflate":
-            inflater = zlib.decompressobj()
-            body = inflater.decompress(body, MAX_OTLP_BYTES + 1)
-            if not inflater.eof and len(body) <= MAX_OTLP_BYTES:
-                raise EOFError("it ends early")
-    except (OSError, EOFError, zlib.error) as error:
-        raise Refused(
-            Code.INVALID_REQUEST, f"it is not {encoding} ({error}); check Content-Encoding"
-        ) from None
-    if len(body) > MAX_OTLP_BYTES:
-        message = f"it has over {MAX_OTLP_BYTES // MIB} MiB uncompressed; export smaller batches"
-        raise Refused(Code.TOO_LARGE, message)
-    return body
 
 
 def _answer(media_type: str, namespace: str, sent: int, causes: list[str]) -> Response:

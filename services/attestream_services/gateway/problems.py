@@ -28,6 +28,7 @@ _STATUSES: dict[str, int] = {
     Code.NOT_FOUND: 404,
     Code.ERASED: 410,
     Code.TOO_LARGE: 413,
+    Code.TOO_MANY_STREAMS: 429,
 }
 
 

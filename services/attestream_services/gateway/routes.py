@@ -10,17 +10,17 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from attestream._client import Client, request_too_large
+from attestream._client import Client
 from attestream._reading import read
 from attestream_contracts import queries
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.evidence import GetEvidence
-from attestream_contracts.limits import MAX_REQUEST_BYTES
 from attestream_contracts.queries import Query, ReadAttachment, ReadLines
 from attestream_contracts.subjects import unescape
 from attestream_contracts.text import shorten
 from attestream_contracts.wire import Results
 from attestream_services.gateway import proof
+from attestream_services.gateway.bodies import hold_answer, read_body
 from attestream_services.gateway.cloudevents import from_binary_mode
 from attestream_services.gateway.problems import json_response, status_of_results
 
@@ -88,17 +88,6 @@ def read_options(route: Route, request: Request) -> Query[Any] | None:
         raise Refused(Code.INVALID_REQUEST, f"{cause}; /openapi.json lists what it takes") from None
 
 
-async def read_body(request: Request) -> bytes:
-    if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
-        raise request_too_large()
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
-            raise request_too_large()
-        chunks.append(chunk)
-    return b"".join(chunks)
-
-
 async def append(call: Call) -> Response:
     body = from_binary_mode(call.request.headers, await read_body(call.request))
     if not body.strip():
@@ -117,6 +106,7 @@ async def trace(call: Call) -> Response:
 
 async def attachment(call: Call) -> Response:
     salt, content = await call.client.attachment(call.namespace, call.query.digest)
+    hold_answer(call.request, len(content))
     return Response(content, headers={SALT_HEADER: salt.hex()}, media_type=JSON)
 
 
@@ -131,6 +121,7 @@ async def lines(call: Call) -> Response:
     first, _ = await anext(pages)  # before the status is sent, so that an outage is a 503
     if not first and query.subject and not (query.cursor or query.until):
         raise Refused(Code.NOT_FOUND, f"namespace {call.namespace!r} has no chain {quoted(query.subject)}")
+    hold_answer(call.request, 2 * len(first))  # this page, and one that follows it
 
     async def body() -> AsyncIterator[bytes]:
         # A failure from here on breaks the connection, so a cut-off chain never looks whole.

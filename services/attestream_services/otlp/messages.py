@@ -11,7 +11,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta
 
+from attestream_contracts.brackets import has_more_values
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.limits import MAX_OTLP_VALUES
 
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 
@@ -131,6 +133,10 @@ def invalid(cause: str) -> Refused:
     return Refused(Code.INVALID_DATA, cause)
 
 
+def too_many_values() -> Refused:
+    return Refused(Code.TOO_LARGE, f"it holds over {MAX_OTLP_VALUES:,} values; export smaller batches")
+
+
 def convert(value: object, shape: type[MessageT]) -> MessageT:
     try:
         return msgspec.convert(value, shape, strict=False)
@@ -140,6 +146,8 @@ def convert(value: object, shape: type[MessageT]) -> MessageT:
 
 def json_batches(text: bytes) -> Iterator[Batch]:
     """The spans of one request. The standard parser is used because it lets half a character through."""
+    if has_more_values(text, MAX_OTLP_VALUES):
+        raise too_many_values()
     try:
         document = json.loads(text.decode(errors="surrogateescape"), object_hook=_as_specified, strict=False)
     except (ValueError, RecursionError) as error:

@@ -16,10 +16,14 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span
 
 from attestream_contracts.errors import Code, Refused
-from attestream_services.otlp.messages import Batch, invalid
+from attestream_contracts.limits import MAX_OTLP_VALUES
+from attestream_services.otlp.messages import Batch, invalid, too_many_values
+from attestream_services.otlp.wire import has_more_values
 
 
 def protobuf_batches(body: bytes) -> Iterator[Batch]:
+    if has_more_values(body, ExportTraceServiceRequest.DESCRIPTOR, MAX_OTLP_VALUES):
+        raise too_many_values()
     for resource_spans in _parts(body, ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER):
         resource = _parse_into(
             Resource(), b"".join(_parts(resource_spans, ResourceSpans.RESOURCE_FIELD_NUMBER))
