@@ -62,9 +62,13 @@ MAX_QUERY_CHARS = 200
 MAX_SEARCHED_CHARS = 2000
 """A text search reads this much of each of a run's fields."""
 
+MAX_NOTICE_STREAMS = 10_000
 MAX_LIVE_STREAMS = 1000
 MAX_LIVE_BYTES = 1 * MIB
 """The recent changes of a namespace from which a live stream can resume."""
+
+MAX_TOKEN_REQUESTS_PER_S = 1000
+"""Of one token on one gateway. They may all come at once."""
 
 DEFAULT_POLL_S = 25.0
 MAX_POLL_S = 60.0

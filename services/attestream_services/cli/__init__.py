@@ -33,6 +33,7 @@ COMMANDS = {
     "continue": ("recording:continue_run", "Start a continuation of a stopped run."),
     "cancel": ("cancel:cancel", "Ask a run to stop, or close a lost one."),
     "namespace": ("namespace:namespace", "Read and change a namespace's settings."),
+    "token": ("token:token", "Make, list and revoke access tokens."),
     "history": ("history:history", "Read and record a profile's history."),
     "tracking": ("tracking:tracking", "Track items that only evidence can resolve."),
     "knowledge": ("knowledge:knowledge", "Review research proposals, and apply or reject them."),
@@ -92,7 +93,11 @@ def _run(arguments: list[str]) -> int:
         return EXIT_USAGE
     except ValidationError as error:
         for fault in error.errors():
-            complain(f"the setting {fault['loc'][0]} cannot be {fault['input']!r}: {fault['msg']}")
+            name = fault["loc"][0]
+            given = (
+                "what was given" if name in ("token", "url") else repr(fault["input"])
+            )  # may hold a secret
+            complain(f"the setting {name} cannot be {given}: {fault['msg'].removeprefix('Value error, ')}")
         return EXIT_USAGE
     except Refused as refusal:
         complain(f"{refusal.message} [{refusal.code}]")
