@@ -6,13 +6,14 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Raw
 
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.events import Data, event_type
 from attestream_contracts.jsontext import decode_fields, decode_typed
 from attestream_contracts.notes import NO_NOTES, NOTES_KEY, Notes
 from attestream_contracts.subjects import ChainName
 
 FORMAT = 1
+_HIGHEST_FORMAT = 2**31 - 1
 GENESIS = "0" * 64
 
 
@@ -103,7 +104,7 @@ def read_entry(line: bytes) -> Entry:
         entry = _ENTRY.decode(line)
     except _UNREADABLE as error:
         _refuse_other_format(_format_of(line))
-        raise NotAnEntry(f"the line is not an entry ({error})") from None
+        raise NotAnEntry(f"the line is not an entry ({cause_of(error)})") from None
     _refuse_other_format(entry.format)
     return entry
 
@@ -116,16 +117,16 @@ def _format_of(line: bytes) -> int:
 
 
 def _refuse_other_format(number: int) -> None:
+    if not 0 < number <= _HIGHEST_FORMAT:
+        raise Damage("the entry has a format that no version writes")
     if number > FORMAT:
         raise NewerFormat(
             f"the entry has the newer format {number}, and this version reads {FORMAT}; upgrade attestream"
         )
-    if number < FORMAT:
-        raise Damage(f"the entry has format {number}, which no version writes")
 
 
 def is_newer(line: bytes) -> bool:
-    return _format_of(line) > FORMAT
+    return FORMAT < _format_of(line) <= _HIGHEST_FORMAT
 
 
 def read_record(line: bytes) -> Record:
@@ -136,7 +137,8 @@ def read_record(line: bytes) -> Record:
         event = decode_typed(entry.data, known.data) if known else None
         return Record(entry, entry_hash(line), event, _NOTED.decode(entry.data).notes)
     except _UNREADABLE as error:
-        raise Damage(f"entry {entry.seq} does not hold the data of {quoted(entry.type)} ({error})") from None
+        cause = cause_of(error)
+        raise Damage(f"entry {entry.seq} does not hold the data of {quoted(entry.type)} ({cause})") from None
 
 
 def check_link(name: ChainName, head: Head, entry: Entry) -> None:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.text import shorten, smart_truncate
 
 
 class Code(StrEnum):
@@ -123,3 +123,8 @@ class Refused(Exception):
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it goes into a message: escaped, and short whatever was sent."""
     return repr(text) if len(text) <= limit else f"{smart_truncate(text, limit)!r}…"
+
+
+def cause_of(error: object) -> str:
+    """A library's message as it goes into ours. It may quote a value of any length."""
+    return shorten(str(error), 300)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.notes import Notes, Pin
 from attestream_contracts.proofs import Included, Proof
@@ -50,7 +50,7 @@ def read_manifest(text: str) -> Manifest:
     try:
         manifest = msgspec.json.decode(text.removeprefix(_MANIFEST_TITLE), type=Manifest)
     except msgspec.DecodeError as error:
-        raise Invalid(f"it is not a manifest ({error})") from None
+        raise Invalid(f"it is not a manifest ({cause_of(error)})") from None
     if manifest.run not in manifest.runs or set(manifest.runs.values()) != manifest.chains.keys():
         raise Invalid("its runs and its chains do not match")
     return manifest

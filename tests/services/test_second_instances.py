@@ -7,11 +7,9 @@ from pkgutil import resolve_name
 
 import pytest
 
-from attestream._link import Unreachable
 from attestream_contracts.queries import LATEST, GetKeys, GetRemoval, GetRun
 from attestream_contracts.wire import Notice
 from attestream_projections import attachments
-from attestream_projections.store import Store
 from attestream_services.broker.log import Log
 from attestream_services.broker.streams import BLOBS
 from attestream_services.gateway.changes import Changes
@@ -51,7 +49,9 @@ async def test_on_the_same_home_a_second_instance_refuses_to_start(services):
             await resolve_name(SERVICES[name])(services.settings)
 
 
-async def test_with_two_projectors_a_read_sees_its_write_and_notices_leave_no_gap(services, elsewhere, caplog):
+async def test_with_two_projectors_a_read_sees_its_write_and_notices_leave_no_gap(
+    services, elsewhere, caplog
+):
     await start_twice("lineage", services, elsewhere, caplog)
     notices, changes = await services.nats.subscribe("attest.view.default.lineage"), Changes(0)
     await services.record(started("r"))
@@ -135,7 +135,11 @@ async def test_two_attachment_services_erase_by_age_once_though_their_clocks_dif
 ):
     await start_twice("attachments", services, elsewhere, caplog)
     await services.record(*(private(started(run, input="secret"), "input") for run in "abc"))
-    digests, expired, append = digests_in(await services.lines()), attachments.expired, type(services.client).append
+    digests, expired, append = (
+        digests_in(await services.lines()),
+        attachments.expired,
+        type(services.client).append,
+    )
     stores, both = [], asyncio.Barrier(2)
 
     def due(db, now):

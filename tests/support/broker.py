@@ -42,6 +42,10 @@ class ProcessBroker:
         self._process.kill()
         self._process.wait()
 
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
     def close(self):
         if self._process is not None:
             self.kill()

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from attestream_contracts.attachments import SALT_BYTES
 from attestream_contracts.entry import is_newer, split_lines
+from attestream_contracts.errors import cause_of
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_ATTACHMENT_BYTES
 from attestream_contracts.subjects import NAMESPACE_PATTERN
@@ -105,7 +106,7 @@ class ArchiveReader:
         except EOFError:
             raise self._damaged("it is cut off") from None
         except (gzip.BadGzipFile, zlib.error, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise self._damaged(str(error)) from None
+            raise self._damaged(cause_of(error)) from None
 
     async def check(self) -> Contents:
         newer = 0

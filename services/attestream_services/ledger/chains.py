@@ -118,6 +118,11 @@ class Chains:
         self.remember(chain)
         return chain
 
+    async def check_unbegun(self, name: ChainName) -> None:
+        """Of a chain whose last commit it cannot read, the broker says that it has none."""
+        if await self._log.next(name.log_subject, 0) and not await self._log.last(name.log_subject):
+            raise damaged(name, "the broker cannot read its last commit")
+
     async def facts(self, chain: Chain, sent: Submission, settings: NamespaceSettings) -> Facts:
         gathering = gather_facts(chain, sent, settings)
         try:

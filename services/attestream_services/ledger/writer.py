@@ -97,6 +97,8 @@ class Writer:
                 chain, fresh = await self._chains.fresh(name), True
                 if chain.position != draft.base.position:
                     continue
+                if not (draft.admitted or chain.position):
+                    await self._chains.check_unbegun(name)
             try:
                 return draft.results(await self._commit(draft))
             except Conflict:

@@ -25,6 +25,7 @@ from attestream_contracts.wire import Namespaces, Status
 from attestream_projections.trees import TreesProjection
 from attestream_services.broker.log import Log
 from attestream_services.host import Host
+from attestream_services.local import CannotStart
 from attestream_services.metrics import gauge
 from attestream_services.notary.feed import TreeFeed
 from attestream_services.notary.notary import Notary
@@ -45,7 +46,10 @@ async def serve(settings: Settings) -> None:
         async with Client(settings, "attestream-notary") as client:
             _route(host, notary, client)
             claim = Claim(host.link)
-            await host.run(claim.keep, feed.run, feed.reread, notary.run, prepare=claim.make)
+            try:
+                await host.run(claim.keep, feed.run, feed.reread, notary.run, prepare=claim.make)
+            except* CannotStart as outranked:
+                raise outranked.exceptions[0] from None
 
 
 def _route(host: Host, notary: Notary, client: Client) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Raw
 
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.jsontext import decode_fields, text_of, whole_characters
 from attestream_projections.runs.naming import is_label
 from attestream_projections.traces.checksums import checksum_v1, retired_checksum
@@ -47,7 +47,9 @@ class Document(NamedTuple):
             return msgspec.json.decode(self.state.get(key, b"null"), type=shape, dec_hook=written_time)
         except (msgspec.ValidationError, RecursionError) as error:
             cause = str(error).replace("`$", f"`{key}")
-            raise Unreadable(f"the state block's {key} is malformed ({cause}); {_RESTORE}") from None
+            raise Unreadable(
+                f"the state block's {key} is malformed ({cause_of(cause)}); {_RESTORE}"
+            ) from None
 
 
 def label_of(name: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Raw
 
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.jsontext import decode_fields, is_null, text_of
 from attestream_contracts.subjects import NAME_RULE, is_name
 from attestream_contracts.times import parse_time
@@ -92,7 +92,7 @@ def _step(stored: Raw) -> Draft:
     try:
         step, fields = decode_step(stored), decode_fields(stored)
     except msgspec.ValidationError as error:
-        raise Unreadable(f"one of its steps is malformed ({error}); restore the file") from None
+        raise Unreadable(f"one of its steps is malformed ({cause_of(error)}); restore the file") from None
     data: dict[str, object] = {k: v for k, v in fields.items() if k not in _ADDED_BY_THE_FOLD}
     data["status"] = step.status
     key = text_of(fields["step_id"]) if "step_id" in fields else step.number
