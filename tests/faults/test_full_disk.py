@@ -86,7 +86,7 @@ def test_the_brokers_disk(stack, api, fill):
     check_recovery(stack, api, 1)
 
 
-def test_the_projectors_disk(stack, api, fill):
+def test_the_projectors_disk(stack, api, cli, fill):
     filler, steps = fill("projections"), []
 
     def lineage_is_stuck():  # its journal has some room of its own
@@ -95,6 +95,9 @@ def test_the_projectors_disk(stack, api, fill):
 
     wait_until(lineage_is_stuck)
     check_reads(api)
+    code, out, err = cli("view", "r")
+    assert (code, "running" in out, err.count("this lacks the newest events")) == (0, True, 1)
+    assert cli("evidence", "r").code == 3
     assert "full" in stack.http.get("/readyz").json()["services"]["lineage"]["problem"]
     filler.unlink()
     check_recovery(stack, api, 1 + len(steps))

@@ -4,9 +4,10 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from rich.text import Text
 from attestream._client import Client
 from attestream._reading import read, read_pages
 from attestream._settings import Settings
-from attestream_contracts.errors import OUTAGES, Refused
+from attestream_contracts.errors import OUTAGES, Code, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.queries import LATEST, Paged, Query
 from attestream_contracts.subjects import check_namespace
@@ -56,10 +57,18 @@ DEFAULTS = Common()
 class Session(NamedTuple):
     client: Client
     namespace: str
+    on_stale: Callable[[str], None] | None = None
+    """Given, a projector whose disk is full may answer with what it has, and this is told why."""
 
     async def read(self, query: Query[AnswerT]) -> AnswerT:
         """The answer reflects every write that was acknowledged before this call."""
-        return await read(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+        try:
+            return await read(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+        except Refused as refusal:
+            if refusal.code != Code.STORAGE_FULL or self.on_stale is None:
+                raise
+            self.on_stale(f"this lacks the newest events, because {refusal}")
+        return await read(self.client, self.namespace, query)
 
     def pages(self, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
         return read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
@@ -85,12 +94,14 @@ def on_the_broker(settings: Settings, what: str) -> Settings:
 
 
 @asynccontextmanager
-async def connect(common: Common, *, broker_for: str | None = None) -> AsyncIterator[Session]:
+async def connect(
+    common: Common, *, broker_for: str | None = None, only_shows: bool = False
+) -> AsyncIterator[Session]:
     settings = settings_for(common)
     if broker_for:
         settings = on_the_broker(settings, broker_for)
     async with Client.for_user(settings) as client:
-        yield Session(client, settings.namespace)
+        yield Session(client, settings.namespace, cache(complain) if only_shows else None)
 
 
 def whoami() -> str:

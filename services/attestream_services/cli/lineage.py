@@ -12,7 +12,7 @@ MAX_DRAWN_LEVELS = 24
 
 async def lineage(run: str, /, *, common: Common = DEFAULTS) -> None:
     """Draw the whole tree that a run belongs to."""
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         tree = await session.read(GetLineage(run=run))
     if common.json:
         print_json(tree)

@@ -56,7 +56,7 @@ async def runs(
     common: Common = DEFAULTS,
 ) -> None:
     """List runs, newest first."""
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         page = await session.read(ListRuns(**asdict(filters), limit=limit, cursor=cursor))
     if common.json:
         print_json(page)
@@ -80,7 +80,7 @@ async def trace(
     common: Common = DEFAULTS,
 ) -> None:
     """Print a run's .trace.md, whether or not the run asked for export."""
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         answer = await session.read(GetTrace(run=run))
     if output:
         write_output(output, answer.markdown.encode())

@@ -32,7 +32,7 @@ async def stats(
     chosen = by or ["day", "role", "model"]
     bucket = next((size for size in ("minute", "hour", "day") if size in chosen), None)
     groups = tuple(name for name in ("role", "model") if name in chosen)
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         answer = await session.read(GetStats(bucket=bucket, by=groups, since=since, until=until))
     if common.json:
         return print_json(answer)
@@ -60,7 +60,7 @@ async def models(*, common: Common = DEFAULTS) -> None:
 
 
 async def _list_seen(name: Grouping, common: Common) -> None:
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         seen = [each for each in (await session.read(GetStats(by=(name,)))).tallies if getattr(each, name)]
     if common.json:
         print_json({f"{name}s": seen})

@@ -62,7 +62,7 @@ async def view(
     """
     if surface is not None and surface not in (known := (*SURFACES, *FROM_THE_TRACE)):
         raise UsageError(f"the ledger holds no surface {quoted(surface)}; choose from {', '.join(known)}")
-    async with connect(common) as session:
+    async with connect(common, only_shows=True) as session:
         if surface is None:
             await _overview(session, run, offset, max_items or OVERVIEW_STEPS, common.json)
         elif surface in FROM_THE_TRACE:
