@@ -44,6 +44,7 @@ def fill(stack, api):
     fillers = []
 
     def fill(folder):
+        stack.wait_ready()
         api.record(started("r"), step("r"))
         for path in READS:
             assert api.get(path, after="latest").status_code == 200
@@ -96,7 +97,7 @@ def test_the_projectors_disk(stack, api, cli, fill):
     wait_until(lineage_is_stuck)
     check_reads(api)
     code, out, err = cli("view", "r")
-    assert (code, "running" in out, err.count("this lacks the newest events")) == (0, True, 1)
+    assert (code, "running" in out, err.count("this lacks the newest events")) == (0, True, 1), err
     assert cli("evidence", "r").code == 3
     assert "full" in stack.http.get("/readyz").json()["services"]["lineage"]["problem"]
     filler.unlink()

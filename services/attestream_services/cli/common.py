@@ -68,7 +68,7 @@ class Session(NamedTuple):
             if refusal.code != Code.STORAGE_FULL or self.on_stale is None:
                 raise
             self.on_stale(f"this lacks the newest events, because {refusal}")
-        return await read(self.client, self.namespace, query)
+        return await read(self.client, self.namespace, msgspec.structs.replace(query, after=None))
 
     def pages(self, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
         return read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))

@@ -135,7 +135,7 @@ class _Past:
         return print_overview(run, steps)
 
     async def _run(self, run_id: str) -> RunView:
-        client, namespace = self._session
+        client, namespace, _ = self._session
         try:
             then = cast(RunView, self._store.answer(namespace, GetRun(run=run_id)))
         except Refused:
@@ -146,7 +146,7 @@ class _Past:
         return await completed(client, namespace, replace(then, label=now.label, trace_file=now.trace_file))
 
     async def _steps(self, run_id: str) -> list[StepView]:
-        client, namespace = self._session
+        client, namespace, _ = self._session
         steps: list[StepView] = []
         query = ListSteps(run=run_id, limit=MAX_PAGE_ITEMS)
         while True:
