@@ -65,13 +65,23 @@ class Session(NamedTuple):
         try:
             return await read(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
         except Refused as refusal:
-            if refusal.code != Code.STORAGE_FULL or self.on_stale is None:
-                raise
-            self.on_stale(f"this lacks the newest events, because {refusal}")
+            self._allow_stale(refusal)
         return await read(self.client, self.namespace, msgspec.structs.replace(query, after=None))
 
-    def pages(self, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
-        return read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+    async def pages(self, query: Paged[AnswerT]) -> AsyncIterator[AnswerT]:
+        pages = read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=LATEST))
+        try:
+            yield await anext(pages)
+        except Refused as refusal:
+            self._allow_stale(refusal)
+            pages = read_pages(self.client, self.namespace, msgspec.structs.replace(query, after=None))
+        async for page in pages:
+            yield page
+
+    def _allow_stale(self, refusal: Refused) -> None:
+        if refusal.code != Code.STORAGE_FULL or self.on_stale is None:
+            raise refusal
+        self.on_stale(f"this lacks the newest events, because {refusal}")
 
 
 def settings_for(common: Common) -> Settings:
