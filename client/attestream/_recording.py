@@ -37,6 +37,8 @@ class Recording:
         token: str | None = None,
         ca_file: str | Path | None = None,
         nats_url: str | None = None,
+        nats_credentials: str | Path | None = None,
+        nats_ca: str | Path | None = None,
         source: str = "attestream-sdk",
         strict: bool = False,
         mask: bool = True,
@@ -52,6 +54,8 @@ class Recording:
             "token": token,
             "ca_file": ca_file,
             "nats_url": nats_url,
+            "nats_credentials": nats_credentials,
+            "nats_ca": nats_ca,
             "spool_bytes": spool_bytes,
         }
         settings = Settings(**{name: value for name, value in given.items() if value is not None})

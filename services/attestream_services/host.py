@@ -18,6 +18,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from prometheus_client.core import Metric
 
+from attestream._connecting import approach
 from attestream._link import Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Code, Refused
@@ -27,7 +28,9 @@ from attestream_contracts.text import shorten
 from attestream_contracts.wire import Status
 from attestream_services.local import CannotStart
 from attestream_services.metrics import Meter, status_gauges
+from attestream_services.probes import probed
 from attestream_services.responder import Handler, Responder
+from attestream_services.tether import Tether
 
 log = logging.getLogger(__name__)
 
@@ -61,21 +64,25 @@ class Host:
         self.meter = Meter(name)
         self._responder = Responder(self.link, self.meter)
         self._direct: dict[str, Handler] = {}
+        self._subscribers: list[Any] = []
+        self._status: Callable[[], Awaitable[Status]] | None = None
+        self._tether = Tether(name, self.link, approach(settings, require_broker(settings)))
         self._broker = NatsBroker(
-            require_broker(settings).split(","),
             name=f"attestream-{name}",
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_WAIT_S,  # type: ignore[arg-type]  # nats-py takes a float
             logger=None,
             apply_types=False,
             serializer=None,
-            **self.link.callbacks(),
+            **self._tether.options(),
         )
 
     def on_request(self, subject: str, handler: Handler, *, every_instance: bool = False) -> None:
         queue = "" if every_instance else self.name
+        subscriber = self._broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        self._subscribers.append(subscriber)
 
-        @self._broker.subscriber(subject, queue=queue, decoder=_undecoded, no_reply=True)
+        @subscriber
         async def accept(request: Msg) -> None:
             await self._responder.accept(handler, request)
 
@@ -95,6 +102,7 @@ class Host:
             except Refused:
                 return status_gauges(Status(ready=False))
 
+        self._status = status
         self.meter.gauges.append(gauges)
         self.on_request(admin_subject(self.name, "status"), answer)
         self.on_request(
@@ -114,6 +122,7 @@ class Host:
         app = FastStream(self._broker, logger=None, serializer=None)
         await self.link.attach(await self._connect())
         subscriptions: list[Subscription] = []
+        working = None
         try:
             if prepare:
                 await persist(prepare)
@@ -121,17 +130,22 @@ class Host:
                 accept = partial(self._responder.accept, handler)
                 subscriptions.append(await self.link.connection.subscribe(subject, self.name, accept))
             await app.start()
+            for each in self._subscribers:  # FastStream would end them without taking what has arrived
+                subscriptions.append(each.subscription)
+                each.subscription = None
             log.info("%s is serving", self.name)
-            async with asyncio.TaskGroup() as tasks:
-                for job in (self._responder.pulse, *work):
-                    tasks.create_task(job())
+            # Shielded, because an open request may wait for the work: a read for its projector's feed.
+            working = asyncio.create_task(_together(self._responder.pulse, self._tether.watch, *work))
+            with probed(self.name, self._readiness):
+                await asyncio.shield(working)
         finally:
-            await self._stop(app, subscriptions)
+            try:
+                await self._drain(subscriptions)
+            finally:
+                await self._stop(app, working)
 
     async def _connect(self) -> Connection:
-        warning = asyncio.get_running_loop().call_later(
-            _PATIENCE_S, log.warning, "%s is waiting for the broker", self.name
-        )
+        warning = asyncio.get_running_loop().call_later(_PATIENCE_S, self._tether.warn_of_wait)
         try:
             return await self._broker.connect()
         except nats.errors.Error as error:
@@ -141,14 +155,39 @@ class Host:
         finally:
             warning.cancel()
 
-    async def _stop(self, app: FastStream, subscriptions: list[Subscription]) -> None:
+    async def _readiness(self) -> Status:
+        if not self.link.connected:
+            return Status(ready=False, problem="the broker is away")
+        return await self._status() if self._status else Status(ready=True)
+
+    async def _drain(self, subscriptions: list[Subscription]) -> None:
+        """Leave the queue groups, so that new requests go to other instances, and answer what has come."""
+        if subscriptions and self.link.connected:
+            log.info("%s is finishing its open requests", self.name)
+            leaving = (each.drain() for each in subscriptions)  # type: ignore[no-untyped-call]
+            with suppress(TimeoutError):  # the broker may hang, or go meanwhile
+                await asyncio.wait_for(asyncio.gather(*leaving, return_exceptions=True), _PATIENCE_S)
+        await self._responder.drain()
+
+    async def _stop(self, app: FastStream, working: asyncio.Task[None] | None) -> None:
+        if working:
+            working.cancel()
+            await asyncio.gather(working, return_exceptions=True)
         with suppress(nats.errors.Error, OSError):  # the broker may have gone first
-            for subscription in subscriptions if self.link.connected else ():
-                await subscription.drain()  # type: ignore[no-untyped-call]
-            await self._responder.drain()
             await app.stop()
         with suppress(nats.errors.Error, OSError):  # FastStream leaves a reconnecting connection open
             await self.link.connection.close()
+
+
+async def _together(*jobs: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job())
+    except ExceptionGroup as group:
+        if isinstance(group.exceptions[0], CannotStart):
+            raise group.exceptions[0] from None
+        raise
 
 
 async def persist(attempt: Callable[[], Awaitable[None]]) -> None:

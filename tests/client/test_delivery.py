@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from attestream import AsyncLedger, BoundExceeded, Ledger, Refused, RunCancelled, Unreachable
-from attestream._delivery import sender, worker
+from attestream._delivery import courier, sender, worker
 from attestream._settings import Settings
 from tests.client.reading import entries, outcome, story
 from tests.support import history, wait_until
@@ -86,6 +86,29 @@ def test_a_chain_that_waits_for_its_start_holds_up_no_other_and_keeps_its_order(
     assert story(api, "early") == ["a", "b", "c"]
 
 
+def test_a_new_thread_takes_over_a_waiting_chain_from_one_that_is_still_retiring(connect, api, monkeypatch):
+    monkeypatch.setattr(courier, "FIRST_HOLD_S", 600)
+    ledger, deliver, retiring = connect(), worker.Worker._deliver, threading.Event()
+
+    async def deliver_late(self):
+        if self is old and self._retiring:
+            await asyncio.to_thread(retiring.wait, 30)
+        elif self is not old:
+            await asyncio.wrap_future(old.ended)
+        await deliver(self)
+
+    ledger.emit("run.step", "run/early", {"name": "a"})
+    ledger.runs()
+    old = ledger._recorder._worker
+    monkeypatch.setattr(worker.Worker, "_deliver", deliver_late)
+    ledger.close()
+    api.record(history.started("early"))
+    ledger.emit("run.step", "run/early", {"name": "b"})
+    retiring.set()
+    assert ledger.flush()
+    assert story(api, "early") == ["a", "b"]
+
+
 def test_without_a_ledger_only_reads_and_strict_recording_raise():
     with Ledger(handle_sigterm=False) as ledger:
         assert ledger.flush(0)
@@ -152,7 +175,7 @@ def test_events_whose_answer_never_came_are_spooled_and_stored_once(connect, rel
         assert ledger.flush()
         relay.withhold_answers()
         run.step("unanswered")
-        wait_until(lambda: story(api, run.id) and Settings().paths.spool_file.exists())
+        wait_until(lambda: story(api, run.id) and ledger._recorder.settings.client_paths.spool_file.exists())
         assert not ledger.flush(0.1)
         relay.cut()
         relay.restore()
