@@ -87,6 +87,9 @@ cluster {{
   listen: "{listen}"
   # Clients name every node themselves: a container's own address is of no use to them.
   no_advertise: true
+  # Until its peers give a silent node up, they go on sending requests to the services behind it.
+  ping_interval: "2s"
+  ping_max: 2
   # A route carries every account, so whoever has this password has the whole broker.
   authorization {{user: route, password: "{password}"}}
 {tls}  routes: [
