@@ -4,7 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.text import shorten, smart_truncate
 
 
 class Code(StrEnum):
@@ -61,9 +61,11 @@ class Code(StrEnum):
     ERASED = "erased"
     EARLIER_EVENT_FAILED = "earlier_event_failed"
     CHAIN_DAMAGED = "chain_damaged"
+    NEWER_FORMAT = "newer_format"
     LOG_DIVERGED = "log_diverged"
     UNAVAILABLE = "unavailable"
     OVERLOADED = "overloaded"
+    TOO_MANY_STREAMS = "too_many_streams"
     STORAGE_FULL = "storage_full"
     BEHIND = "behind"
     INTERNAL = "internal"
@@ -77,7 +79,13 @@ OUTAGES = frozenset(
 DENIALS = frozenset({Code.UNAUTHENTICATED, Code.FORBIDDEN})
 """The fault lies with the caller's token. With another, the same request may succeed."""
 
-RETRYABLE = OUTAGES | {Code.RUN_NOT_STARTED, Code.PARENT_NOT_STOPPED, Code.EARLIER_EVENT_FAILED}
+RETRYABLE = OUTAGES | {
+    Code.RUN_NOT_STARTED,
+    Code.PARENT_NOT_STOPPED,
+    Code.EARLIER_EVENT_FAILED,
+    Code.NEWER_FORMAT,
+    Code.TOO_MANY_STREAMS,
+}
 
 
 class Error(msgspec.Struct, frozen=True):
@@ -115,3 +123,8 @@ class Refused(Exception):
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text as it goes into a message: escaped, and short whatever was sent."""
     return repr(text) if len(text) <= limit else f"{smart_truncate(text, limit)!r}…"
+
+
+def cause_of(error: object) -> str:
+    """A library's message as it goes into ours. It may quote a value of any length."""
+    return shorten(str(error), 300)

@@ -20,8 +20,27 @@ MAX_REQUEST_BYTES = 160 * MIB
 MAX_REQUEST_EVENTS = 50_000
 MAX_NESTING_LEVELS = 128
 
+MAX_EVENT_FIELDS = 100_000
+"""The keys of `data` itself. More could not fit an entry, and are refused before they are read."""
+
 MAX_OTLP_BYTES = 64 * MIB
 """A request to `/v1/traces`, once it is inflated."""
+
+MAX_OTLP_VALUES = 5_000_000
+"""The fields and list items of one OTLP request. An attribute takes four."""
+
+MAX_HELD_BYTES = 512 * MIB
+"""The requests that one gateway holds at once; and as much again of attachments and stored lines."""
+
+MAX_BODY_SILENCE_S = 60.0
+"""A client that stalls for this long in the middle of a body gives up its share of that."""
+
+MAX_OPEN_REQUESTS = 10_000
+MAX_OPEN_BYTES = 64 * MIB
+"""What one instance of a service has under way. Past either it answers `overloaded`."""
+
+MAX_WAITING_EVENTS = 200_000
+"""In one ledger. A small event takes many times its size in memory, so bytes alone bound too little."""
 
 MAX_EXPECTED_NAMES = 1000
 """In each list of `expects`. The stop names those that never came, and must still fit an entry."""

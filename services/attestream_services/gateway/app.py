@@ -23,6 +23,7 @@ from attestream_services.gateway.access import token_of
 from attestream_services.gateway.access.gate import require_tokens
 from attestream_services.gateway.access.policy import oversees
 from attestream_services.gateway.access.routes import token_routes
+from attestream_services.gateway.bodies import bound_held_bodies
 from attestream_services.gateway.dashboard import dashboard_routes
 from attestream_services.gateway.health import namespaces, readiness
 from attestream_services.gateway.live import Live
@@ -76,6 +77,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
             Middleware(keep_other_sites_out, None if auth else allowed_hosts),
             Middleware(_keep_slashes_in_ids),
             Middleware(scraper.measure),
+            Middleware(bound_held_bodies),
         ],
         exception_handlers={HTTPException: _no_route, 500: _failure},
     )

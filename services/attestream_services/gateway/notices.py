@@ -61,7 +61,8 @@ class Notices:
         link, client = await self._client.link(), _Client()
         if len(self._open) >= MAX_NOTICE_STREAMS:
             raise Refused(
-                Code.OVERLOADED, f"the gateway serves its limit of {MAX_NOTICE_STREAMS:,} streams of notices"
+                Code.TOO_MANY_STREAMS,
+                f"the gateway serves its limit of {MAX_NOTICE_STREAMS:,} streams of notices",
             )
         subscription: Subscription | None = None
         self._open.add(client)

@@ -8,7 +8,15 @@ from time import monotonic
 from msgspec.structs import replace
 
 from attestream_contracts.chain import Chain, evolve
-from attestream_contracts.entry import Damage, NotAnEntry, check_link, read_entry, read_record, split_lines
+from attestream_contracts.entry import (
+    Damage,
+    NewerFormat,
+    NotAnEntry,
+    check_link,
+    read_entry,
+    read_record,
+    split_lines,
+)
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.events import NamespaceSettings
 from attestream_contracts.facts import Need, gather_facts
@@ -40,6 +48,8 @@ def fold_commit(chain: Chain, commit: Commit) -> Chain:
             check_link(chain.name, chain.head, record.entry)
         except NotAnEntry as stray:
             log.error("passed over a line at position %d on %s: %s", commit.position, commit.subject, stray)
+        except NewerFormat as newer:
+            raise Refused(Code.NEWER_FORMAT, f"cannot extend {quoted(chain.name.subject)}: {newer}") from None
         except Damage as damage:
             # Appending after the last good entry would give one seq to two entries.
             raise damaged(chain.name, str(damage)) from None
@@ -107,6 +117,11 @@ class Chains:
                         chain = fold_commit(chain, commit)
         self.remember(chain)
         return chain
+
+    async def check_unbegun(self, name: ChainName) -> None:
+        """Of a chain whose last commit it cannot read, the broker says that it has none."""
+        if await self._log.next(name.log_subject, 0) and not await self._log.last(name.log_subject):
+            raise damaged(name, "the broker cannot read its last commit")
 
     async def facts(self, chain: Chain, sent: Submission, settings: NamespaceSettings) -> Facts:
         gathering = gather_facts(chain, sent, settings)
