@@ -68,7 +68,7 @@ def new_leader(monkeypatch):
 @pytest.fixture
 def lagging_replica(monkeypatch):
     """Consumers get two commits, and are told that no more wait, until the event is set."""
-    next_batch, caught_up = log_module._Consumer.next_batch, asyncio.Event()
+    next_batch, caught_up = log_module.Consumer.next_batch, asyncio.Event()
 
     async def lagging(consumer):
         if caught_up.is_set() or not hasattr(consumer, "held"):
@@ -81,7 +81,7 @@ def lagging_replica(monkeypatch):
         await asyncio.sleep(0.05)
         return log_module.Batch([], at_end=True)
 
-    monkeypatch.setattr(log_module._Consumer, "next_batch", lagging)
+    monkeypatch.setattr(log_module.Consumer, "next_batch", lagging)
     monkeypatch.setattr(log_module, "MAX_WALKED_COMMITS", 1)
     return caught_up
 
@@ -114,7 +114,7 @@ def test_a_leader_is_believed_while_it_hears_from_a_majority(stream, believed):
 
 async def test_a_short_read_makes_no_consumer_and_a_long_one_goes_on_with_one(log, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(log_module, "_Consumer")
+        patch.delattr(log_module, "Consumer")
         assert await positions(log, 1, 4) == [2, 3, 4]
         assert await positions(log, 3, 9) == [4, 5]
     monkeypatch.setattr(log_module, "MAX_WALKED_COMMITS", 2)
