@@ -86,6 +86,11 @@ class _Pending:
         return None
 
 
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
+
+
 class Link:
     """Pass `callbacks()` to whatever opens the connection, and then `attach` it."""
 
@@ -136,10 +141,13 @@ class Link:
         # Never buffered across an outage: a request must not arrive after its sender was told that it failed.
         if not self.connected:
             raise Unreachable("the broker is away; try again when it is back")
+        cancellations = _cancellations()
         try:
             await self.connection.publish(subject, payload, reply, headers)
         except (nats.errors.Error, OSError) as error:
             raise Unreachable(f"cannot send to the broker ({error}); try again") from error
+        if _cancellations() > cancellations:  # nats-py swallows one that comes while its buffer is full
+            raise asyncio.CancelledError
 
     async def request(
         self,
@@ -187,5 +195,5 @@ class Link:
                     pending.deny()
         # On Python 3.11 a cancellation that meets a failed attempt to connect is swallowed, and nats-py
         # would go on trying for ever. It calls this after each attempt, in the task that made it.
-        if (task := asyncio.current_task()) and task.cancelling():
+        if _cancellations():
             raise asyncio.CancelledError

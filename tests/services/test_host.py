@@ -31,3 +31,14 @@ async def test_a_service_that_stops_while_its_broker_is_away_leaves_no_task(serv
     await services.stop()
     await services.nats.close()
     await async_wait_until(lambda: asyncio.all_tasks() <= before)
+
+
+async def test_a_cancellation_ends_a_publisher_that_waits_for_a_full_buffer(broker):
+    link = Link()
+    async with await nats.connect(broker.url, pending_size=10, **link.callbacks()) as connection:
+        await link.attach(connection)
+        publishing = asyncio.create_task(link.publish("anywhere", b"more than the buffer holds"))
+        await asyncio.sleep(0)
+        assert publishing.cancel()
+        await asyncio.wait([publishing])
+        assert publishing.cancelled()
