@@ -114,7 +114,7 @@ class Feed:
                 await asyncio.sleep(FAULT_WAIT_S)
 
     async def _follow(self) -> None:
-        end = await self._log.end()
+        end, reminded = await self._log.end(), False
         await self.before_following()
         self._store.settle()
         async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position, end)) as batches:
@@ -125,8 +125,9 @@ class Feed:
                     self._store.settle()  # what could not be written before
                 self._problem = None
                 if at_end or self._store.cursor.position >= end:
-                    if not self.caught_up:  # a notice may have been lost with the process or connection
+                    if not reminded:  # whatever ended the last following may have cost a notice
                         await self._announce(self._store.reminders())
+                        reminded = True
                     self._reach(max(end, self._store.cursor.position))
                 if at_end and commits:
                     await self._gather()

@@ -1,6 +1,7 @@
 """What every projector guarantees, whatever it folds."""
 
 import asyncio
+import errno
 import json
 import sqlite3
 from collections.abc import Callable
@@ -153,3 +154,22 @@ async def test_a_plain_nats_client_can_query_and_is_told_what_is_wrong(services)
     ):
         bad = await services.nats.request(f"attest.query.{namespace}.run", body, 30)
         assert bad.headers["Attestream-Error"] == json.loads(bad.data)["error"]["code"] == code
+
+
+async def test_a_notice_that_a_full_disk_kept_back_is_made_up_for(services, monkeypatch):
+    await services.start("ledger", "traces")
+    await services.record(started("r"))
+    await services.client.ask("default", GetTrace(run="r", after="latest"))
+    notices = await services.nats.subscribe("attest.view.default.traces")
+    await services.nats.flush()
+    settle, faults = Store.settle, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def full_once(store):
+        if store.cursor.position == 2 and faults:
+            raise faults.pop()
+        settle(store)
+
+    monkeypatch.setattr(Store, "settle", full_once)
+    monkeypatch.setattr("attestream_services.projector.feed.FAULT_WAIT_S", 0.01)
+    await services.record(step("r"))
+    assert json.loads((await notices.next_msg(30)).data) == {"subjects": [], "position": "2", "previous": "2"}
