@@ -53,8 +53,10 @@ class TreeFeed(Feed):
             if await self._has_changed():
                 await self.distrust(reading)
 
-    async def has_read_all(self, reading: int, position: int) -> bool:
-        """Whether a short tree shows a loss, and not a reading that met a leader still catching up."""
+    async def has_read_all(self) -> bool:
+        """Whether a tree that is short now shows a loss, and not a leader that is still catching up."""
+        # Not the cursor: that stays before a last commit which the broker counts and cannot read.
+        reading, position = self.readings, self._reached or 0
         if reading != self._settled[0]:
             self._settled = (reading, await self._log.settled_end())
         return position >= self._settled[1]

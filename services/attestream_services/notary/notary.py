@@ -69,7 +69,7 @@ class Notary:
                 self._stopped.clear()  # another log may fall short in another way
             # All are judged before the first `await`, during which the store may be emptied.
             verdicts = [self._judge(namespace) for namespace in sorted(namespaces)]
-            if not all(extends for _, extends in verdicts) and not await self.feed.has_read_all(*now):
+            if not all(extends for _, extends in verdicts) and not await self.feed.has_read_all():
                 return False
             for checkpoint, extends in verdicts:
                 await (self._sign(checkpoint) if extends else self._stop(checkpoint))

@@ -60,7 +60,8 @@ def _route(host: Host, notary: Notary, client: Client) -> None:
 
     async def namespaces(_: Msg) -> Namespaces:
         await notary.feed.wait_for(LATEST)
-        return Namespaces(notary.namespaces())
+        with notary.feed.reading():
+            return Namespaces(notary.namespaces())
 
     async def epoch(request: Msg) -> Signed:
         try:
