@@ -87,7 +87,7 @@ async def read_body(request: Request, limit: int = MAX_REQUEST_BYTES) -> bytes:
                 silence.reschedule(asyncio.get_running_loop().time() + MAX_BODY_SILENCE_S)
     except TimeoutError:
         message = f"the request's body stalled for {MAX_BODY_SILENCE_S:g} s; send it again"
-        raise Refused(Code.INVALID_REQUEST, message) from None
+        raise Refused(Code.UNAVAILABLE, message) from None  # after a 400, senders would drop the events
     if encoding != "identity":
         packed, body = body.getvalue(), io.BytesIO()
         for chunk in _inflated(encoding, packed):

@@ -136,14 +136,15 @@ async def test_a_gateway_that_holds_too_much_pushes_back_on_large_requests_alone
     assert [(await each).status_code for each in (slow, http.post(EVENTS, content=body))] == [200, 200]
 
 
-async def test_a_body_that_stalls_is_given_up(http, monkeypatch):
+async def test_a_body_that_stalls_is_given_up_and_may_be_sent_again(http, monkeypatch):
     async def stalling():
         yield b"{"
         await asyncio.Event().wait()
 
     monkeypatch.setattr(bodies, "MAX_BODY_SILENCE_S", 0.01)
     answer = await http.post(EVENTS, content=stalling())
-    assert (answer.status_code, "stalled" in answer.json()["detail"]) == (400, True)
+    problem = answer.json()
+    assert (answer.status_code, problem["retryable"], "stalled" in problem["detail"]) == (503, True, True)
 
 
 async def test_live_streams_are_limited(http, monkeypatch):
