@@ -99,6 +99,9 @@ class Node(Process):
         accounts = self.ask("jsz?streams=true").get("account_details", [])
         return {each["name"]: each for account in accounts for each in account.get("stream_detail", [])}
 
+    def log_end(self):
+        return self.streams().get(LOG, {}).get("state", {}).get("last_seq", 0)
+
     def leads(self, stream=LOG):
         return self.streams().get(stream, {}).get("cluster", {}).get("leader") == self.name
 
@@ -141,9 +144,22 @@ class Cluster:
         return wait_until(lambda: next(filter(Node.leads, among or self.nodes), None))
 
     def wait_whole(self):
-        """Until every node is up, and level with its peers."""
-        for node in self.nodes:
-            wait_until(lambda node=node: node.ask("healthz").get("status") == "ok")
+        """Until every node knows each leader, and has the log as far as any had it when they were all up.
+
+        The full `/healthz` will not do: a consumer that was lost in a partition can keep it failing.
+        """
+        wait_until(lambda: all(self._is_up(node) for node in self.nodes))
+        end = max(node.log_end() for node in self.nodes)
+        wait_until(lambda: all(node.log_end() >= end for node in self.nodes))
+
+    def _is_up(self, node):
+        if len(self.nodes) == 1:
+            return node.ask("healthz").get("status") == "ok"
+        groups = [
+            node.ask("jsz").get("meta_cluster"),
+            *(each.get("cluster") for each in node.streams().values()),
+        ]
+        return all(group and group.get("leader") for group in groups)
 
 
 def urls_of(wires):

@@ -87,7 +87,7 @@ def _get(system, path, **params):
 
 
 def _wait_for_projectors(system):
-    end = max(node.streams()[LOG]["state"]["last_seq"] for node in system.cluster.nodes)
+    end = max(node.log_end() for node in system.cluster.nodes)
 
     def all_at_the_end():
         with suppress(httpx.TransportError):
