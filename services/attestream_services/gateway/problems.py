@@ -26,9 +26,11 @@ _STATUSES: dict[str, int] = {
     Code.RATE_LIMITED: 429,
     Code.LOG_DIVERGED: 409,
     Code.RUN_READ_ONLY: 409,
+    Code.NEWER_FORMAT: 409,
     Code.NOT_FOUND: 404,
     Code.ERASED: 410,
     Code.TOO_LARGE: 413,
+    Code.TOO_MANY_STREAMS: 429,
 }
 
 

@@ -10,13 +10,15 @@ from starlette.responses import Response
 
 from attestream._client import Client
 from attestream_contracts.errors import Code, Refused
+from attestream_contracts.limits import MIB
 from attestream_contracts.subjects import check_namespace
 from attestream_contracts.text import shorten
 from attestream_contracts.tokens import Identity, IssuedToken, NewToken, Token, Tokens
 from attestream_services.broker.tokens import TokenBucket
 from attestream_services.gateway.access import token_of
+from attestream_services.gateway.bodies import read_body
 from attestream_services.gateway.problems import json_response, problem_response
-from attestream_services.gateway.routes import PREFIX, read_body
+from attestream_services.gateway.routes import PREFIX
 
 
 def _namespace(request: Request) -> str:
@@ -44,7 +46,7 @@ async def _list(client: Client, request: Request) -> Tokens:
 async def _create(client: Client, request: Request) -> IssuedToken:
     admin = _admin(request)
     try:
-        wanted = msgspec.json.decode(await read_body(request), type=NewToken)
+        wanted = msgspec.json.decode(await read_body(request, MIB), type=NewToken)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         message = f'{shorten(str(error), 300)}; send an object such as {{"role": "reader"}}'
         raise Refused(Code.INVALID_REQUEST, message) from None
