@@ -70,6 +70,11 @@ MAX_LIVE_BYTES = 1 * MIB
 MAX_TOKEN_REQUESTS_PER_S = 1000
 """Of one token on one gateway. They may all come at once."""
 
+MAX_TOKEN_LIVE_STREAMS = MAX_LIVE_STREAMS // 4
+MAX_TOKEN_NOTICE_STREAMS = MAX_NOTICE_STREAMS // 4
+MAX_TOKEN_OPEN_REQUESTS = MAX_OPEN_REQUESTS // 4
+"""What one token may hold open on one gateway, so that it leaves room for the others."""
+
 DEFAULT_POLL_S = 25.0
 MAX_POLL_S = 60.0
 """How long a long poll for a cancel request may wait."""

@@ -16,6 +16,7 @@ from attestream._settings import Settings
 from attestream_contracts.limits import MAX_TOKEN_REQUESTS_PER_S
 from attestream_contracts.tokens import NewToken
 from attestream_services.broker.tokens import TokenBucket
+from attestream_services.gateway.access import shares
 from attestream_services.gateway.access.keyring import Allowance
 from attestream_services.gateway.app import create_app
 from attestream_services.local import CannotStart
@@ -164,6 +165,34 @@ def test_a_token_over_its_rate_is_told_to_wait_and_others_are_not(bearer):
     assert "--rate of 1 requests a second" in refused.json()["detail"]
     assert other.get("settings").status_code == 200
     wait_until(lambda: hasty.get("settings").status_code == 200)
+
+
+async def test_a_token_holds_only_its_share_of_what_is_open(services, monkeypatch):
+    monkeypatch.setattr(shares, "STREAMS", {k: v._replace(limit=1) for k, v in shares.STREAMS.items()})
+    monkeypatch.setattr(shares, "REQUESTS", shares.REQUESTS._replace(limit=1))
+    await services.start("ledger", "supervisor")
+    await services.record(started("r"))
+    bucket, app = TokenBucket(await services.client.link()), create_app(services.client, auth=True)
+    greedy, other = [await bucket.create("default", NewToken("reader")) for _ in range(2)]
+
+    async def get(issued, path):
+        headers = {"Authorization": f"Bearer {issued.token}"}
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=headers) as http:
+            return await http.get(f"http://127.0.0.1/api/v1/default/{path}")
+
+    codes = {"live": "too_many_streams", "notices": "too_many_streams", "runs/r/cancellation": "rate_limited"}
+    held = set()
+    for path, code in codes.items():
+        asked = [asyncio.create_task(get(issued, path)) for issued in (greedy, greedy, other)]
+        (done,), waiting = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+        refused, held = done.result(), held | waiting
+        assert (refused.status_code, refused.json()["code"]) == (429, code)
+        assert f"token {greedy.id} has its limit of 1 " in refused.json()["detail"]
+    await services.record(stopped("r"))
+    app.state.live.close()
+    app.state.notices.close()
+    assert [each.status_code for each in await asyncio.gather(*held)] == [200] * 6
+    assert (await get(greedy, "settings")).status_code == 200
 
 
 def test_an_allowance_holds_one_seconds_requests_and_refills_evenly():

@@ -17,6 +17,7 @@ from attestream_services.gateway import otlp
 from attestream_services.gateway.access import SCOPE_KEY
 from attestream_services.gateway.access.keyring import Keyring
 from attestream_services.gateway.access.policy import OPEN_PATHS, check_allowed, need_of
+from attestream_services.gateway.access.shares import Shares
 from attestream_services.gateway.problems import problem_response, status_of
 from attestream_services.gateway.routes import EVENT_STREAM
 
@@ -34,7 +35,7 @@ def require_tokens(app: Starlette, client: Client) -> None:
 
 class _Gate:
     def __init__(self, keyring: Keyring) -> None:
-        self._keyring = keyring
+        self._keyring, self._shares = keyring, Shares()
         self._open: dict[str, set[asyncio.Timeout]] = {}
         """For each token in use, a handle by which to end each of its requests."""
         self._watchers: set[asyncio.Task[None]] = set()
@@ -56,8 +57,9 @@ class _Gate:
                 token = scope[SCOPE_KEY] = await self._keyring.authenticate(text)
                 self._keyring.count_request(token)
                 check_allowed(token, need_of(scope["method"], path, parameters), named)
-                async with self._while_valid(text):
-                    await app(scope, receive, reply.send)
+                with self._shares.holding(token.id, path):
+                    async with self._while_valid(text):
+                        await app(scope, receive, reply.send)
             except Refused as refusal:
                 if not reply.begun:
                     await _refusal(refusal, path, headers)(scope, receive, send)
