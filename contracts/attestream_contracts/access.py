@@ -22,6 +22,11 @@ class Caller(NamedTuple):
 ANONYMOUS = Caller("service", "anonymous")
 """Nobody was authenticated, because whoever reaches this broker's account may do anything."""
 
+SUPERVISOR = Caller("service", "attestream-supervisor")
+ATTACHMENTS = Caller("service", "attestream-attachments")
+NOTARY = Caller("service", "attestream-notary")
+_SERVICE_SOURCES = frozenset({SUPERVISOR.authid, ATTACHMENTS.authid, NOTARY.authid})
+
 
 def read_caller(text: str) -> Caller:
     role, _, authid = text.partition(" ")
@@ -34,6 +39,12 @@ def check_may_send(caller: Caller, type_name: str) -> None:
     """A producer's cancel request passes, because `check_may_cancel` needs the run to judge it."""
     if (caller.role, type_name) != ("producer", _CANCEL):
         _check_rank(caller, type_name)
+
+
+def check_may_use_source(caller: Caller, source: str) -> None:
+    """A service's ids can be foreseen. Whoever took one first would keep out a cancel, or an erasure."""
+    if source in _SERVICE_SOURCES and caller.role != "service":
+        raise Refused(Code.FORBIDDEN, f"the source {quoted(source)} is the ledger's own; choose another")
 
 
 def check_may_cancel(caller: Caller, request: RunCancelRequested, run: Run | None) -> None:

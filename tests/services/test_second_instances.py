@@ -127,7 +127,7 @@ async def test_two_supervisors_record_each_event_once(services, elsewhere, caplo
     await services.stop("supervisor")
     await elsewhere.stop()
     assert len(await entries(services, "run.cancel_requested")) == 21
-    assert len(await entries(services, "run.lost")) == 1
+    assert [entry["authid"] for entry in await entries(services, "run.lost")] == ["attestream-supervisor"]
 
 
 async def test_two_attachment_services_erase_by_age_once_though_their_clocks_differ(

@@ -10,6 +10,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from attestream._client import Client
+from attestream_contracts.access import ATTACHMENTS
 from attestream_contracts.erasure import erasure_events
 from attestream_contracts.errors import Refused
 from attestream_contracts.queries import LATEST
@@ -21,7 +22,7 @@ from attestream_services.projector.feed import Feed
 
 log = logging.getLogger(__name__)
 
-NAME = "attestream-attachments"
+NAME = ATTACHMENTS.authid
 TICK_S = 0.1
 FAULT_WAIT_S = 0.5
 PATIENCE_S = 30.0
@@ -59,7 +60,7 @@ class Eraser:
             (event,) = erasure_events(subject, digests, by=NAME, reason=reason, source=NAME)
             # Named after its oldest attachment, which every instance agrees on. So of two that act at
             # once, one is refused, even if its clock has let it reach further.
-            results = self._client.append_events(namespace, [replace(event, id=digests[0])])
+            results = self._client.append_events(namespace, [replace(event, id=digests[0])], ATTACHMENTS)
             refusals += [each.error async for each in results if isinstance(each, Rejection)]
         if refusals:  # only now, so that one namespace cannot hold up the others
             raise Refused(refusals[0].code, refusals[0].message)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from uuid import uuid4
 
-from attestream_contracts.access import Caller, check_may_send
+from attestream_contracts.access import Caller, check_may_send, check_may_use_source
 from attestream_contracts.errors import Refused
 from attestream_contracts.events import RunStarted
 from attestream_contracts.subjects import ChainName
@@ -23,6 +23,7 @@ def read_request(namespace: str, body: bytes, caller: Caller) -> list[Slot | Rej
         try:
             sent = read_submission(namespace, text, f"{request_id}-{number}")
             check_may_send(caller, sent.type)
+            check_may_use_source(caller, sent.source)
         except Refused as refusal:
             items.append(Rejection(refusal.error))
         else:

@@ -9,6 +9,7 @@ from time import monotonic
 from attestream._client import Client
 from attestream._errors import as_exception
 from attestream._link import Unreachable
+from attestream_contracts.access import NOTARY
 from attestream_contracts.checkpoint import Checkpoint, shortfall
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.events import EpochStarted
@@ -96,9 +97,10 @@ class Notary:
         self._stopped.pop(checkpoint.namespace, None)
 
     def _cannot_write(self, error: OSError) -> Refused:
-        fault = f"the notary cannot keep what it signs ({error}); check its disk and rights"
+        """Only the log has the file's name: it is that of a namespace, and any other may hear the refusal."""
+        fault = f"the notary cannot keep what it signs ({error.strerror}); check its disk and rights"
         if fault != self._disk_fault:
-            log.error("%s", fault)
+            log.error("%s: %s", fault, error)
         self._disk_fault = fault
         return Refused(Code.STORAGE_FULL, fault) if is_disk_full(error) else Unreachable(fault)
 
@@ -184,7 +186,7 @@ class Notary:
             data = EpochStarted(epoch, request.reason, self.note(last), request.by, problem)
             # A chain of its own: an older one may be among what was lost, and take no more entries.
             event = {"type": "notary.epoch_started", "subject": f"epoch/{epoch}", "source": "notary"}
-            (result,) = await client.append(namespace, encode(event | {"data": data}))
+            (result,) = await client.append(namespace, encode(event | {"data": data}), NOTARY)
             if isinstance(result, Rejection):
                 raise as_exception(result.error)
             await self.feed.wait_for(result.position)

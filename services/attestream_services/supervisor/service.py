@@ -11,6 +11,7 @@ from time import monotonic
 from attestream._client import Client
 from attestream._link import Unreachable
 from attestream._settings import Settings
+from attestream_contracts.access import SUPERVISOR
 from attestream_contracts.errors import Refused
 from attestream_contracts.queries import LATEST, GetCancellation
 from attestream_contracts.subjects import ChainName
@@ -26,7 +27,7 @@ from attestream_services.supervisor.leases import Leases
 
 log = logging.getLogger(__name__)
 
-SOURCE = "attestream-supervisor"
+SOURCE = SUPERVISOR.authid
 CASCADE_TICK_S = 0.05
 LEASE_TICK_S = 0.25
 MAX_BLIND_S = 1.0
@@ -109,9 +110,8 @@ class Supervisor:
             by_namespace[chain.namespace].append({"subject": chain.subject, "source": SOURCE, **event})
         stored = 0
         for namespace, batch in by_namespace.items():
-            stored += sum(
-                [isinstance(each, Receipt) async for each in self._client.append_events(namespace, batch)]
-            )
+            results = self._client.append_events(namespace, batch, SUPERVISOR)
+            stored += sum([isinstance(each, Receipt) async for each in results])
         return stored
 
     async def cancellation(self, namespace: str, query: GetCancellation) -> Cancellation:

@@ -52,6 +52,17 @@ def test_a_producer_only_passes_a_cancel_down_to_its_own_sub_run_or_imports_one(
     producer.record(passed_down, cancel_requested("old"))
 
 
+def test_a_producer_cannot_keep_a_cancel_out_by_taking_the_supervisors_id(bearer):
+    producer, operator = bearer("producer"), bearer("operator")
+    producer.record(started("root"), started("sub", parent=spawned_by("root")))
+    taken = step("sub") | {"source": "attestream-supervisor", "id": "cascade"}
+    assert codes(producer.post(taken, taken | {"source": "attestream-attachments"})) == ["forbidden"] * 2
+    operator.record(cancel_requested("root"))
+    assert producer.get("runs/sub/cancellation").json()["cancel_requested"]
+    last = wait_until(lambda: (entry := entries(operator)[-1])["subject"] == "run/sub" and entry)
+    assert (last["type"], last["authid"]) == ("run.cancel_requested", "attestream-supervisor")
+
+
 def test_the_sdk_records_everything_with_a_producers_token(guarded, bearer, namespace):
     producer, operator = bearer("producer"), bearer("operator")
     with closing(Ledger(url=guarded.http_url, token=producer.text, namespace=namespace)) as ledger:

@@ -131,6 +131,7 @@ async def test_attachments_are_erased_at_their_age(services, blobs, tmp_path):
     assert files_holding(tmp_path, SECRET) == []
     (erasure,) = (entry for entry in map(json.loads, await services.lines()) if "digests" in entry["data"])
     assert erasure["data"]["reason"] == "older than the namespace's erase_after_days of 1e-07"
+    assert erasure["authid"] == "attestream-attachments"
     assert len(await services.lines(namespace="b")) == 2
 
 
