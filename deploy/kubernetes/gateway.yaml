@@ -56,3 +56,16 @@ metadata: {name: gateway}
 spec:
   selector: {app.kubernetes.io/name: gateway}
   ports: [{name: http, port: 8420, targetPort: http}]
+---
+# Nothing else of the services is open to other pods: a probe's answer may name a namespace. A node always
+# reaches its own pods, so the kubelet's probes pass.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: services}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/part-of: attestream}
+    matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [nats]}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8420}]
