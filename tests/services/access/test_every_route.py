@@ -12,6 +12,7 @@ from attestream._client import Client
 from attestream._settings import Settings
 from attestream_contracts.queries import QUERIES
 from attestream_services.gateway.access.gate import require_tokens
+from attestream_services.gateway.app import create_app
 from tests.support.history import started
 
 ROLES = {"producer", "reader", "operator", "admin"}
@@ -67,6 +68,17 @@ def test_each_route_turns_away_no_token_a_revoked_one_the_wrong_role_and_the_wro
         given = {sender: answer(guarded, method, template, namespace, senders[sender]) for sender in senders}
         assert given == (dict.fromkeys(senders, "let in") if name in OPEN else expected), name
     assert walked > {*ALLOWED, *OPEN}
+
+
+def test_what_the_document_leaves_out_is_open_and_gives_only_the_dashboards_files(guarded):
+    described = guarded.http.get("/openapi.json").json()["paths"].keys()
+    assert {route.path for route in create_app(None).routes} - described == {
+        "/",
+        "/dashboard",
+        "/openapi.json",
+    }
+    paths = ("/", "/dashboard/js/main.js", "/dashboard/%2e%2e/__init__.py", "/dashboard/..%2f__init__.py")
+    assert [guarded.http.get(path).status_code for path in paths] == [200, 200, 404, 404]
 
 
 def test_metrics_and_the_details_of_readiness_need_a_reader_of_all_namespaces(guarded, bearer):

@@ -33,7 +33,7 @@ def check(document, path, response):
 
 def test_the_document_covers_every_route(document):
     routed = {route.path for route in create_app(None).routes}
-    assert document["paths"].keys() == routed - {"/openapi.json"}
+    assert document["paths"].keys() == routed - {"/openapi.json", "/", "/dashboard"}
     for schema in document["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)
 
