@@ -13,6 +13,7 @@ from attestream._settings import Settings
 
 _SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
 _JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
+_TOKEN_SECRET = re.compile(r"(?<=ats_[0-9a-f]{16}_)[0-9a-f]+")
 _LOGIN = re.compile(r"(?<=://)\S*@")
 _CREDS = re.compile(rb"BEGIN NATS USER JWT-+\n\S+\n.*BEGIN USER NKEY SEED-+\nSU[A-Z2-7]{56}\n", re.DOTALL)
 _MAX_CREDENTIALS_BYTES = 1 << 20
@@ -60,6 +61,7 @@ def approach(settings: Settings, url: str) -> Approach:
 
 
 def without_secrets(text: str) -> str:
+    text = _TOKEN_SECRET.sub("[a secret]", text)  # the id before it is public
     return _LOGIN.sub("", _JWT.sub("[a JWT]", _SEED.sub("[a key]", text)))
 
 

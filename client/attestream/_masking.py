@@ -25,6 +25,7 @@ _KEYS = re.compile(
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}"
     r"|xox[abeprs]-[A-Za-z0-9-]{10,}"  # Slack
     r"|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|pypi-[A-Za-z0-9_-]{50,}"
+    r"|ats_[0-9a-f]{16}_[0-9a-f]{64}|SUA[A-Z2-7]{55}(?![A-Z2-7])"  # our own tokens, and NATS users' keys
     # A JSON Web Token. Not inside a word, or each of many beginnings would be followed to the word's end.
     r"|eyJ(?:(?<![A-Za-z0-9_-]eyJ)|(?<=\\.eyJ)|(?<=%..eyJ))[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))"

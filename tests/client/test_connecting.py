@@ -51,3 +51,4 @@ def test_the_files_are_only_for_a_named_broker():
 def test_secrets_are_taken_out_of_any_text():
     text = f"at tls://u:p/w@a:1 with {SEED} and eyJ0.eyJq.c2ln, for jo@example.org"
     assert without_secrets(text) == "at tls://a:1 with [a key] and [a JWT], for jo@example.org"
+    assert without_secrets(f"'ats_{'a' * 16}_{'b' * 20}…'") == f"'ats_{'a' * 16}_[a secret]…'"

@@ -108,6 +108,8 @@ KEYS = [
     "gh" + "p_" + "a1" * 18,
     "xo" + "xb-" + "12345678-abcdef",
     "hf" + "_" + "a1" * 17,
+    "ats_" + "a1" * 8 + "_" + "b2" * 32,
+    "SUA" + "B" * 55,
     "ey" + "JhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl",
     "-----BEGIN RSA " + "PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----",
 ]

@@ -7,9 +7,10 @@ import signal
 import sys
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, CycloptsPanel, Parameter
 from pydantic import ValidationError
 
+from attestream._connecting import without_secrets
 from attestream_contracts.errors import OUTAGES, Refused
 from attestream_services.cli.common import EXIT_REFUSED, EXIT_UNREACHABLE, EXIT_USAGE, UsageError, complain
 from attestream_services.local import CannotStart
@@ -63,6 +64,7 @@ def build_app() -> App:
         version=lambda: version("attestream"),
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        error_formatter=lambda error: CycloptsPanel(without_secrets(str(error))),
     )
     for order, (name, (target, about)) in enumerate(COMMANDS.items()):
         app.command(f"{__name__}.{target}", name=name, help=about, sort_key=order)

@@ -19,6 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from attestream._client import Client
+from attestream._connecting import without_secrets
 from attestream._reading import read, read_pages
 from attestream._settings import Settings
 from attestream_contracts.errors import OUTAGES, Code, Refused
@@ -174,7 +175,7 @@ def say(*lines: str) -> None:
 
 def complain(first: str, *more: str) -> None:
     for line in (f"attestream: {first}", *more):
-        print(plain(line), file=sys.stderr)
+        print(plain(without_secrets(line)), file=sys.stderr)
 
 
 def print_json(value: Any, indent: int = 2) -> None:

@@ -75,6 +75,12 @@ def test_a_wrong_flag_makes_no_token(cli, flags):
     assert flags[0].lstrip("-") in refused.err
 
 
+@pytest.mark.parametrize("command", [["token", "list"], ["runs", "--namespace"], ["view"], ["emit"]])
+def test_a_token_in_the_wrong_place_is_not_repeated(cli, command):
+    refused = cli(*command, f"ats_{'a' * 16}_{'b' * 64}")
+    assert (refused.code > 0, "a" * 16 in refused.err, "bbbb" in refused.err) == (True, True, False)
+
+
 def test_an_admin_keeps_its_namespaces_tokens_over_http(
     guarded, bearer, cli, namespace, monkeypatch, tmp_path
 ):

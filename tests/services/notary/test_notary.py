@@ -54,6 +54,9 @@ async def test_a_checkpoint_that_cannot_be_kept_is_not_served(scene):
     await scene.services.record(step("r"))
     with pytest.raises(Refused, match="cannot keep what it signs"):
         await scene.checkpoint()
+    with pytest.raises(Refused) as to_another:
+        await scene.checkpoint("another")
+    assert "default" not in to_another.value.message
     assert not (await scene.status()).ready
     obstacle.rmdir()
     assert await scene.checkpoint() == on_disk(scene)["checkpoint"] != scene.signed
@@ -103,6 +106,7 @@ async def test_only_a_recorded_epoch_accepts_a_loss_and_a_kept_checkpoint_still_
     (record,) = map(json.loads, await scene.services.lines("epoch/2"))
     assert (record["data"]["reason"], record["data"]["last_checkpoint"]) == ("A disk failed.", scene.signed)
     assert "entry 2 of 'run/s'" in record["data"]["problem"]
+    assert record["authid"] == "attestream-notary"
     await scene.services.restart("notary")
     assert await scene.checkpoint() == begun["checkpoint"]
     assert on_disk(scene)["closed_epochs"] == [scene.signed]
