@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from attestream._home import absolute_root
+from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MIB
 from attestream_contracts.wire import Status
 from attestream_services.broker.streams import hazards
@@ -26,6 +27,11 @@ class Check(msgspec.Struct, frozen=True):
     status: Literal["ok", "unknown", "problem"]
     detail: str
     remedy: str | None = None
+
+
+def refused(name: str, refusal: Refused) -> Check:
+    cause, _, remedy = refusal.message.partition("; ")
+    return Check(name, "problem", cause, remedy or None)
 
 
 def home_setting(home: Path, setting: str) -> Check:

@@ -24,7 +24,7 @@ async def through_gateway(settings: Settings) -> list[Check]:
         services = (await _ask(gateway, url, "/readyz", Readiness)).services
         token = await _token(gateway, url, settings.namespace)
     except Refused as refusal:
-        return [_problem(GATEWAY, refusal)]
+        return [checks.refused(GATEWAY, refusal)]
     finally:
         await gateway.close()
     return [
@@ -43,7 +43,7 @@ async def _token(gateway: Gateway, url: str, namespace: str) -> Check:
     except Refused as refusal:
         if refusal.code not in DENIALS:
             raise
-        return _problem("token", refusal)
+        return checks.refused("token", refusal)
     if not me.auth:
         return Check("token", "ok", "this gateway asks for none")
     if me.namespace not in (namespace, ALL_NAMESPACES):
@@ -58,8 +58,3 @@ async def _ask(gateway: Gateway, url: str, path: str, answer: type[AnswerT]) -> 
         return msgspec.json.decode(reply.body, type=answer)
     except ValueError:
         raise refusal_of(reply, url) from None
-
-
-def _problem(name: str, refusal: Refused) -> Check:
-    cause, _, remedy = refusal.message.partition("; ")
-    return Check(name, "problem", cause, remedy or None)

@@ -13,16 +13,18 @@ from urllib.parse import urlsplit
 from attestream._client import Client
 from attestream._delivery.spool import Spool
 from attestream._home import Addresses, Home, resolve_home
-from attestream._link import Link
+from attestream._link import Denied, Link
 from attestream._settings import Settings
 from attestream_contracts.errors import Refused
+from attestream_contracts.queries import GetSettings
+from attestream_contracts.subjects import admin_subject
 from attestream_contracts.wire import Status
 from attestream_services.broker.api import NO_STREAM, BrokerError, call
 from attestream_services.broker.streams import BLOBS, LOG, UPLOADS
 from attestream_services.doctor import checks
 from attestream_services.doctor.checks import Check, Version
 from attestream_services.doctor.gateway_probes import through_gateway
-from attestream_services.gateway.health import status_of
+from attestream_services.gateway.health import STATUS_TIMEOUT_S, status_of
 from attestream_services.local.ports import LOOPBACK
 from attestream_services.local.up import gateway_answers
 from attestream_services.registry import SERVICES
@@ -47,12 +49,41 @@ async def _on_nats(settings: Settings) -> list[Check]:
             link = await client.link()
         except Refused as refusal:
             return await _without_broker(settings, refusal)
+        if await _is_tenant(link):
+            return await _as_tenant(settings, client, link)
         return await _with_broker(settings, client, link)
 
 
+async def _is_tenant(link: Link) -> bool:
+    """Nobody serves this subject, so the broker answers at once: that nobody does, or that it is denied."""
+    try:
+        await link.request(admin_subject("doctor", "status"), b"", silence_s=STATUS_TIMEOUT_S)
+    except Refused as refusal:
+        return isinstance(refusal, Denied)
+    return False
+
+
+async def _as_tenant(settings: Settings, client: Client, link: Link) -> list[Check]:
+    try:
+        await client.ask(settings.namespace, GetSettings())
+        tenant = Check("tenant", "ok", f"the ledger answers it in namespace {settings.namespace!r}")
+    except Refused as refusal:
+        tenant = checks.refused("tenant", refusal)
+    return [
+        Check(BROKER, "ok", "it answers at {}:{}".format(*_place(link))),
+        tenant,
+        Check("services", "unknown", "a tenant sees no stream or service", "run this with the services' key"),
+    ]
+
+
+def _place(link: Link) -> tuple[object, object]:
+    url = link.connection.connected_url
+    return url and url.hostname, url and url.port
+
+
 async def _with_broker(settings: Settings, client: Client, link: Link) -> list[Check]:
-    server, url = link.connection.connected_server_version, link.connection.connected_url
-    version, place = (server.major, server.minor, server.patch), (url and url.hostname, url and url.port)
+    server = link.connection.connected_server_version
+    version, place = (server.major, server.minor, server.patch), _place(link)
     up = _running_up(settings.paths, *place)
     seen = await asyncio.gather(*(_watch(client, name) for name in _ON_NATS))
     unseen_disk = Check(

@@ -256,6 +256,12 @@ def test_commands_beyond_a_tenants_reach_say_so(cli_as, tmp_path):
         assert (outcome.code, "does not let these credentials" in outcome.err) == (1, True), outcome.err
 
 
+def test_doctor_tells_a_tenant_whether_it_reaches_its_namespace_and_blames_no_service(cli_as):
+    for namespace, problems in (("acme", []), ("globex", ["tenant"])):
+        checks = cli_as("acme", "doctor", "--json", namespace=namespace).json()["checks"]
+        assert [each["name"] for each in checks if each["status"] == "problem"] == problems
+
+
 def test_upkeep_works_with_the_services_key_and_set_up_only_with_the_admins(cli_as, tmp_path):
     assert cli_as("services", "rebuild", "axes").code == 0
     assert cli_as("services", "backup", "-o", tmp_path / "backup").code == 0
