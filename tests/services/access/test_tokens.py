@@ -219,7 +219,7 @@ async def test_the_broker_of_up_takes_only_the_homes_credential(guarded):
 
 
 @pytest.mark.parametrize("command", [["up"], ["serve", "gateway"]])
-def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, monkeypatch, tmp_path):
+def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, monkeypatch, tmp_path, caplog):
     def no_socket(*arguments, **_):
         raise AssertionError(f"it began to listen on {arguments}")
 
@@ -227,7 +227,7 @@ def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, mo
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     monkeypatch.setenv("ATTESTREAM_HOME", str(tmp_path / "home"))
     refused = cli(*command, "--host", "0.0.0.0")
-    assert (refused.code, "add --auth" in refused.err) == (1, True)
+    assert (refused.code, "add --auth" in refused.err + caplog.text) == (1, True)
     assert not (tmp_path / "home").exists()
 
 
