@@ -16,6 +16,7 @@ from attestream._settings import Settings
 from attestream_contracts.limits import MAX_TOKEN_REQUESTS_PER_S
 from attestream_contracts.tokens import NewToken
 from attestream_services.broker.tokens import TokenBucket
+from attestream_services.gateway.access import shares
 from attestream_services.gateway.access.keyring import Allowance
 from attestream_services.gateway.app import create_app
 from attestream_services.local import CannotStart
@@ -72,6 +73,12 @@ def test_a_wrong_flag_makes_no_token(cli, flags):
     refused = cli("token", "create", "--role", "admin", *flags)
     assert (refused.code, refused.out) == (2, "")
     assert flags[0].lstrip("-") in refused.err
+
+
+@pytest.mark.parametrize("command", [["token", "list"], ["runs", "--namespace"], ["view"], ["emit"]])
+def test_a_token_in_the_wrong_place_is_not_repeated(cli, command):
+    refused = cli(*command, f"ats_{'a' * 16}_{'b' * 64}")
+    assert (refused.code > 0, "a" * 16 in refused.err, "bbbb" in refused.err) == (True, True, False)
 
 
 def test_an_admin_keeps_its_namespaces_tokens_over_http(
@@ -166,6 +173,34 @@ def test_a_token_over_its_rate_is_told_to_wait_and_others_are_not(bearer):
     wait_until(lambda: hasty.get("settings").status_code == 200)
 
 
+async def test_a_token_holds_only_its_share_of_what_is_open(services, monkeypatch):
+    monkeypatch.setattr(shares, "STREAMS", {k: v._replace(limit=1) for k, v in shares.STREAMS.items()})
+    monkeypatch.setattr(shares, "REQUESTS", shares.REQUESTS._replace(limit=1))
+    await services.start("ledger", "supervisor")
+    await services.record(started("r"))
+    bucket, app = TokenBucket(await services.client.link()), create_app(services.client, auth=True)
+    greedy, other = [await bucket.create("default", NewToken("reader")) for _ in range(2)]
+
+    async def get(issued, path):
+        headers = {"Authorization": f"Bearer {issued.token}"}
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=headers) as http:
+            return await http.get(f"http://127.0.0.1/api/v1/default/{path}")
+
+    codes = {"live": "too_many_streams", "notices": "too_many_streams", "runs/r/cancellation": "rate_limited"}
+    held = set()
+    for path, code in codes.items():
+        asked = [asyncio.create_task(get(issued, path)) for issued in (greedy, greedy, other)]
+        (done,), waiting = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED)
+        refused, held = done.result(), held | waiting
+        assert (refused.status_code, refused.json()["code"]) == (429, code)
+        assert f"token {greedy.id} has its limit of 1 " in refused.json()["detail"]
+    await services.record(stopped("r"))
+    app.state.live.close()
+    app.state.notices.close()
+    assert [each.status_code for each in await asyncio.gather(*held)] == [200] * 6
+    assert (await get(greedy, "settings")).status_code == 200
+
+
 def test_an_allowance_holds_one_seconds_requests_and_refills_evenly():
     allowance, rate = Allowance(), MAX_TOKEN_REQUESTS_PER_S
     taken = [sum(allowance.take(rate, now) for _ in range(2 * rate)) for now in (0, 0, 0.25, 3600)]
@@ -184,7 +219,7 @@ async def test_the_broker_of_up_takes_only_the_homes_credential(guarded):
 
 
 @pytest.mark.parametrize("command", [["up"], ["serve", "gateway"]])
-def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, monkeypatch, tmp_path):
+def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, monkeypatch, tmp_path, caplog):
     def no_socket(*arguments, **_):
         raise AssertionError(f"it began to listen on {arguments}")
 
@@ -192,7 +227,7 @@ def test_a_gateway_does_not_listen_beyond_loopback_without_auth(cli, command, mo
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     monkeypatch.setenv("ATTESTREAM_HOME", str(tmp_path / "home"))
     refused = cli(*command, "--host", "0.0.0.0")
-    assert (refused.code, "add --auth" in refused.err) == (1, True)
+    assert (refused.code, "add --auth" in refused.err + caplog.text) == (1, True)
     assert not (tmp_path / "home").exists()
 
 
