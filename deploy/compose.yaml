@@ -43,7 +43,7 @@ x-nats: &nats
   cap_add: [DAC_READ_SEARCH]  # to read the configuration, which is private to the user who wrote it
   security_opt: ["no-new-privileges:true"]
   healthcheck:
-    test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+    test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz?js-server-only=true"]
     interval: 10s
     timeout: 5s
     start_period: 5m
