@@ -28,6 +28,7 @@ class Child:
     is_trouble: Callable[[str], bool] = lambda line: True
     """Which lines of its stderr also belong in the terminal."""
     stop_grace_s: float = STOP_GRACE_S
+    niceness: int = 0
     spares: list[Spare] = field(default_factory=list)
     """While these last, one of them runs the command, which is then `attestream`'s own."""
 
@@ -66,6 +67,7 @@ async def run_once(child: Child, log_file: Path, on_start: Callable[[int], None]
         # Reading goes on while the process stops: it must never block on a full pipe.
         output = asyncio.gather(_relay(process.stdout, log.write), _relay(process.stderr, log_and_show))
         try:
+            _lower_priority(process.pid, child.niceness)
             on_start(process.pid)
             code = await process.wait()
         finally:
@@ -87,9 +89,15 @@ async def _spawn(child: Child) -> asyncio.subprocess.Process | Spare:
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
         limit=LINE_LIMIT_BYTES,
-        start_new_session=True,  # Ctrl-C reaches only `up`, which stops the children in order.
+        process_group=0,  # Ctrl-C reaches only `up`, which stops the children in order.
         preexec_fn=tie_to(os.getpid()),
     )
+
+
+def _lower_priority(pid: int, niceness: int) -> None:
+    # Linux compares niceness only within a session, which is why a child has a group and no session.
+    with suppress(OSError):  # it has ended already
+        os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
 
 
 async def _relay(stream: asyncio.StreamReader | None, write: Callable[[str], None]) -> None:

@@ -19,13 +19,12 @@ from attestream_projections.faults import is_damage, is_disk_fault, is_disk_full
 from attestream_projections.store import Store, fingerprint
 from attestream_services.broker.log import Log
 from attestream_services.host import RETRY_WAIT_S
+from attestream_services.projector.pace import MIN_PAUSE_S, next_pause_s
 
 log = logging.getLogger(__name__)
 
 MAX_FOLD_COMMITS = 500
 """Bounds a transaction, and so a notice: it stays well inside one message."""
-GATHER_S = 0.025
-"""The pause after catching up, unless a reader waits. A busy log would cost a transaction for each commit."""
 FAULT_WAIT_S = 1.0
 _CANCEL_WAIT_S = 0.02
 
@@ -117,6 +116,7 @@ class Feed:
         end, reminded = await self._log.end(), False
         await self.before_following()
         self._store.settle()
+        pause_s, paused_at = MIN_PAUSE_S, self._store.cursor.position
         async with aclosing(self._log.follow(WHOLE_LOG, self._store.cursor.position, end)) as batches:
             async for commits, at_end in batches:
                 for start in range(0, len(commits), MAX_FOLD_COMMITS):
@@ -130,11 +130,14 @@ class Feed:
                         reminded = True
                     self._reach(max(end, self._store.cursor.position))
                 if at_end and commits:
-                    await self._gather()
+                    pause_s = next_pause_s(pause_s, commits[-1].position - paused_at)
+                    paused_at = commits[-1].position
+                    await self._gather(pause_s)
 
-    async def _gather(self) -> None:
+    async def _gather(self, pause_s: float) -> None:
+        """A reader that waits ends the pause."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(GATHER_S):
+            async with asyncio.timeout(pause_s):
                 await self._awaited.wait()
         self._awaited.clear()
 
