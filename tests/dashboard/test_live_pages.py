@@ -98,6 +98,14 @@ def test_the_command_on_an_empty_ledger_starts_a_run_that_the_overview_shows(tab
     expect(tab.card("Newest checkpoint")).to_contain_text("Entries signed1")
 
 
+def test_the_python_on_an_empty_ledger_reaches_this_gateway_from_anywhere(tab, tmp_path):
+    tab.open()
+    program = tab.card("Send a first event").locator("pre").last.inner_text()
+    elsewhere = {"ATTESTREAM_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=elsewhere, check=True)
+    expect(tab.link("All runs 1")).to_be_visible()
+
+
 def test_a_tree_grows_folds_and_tells_continuations_from_spawned_runs(tab, api):
     api.record(started("root"), started("wide", parent=spawned_by("root")), stopped("root"))
     api.read("/runs")

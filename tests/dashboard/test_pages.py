@@ -108,8 +108,25 @@ def test_a_long_run_is_paged_and_numbers_keep_their_digits(tab, api):
     tab.namespace = api.namespace
     tab.open("runs/r?step=450")
     expect(tab.card("last")).to_contain_text("12345678901234567890")
+    expect(tab.page.get_by_role("button", pressed=True)).to_be_in_viewport()
     tab.page.get_by_label("Page of steps").select_option("2")
     expect(tab.page.locator("button.timeline-row").first).to_contain_text("step 201")
+
+
+def test_a_chat_is_named_after_what_the_user_asked_last(tab):
+    earlier = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+    chats = [
+        [*earlier, {"role": "user", "content": "Why?"}],
+        {"messages": [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Why?"}]}]},
+        json.dumps([{"role": "user", "parts": [{"type": "text", "content": "Why?"}]}]),
+    ]
+    tab.open("runs/sweep")
+    titles = """async inputs => {
+        const { titleOf } = await import("./dashboard/js/format.js");
+        return inputs.map(input => titleOf({ id: "r", contract: { input } }));
+    }"""
+    assert tab.page.evaluate(titles, chats) == ["Why?"] * 3
+    assert tab.page.evaluate(titles, [[None, 1], "[draft]", None]) == ["[null,1]", "[draft]", "r"]
 
 
 def test_a_run_made_of_spans_shows_like_any_other_and_takes_no_actions(tab):

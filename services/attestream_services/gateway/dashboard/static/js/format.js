@@ -79,7 +79,26 @@ export function shortId(id) {
   return random ? `${prefix}…${id.slice(-8)}` : id;
 }
 
-export const titleOf = (run) => brief(run.contract.input) || brief(run.contract.task) || run.id;
+/** Spans carry their messages as JSON in a string. */
+function parsed(input) {
+  try {
+    return typeof input === "string" && /^[[{]/.test(input) ? JSON.parse(input) : input;
+  } catch {
+    return input;
+  }
+}
+
+/** Of a list of chat messages, the text that the user wrote last. Any other input is left as it is. */
+function asked(input) {
+  const value = parsed(input);
+  const messages = value?.messages ?? value;
+  const message = Array.isArray(messages) && messages.findLast((each) => each?.role === "user");
+  const parts = [message?.content ?? message?.parts].flat();
+  const texts = parts.map((part) => part?.text ?? (part?.type === "text" ? part.content : part));
+  return texts.filter((text) => typeof text === "string").join(" ") || input;
+}
+
+export const titleOf = (run) => brief(asked(run.contract.input)) || brief(run.contract.task) || run.id;
 
 export const isActive = (run) => run.state === "running" || run.state === "cancelling";
 

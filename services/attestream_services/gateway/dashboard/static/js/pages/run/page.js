@@ -64,7 +64,7 @@ function Run({ run, tab, params }) {
     <header class="run-heading">
       <p class="line muted"><a href=${href(["runs"])}>Runs</a>/<code class="clip">${run.id}</code><${Copy} text=${run.id} label="Copy the id" /></p>
       <div class="heading">
-        <div class="cluster"><h1>${titleOf(run)}</h1><${Outcome} run=${run} /></div>
+        <div class="cluster"><h1 title=${titleOf(run)}>${titleOf(run)}</h1><${Outcome} run=${run} /></div>
         <${Actions} run=${run} />
       </div>
     </header>

@@ -6,7 +6,7 @@ import { useMedia, useNow } from "../../hooks.js";
 import { changesOf, changesOfRun, orErasures } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { amend } from "../../router.js";
-import { html, useMemo } from "../../ui.js";
+import { html, useMemo, useRef } from "../../ui.js";
 import { PAGE_STEPS, stepReader } from "./step-pages.js";
 import { StepDetail } from "./step.js";
 import { MAX_SPAWNED, Waterfall, rowsOf, useSpawned } from "./waterfall.js";
@@ -39,6 +39,7 @@ function Scale({ scale: [from, until], start }) {
 function Timeline({ run, steps, spawned, place, asked, pager }) {
   const now = useNow(isActive(run) || spawned.some(isActive));
   const narrow = useMedia("(max-width: 900px)");
+  const linked = useRef(asked.number > 0);
   const rows = rowsOf(run, steps, spawned, now, place);
   if (rows.length === 0)
     return html`<${Card} flush><${Empty} title=${isActive(run) ? "No steps yet" : "No steps were recorded"} /><//>`;
@@ -60,12 +61,18 @@ function Timeline({ run, steps, spawned, place, asked, pager }) {
     else if (of.id === run.id) amend({ of: null, step: step.number, page: null });
     else amend({ of: of.id, step: step.number, page: place.page });
   }
+  /** Only the step that the link named, and only once: after that the viewer does the scrolling. */
+  function reveal(row) {
+    if (linked.current && row.getBoundingClientRect().bottom > innerHeight)
+      row.scrollIntoView({ block: narrow ? "start" : "center" });
+    linked.current = false;
+  }
   const chosen = below ? asked : { run: run.id, number: own?.number };
   return html`
     <div class=${detail && !narrow ? "split timeline" : "timeline"}>
       <${Card} flush>
         <${Scale} scale=${scale} start=${start} />
-        <${Waterfall} run=${run} rows=${rows} view=${{ scale, now, chosen, choose, inlineDetail: narrow && detail }} />
+        <${Waterfall} run=${run} rows=${rows} view=${{ scale, now, chosen, choose, reveal, inlineDetail: narrow && detail }} />
         ${pager}
       <//>
       ${!narrow && detail}

@@ -7,7 +7,7 @@ import { count, duration, endOf, instant, isActive, shortId } from "../../format
 import { changesOf, changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { href } from "../../router.js";
-import { html, useState } from "../../ui.js";
+import { html, useLayoutEffect, useRef, useState } from "../../ui.js";
 import { outcomeOf } from "../../words.js";
 import { PAGE_STEPS } from "./step-pages.js";
 import { statusOf } from "./step.js";
@@ -66,8 +66,12 @@ function StepRow({ run, step, span, view }) {
   const underWay = step.status === "attempted" && isActive(run);
   const elapsed = step.elapsed_ms ?? (underWay || step.time !== step.updated_at ? span[1] - span[0] : NaN);
   const selected = view.chosen.run === run.id && view.chosen.number === step.number;
+  const row = useRef();
+  useLayoutEffect(() => {
+    if (selected) view.reveal(row.current);
+  }, [selected]);
   return html`
-    <button class="timeline-row" data-row aria-pressed=${selected} onClick=${() => view.choose(run, step, selected)}>
+    <button class="timeline-row" ref=${row} data-row aria-pressed=${selected} onClick=${() => view.choose(run, step, selected)}>
       <span class="line"><${Icon} name=${step.kind} /><span class="clip">${step.name}</span><${FlagMark} flags=${step.flags} /></span>
       <${Measures} status=${statusOf(step, run)} elapsed=${duration(elapsed)} span=${span} scale=${view.scale} />
     </button>
@@ -97,6 +101,7 @@ function ChildRow({ child, span, view, depth, roomy }) {
       <span class="line">
         <button class="quiet twist" aria-expanded=${open} aria-label="Steps of ${name}" onClick=${() => setWanted(!open)}><${Icon} name="unfold" /></button>
         <a class="clip" data-row href=${href(["runs", child.id])} title=${child.id}>${name}</a>
+        ${child.role && html`<code class="clip muted wide-only">${shortId(child.id)}</code>`}
         <span class="total" title="Steps">${count(child.step_count)}</span><${FlagMark} flags=${child.flags} />
       </span>
       <${Measures} status=${outcomeOf(child)} elapsed=${html`<${Elapsed} run=${child} />`} span=${span} scale=${view.scale} />
@@ -105,7 +110,7 @@ function ChildRow({ child, span, view, depth, roomy }) {
   `;
 }
 
-/** `view` is the same at every depth: `{scale, now, chosen, choose, inlineDetail}`. */
+/** `view` is the same at every depth: `{scale, now, chosen, choose, reveal, inlineDetail}`. */
 export function Waterfall({ run, rows, view, depth = 0, note }) {
   const roomy = depth === 0 && rows.filter((row) => row.child).length <= UNFOLDED_SIBLINGS;
   const item = ({ step, child, span }) =>
