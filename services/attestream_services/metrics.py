@@ -12,7 +12,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from attestream_contracts.errors import OUTAGES, Refused
+from attestream_contracts.errors import OUTAGES, Code, Refused
 from attestream_contracts.wire import Rejection, Result, Status
 
 LATENCY_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -87,6 +87,11 @@ class Meter:
     def answered(self, request: str, seconds: float) -> None:
         self._seconds(request).observe(seconds)
 
+    def expect_every_code(self) -> None:
+        """Start each code at zero, and not only the outages."""
+        for code in Code:
+            self._refusals(code.value)
+
     def refused(self, code: str) -> None:
         self._refusals(code).inc()
 
@@ -102,6 +107,7 @@ class Meter:
 class AppendMeter:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
+        meter.expect_every_code()
         results = ("stored", "duplicate", "refused")
         self._appends = meter.counter("appends", "Events that a ledger has answered for.", "result", results)
 

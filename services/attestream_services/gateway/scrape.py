@@ -19,8 +19,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attestream._client import Client
 from attestream._link import Link
-from attestream_contracts.errors import Refused
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.subjects import admin_subject
+from attestream_services.gateway.problems import PROBLEM_TYPE, Problem
 from attestream_services.metrics import Meter, Report, gauge_by
 from attestream_services.registry import SERVICES
 from attestream_services.responder import Responder
@@ -37,6 +38,7 @@ class Scraper:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.meter = Meter("gateway")
+        self.meter.expect_every_code()
         classes = ("2xx", "4xx", "5xx")
         self._responses = self.meter.counter("http_responses", "Answers over HTTP.", "status", classes)
 
@@ -60,15 +62,25 @@ class Scraper:
         """Middleware. It times a request up to its answer's first byte, since some answers never end."""
 
         async def measured(scope: Scope, receive: Receive, send: Send) -> None:
-            began = perf_counter()
+            began, begun, is_problem = perf_counter(), False, False
 
             async def noting(message: Message) -> None:
+                nonlocal begun, is_problem
                 if message["type"] == "http.response.start":
                     self.meter.answered(getattr(scope.get("route"), "path", "none"), perf_counter() - began)
                     self._responses(f"{message['status'] // 100}xx").inc()
+                    begun, is_problem = True, (b"content-type", PROBLEM_TYPE.encode()) in message["headers"]
+                elif is_problem:
+                    self.meter.refused(msgspec.json.decode(message["body"], type=Problem).code)
                 await send(message)
 
-            await app(scope, receive, noting)
+            try:
+                await app(scope, receive, noting)
+            except Exception:
+                if not begun:  # the 500 is sent from outside all middleware
+                    self._responses("5xx").inc()
+                    self.meter.refused(Code.INTERNAL)
+                raise
 
         return measured
 

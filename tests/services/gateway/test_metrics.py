@@ -61,11 +61,25 @@ async def test_events_are_counted_by_what_became_of_them(services, scrape):
     found = await async_wait_until(caught_up)
     appends = [found.values("appends_total", result=each) for each in ("stored", "duplicate", "refused")]
     assert appends == [[2], [1], [2]]
-    assert found.values("refusals_total", code="run_not_started") == [1]
-    assert found.values("refusals_total", code="unknown_type") == [1]
+    assert found.values("refusals_total", service="ledger", code="run_not_started") == [1]
+    assert found.values("refusals_total", service="ledger", code="unknown_type") == [1]
+    assert found.values("refusals_total", code="forbidden") == [0, 0]  # so that a rate sees the first one
     assert found.values("request_seconds_count", request="append") == [1]
     assert found.values("lag_commits", service="lineage") == [0]
     assert found.values("runs", state="lost") == [0]
+
+
+async def test_the_gateway_counts_its_own_refusals_and_failures(services, monkeypatch):
+    monkeypatch.setattr("attestream_services.gateway.app.readiness", lambda _: 1 / 0)
+    monkeypatch.setattr("attestream_services.gateway.scrape.FIRST_ANSWERS_S", 0)
+    transport = httpx.ASGITransport(create_app(services.client), raise_app_exceptions=False)
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
+        for path in ("/api/v1/default/runs?misspelt=1", "/readyz"):
+            await http.get(path)
+        found = Scrape(await http.get("/metrics"))
+    for code in ("invalid_request", "internal"):
+        assert found.values("refusals_total", service="gateway", code=code) == [1]
+    assert found.values("http_responses_total", status="5xx") == [1]
 
 
 async def test_each_instance_has_series_of_its_own_and_an_absent_service_counts_zero(services, scrape):
