@@ -125,13 +125,15 @@ class Consumer:
         self._asked_for = 0
 
     def _commit(self, message: Msg) -> tuple[Commit, bool]:
-        about = message.metadata
+        # `message.metadata` says the same, more slowly. A longer form also names a domain and an account.
+        tokens = message.reply.split(".")
+        deliveries, position, number, _, waiting = map(int, tokens[4:9] if len(tokens) == 9 else tokens[6:11])
         self._delivered += 1
         self._asked_for -= 1
-        if about.sequence.consumer != self._delivered or about.num_delivered != 1:
+        if number != self._delivered or deliveries != 1:
             raise _commit_lost()
-        self._waiting = about.num_pending
-        return Commit(about.sequence.stream, message.subject, message.data), about.num_pending == 0
+        self._waiting = waiting
+        return Commit(position, message.subject, message.data), waiting == 0
 
     def _end_pull(self, status: Msg) -> bool:
         """Whether the pull ended because nothing came, and not because it was full."""

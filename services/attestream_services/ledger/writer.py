@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 MAX_COMMITS_IN_FLIGHT = 256
 MAX_COMMIT_EVENTS = 2000
+LONG_DRAFT_EVENTS = 8
 MAX_ATTEMPTS = 50
 MAX_UNCONFIRMED_ATTEMPTS = 2
 MAX_BACKOFF_S = 0.02
@@ -42,6 +43,16 @@ def _check_blobs_are_recent(draft: Draft) -> None:
         raise Refused(Code.OVERLOADED, "storing the attachments took too long; try again")
 
 
+def _notice_of(name: ChainName, record: Record) -> tuple[str, bytes] | None:
+    """A lost one is made up for: by a run's next receipt, and by the SDK asking for settings again."""
+    match record.event:
+        case RunCancelRequested() as request:
+            return cancel_subject(name.namespace, name.id), encode(cancel_request(record, request))
+        case NamespaceConfigured() as change:
+            return settings_subject(name.namespace), encode(change)
+    return None
+
+
 class Writer:
     """One task for each chain with waiting events. The broker syncs once for each message, so
     whatever gathers while a commit is under way goes into the next one together."""
@@ -52,6 +63,7 @@ class Writer:
         self._waiting: dict[ChainName, deque[Slot]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
+        self._turnstile = asyncio.Lock()
 
     def submit(self, name: ChainName, slots: Sequence[Slot]) -> asyncio.Future[None]:
         """Queue events of one chain. The future is done when each has its result."""
@@ -67,6 +79,8 @@ class Writer:
     async def _write(self, name: ChainName) -> None:
         waiting = self._waiting[name]
         while waiting:
+            if len(waiting) >= LONG_DRAFT_EVENTS:
+                await self._take_turn()
             async with self._in_flight:
                 results = await self._answer(name, list(islice(waiting, MAX_COMMIT_EVENTS)))
             for result in results:
@@ -75,6 +89,11 @@ class Writer:
                     await self._remove_unused_blobs(slot, result)
                 slot.settle(result)
         del self._waiting[name]
+
+    async def _take_turn(self) -> None:
+        """Let the last chain's commit leave first, so that the broker syncs it while this one is decided."""
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
     async def _answer(self, name: ChainName, slots: list[Slot]) -> Sequence[Result]:
         try:
@@ -125,7 +144,9 @@ class Writer:
             raise
         self._chains.remember(replace(draft.chain, position=position))
         for _, record in draft.admitted:
-            await self._announce(name, record)
+            if notice := _notice_of(name, record):
+                with suppress(Unreachable):
+                    await self._link.publish(*notice)
         return position
 
     async def _store_blobs(self, slot: Slot) -> None:
@@ -147,18 +168,3 @@ class Writer:
                 log.warning(
                     "attachment %s belongs to no entry, and goes later: %s", attachment.digest, refusal
                 )
-
-    async def _announce(self, name: ChainName, record: Record) -> None:
-        """A lost notice is made up for: by a run's next receipt, and by the SDK asking for settings again."""
-        match record.event:
-            case RunCancelRequested() as request:
-                subject, notice = (
-                    cancel_subject(name.namespace, name.id),
-                    encode(cancel_request(record, request)),
-                )
-            case NamespaceConfigured() as change:
-                subject, notice = settings_subject(name.namespace), encode(change)
-            case _:
-                return
-        with suppress(Unreachable):
-            await self._link.publish(subject, notice)
