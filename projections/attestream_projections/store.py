@@ -8,21 +8,20 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attestream_contracts.entry import FORMAT, Damage, Head, Record, check_link, read_record, split_lines
-from attestream_contracts.errors import Refused, quoted
+from attestream_contracts.entry import FORMAT
+from attestream_contracts.errors import quoted
 from attestream_contracts.queries import Query
-from attestream_contracts.subjects import ChainName, chain_of_log_subject
-from attestream_contracts.times import parse_time
 from attestream_contracts.wire import Commit, Notice
 from attestream_projections.faults import is_disk_fault
+from attestream_projections.folding import HEADS, UNFOLDABLE, Folding
 from attestream_projections.projection import Projection
 
 log = logging.getLogger(__name__)
 
-_SCHEMA = """
+_SCHEMA = f"""
 CREATE TABLE cursor (position INTEGER NOT NULL, fingerprint TEXT NOT NULL, left_out INTEGER NOT NULL);
 INSERT INTO cursor VALUES (0, '', 0);
-CREATE TABLE heads (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) WITHOUT ROWID;
+{HEADS}
 CREATE TABLE notices (namespace TEXT PRIMARY KEY, position TEXT NOT NULL) WITHOUT ROWID;
 """
 
@@ -70,7 +69,6 @@ class Store:
         self.db.execute("PRAGMA journal_mode = WAL")
         # A power cut may lose the last transactions, whole. The stream still has their commits.
         self.db.execute("PRAGMA synchronous = NORMAL")
-        self.db.execute("PRAGMA temp_store = MEMORY")  # each savepoint keeps the pages that it changes
         if (row := self.db.execute("SELECT * FROM cursor").fetchone()) is None:
             raise sqlite3.DatabaseError("it has no cursor")
         self.cursor = Cursor(*row)
@@ -106,25 +104,29 @@ class Store:
         commits = [commit for commit in commits if commit.position > self.cursor.position]  # redeliveries
         if not commits:
             return {}
-        changed: dict[str, dict[str, None]] = {}
-        left_out = self.cursor.left_out + lost
+        try:
+            return self._transact(commits, lost, careful=False)
+        except UNFOLDABLE:  # care costs a savepoint for each commit, and a sound log needs none
+            return self._transact(commits, lost, careful=True)
+
+    def _transact(self, commits: Sequence[Commit], lost: int, *, careful: bool) -> dict[str, Notice]:
+        folding = Folding(self.projection, self.db, careful=careful)
         with self.db:
+            self.db.execute("BEGIN")
             self.projection.witness(self.db, commits)
             for commit in commits:
-                chain = chain_of_log_subject(commit.subject)
-                if chain and chain.kind not in self.projection.kinds:
-                    continue
-                lines = split_lines(commit.payload)
-                taken = self._fold_commit(chain, commit, lines)
-                left_out += len(lines) - taken
-                if chain and taken:
-                    changed.setdefault(chain.namespace, {})[chain.subject] = None
-            for chain in self.projection.conclude(self.db):
-                changed.setdefault(chain.namespace, {})[chain.subject] = None
+                folding.take(commit)
+            folding.conclude()
+            left_out = self.cursor.left_out + lost + len(folding.left_out)
             cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out)
             self.db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
-            notices = {name: self._notice(name, list(subjects), cursor) for name, subjects in changed.items()}
+            subjects: dict[str, list[str]] = {}
+            for chain in folding.changed:
+                subjects.setdefault(chain.namespace, []).append(chain.subject)
+            notices = {name: self._notice(name, changed, cursor) for name, changed in subjects.items()}
         self.cursor = cursor
+        for commit, cause in folding.left_out:
+            self._report(commit, cause)
         return notices
 
     def settle(self) -> None:
@@ -142,52 +144,6 @@ class Store:
 
     def answer(self, namespace: str, query: Query[Any]) -> object:
         return self.projection.answerers[type(query)](self.db, namespace, query)
-
-    def _fold_commit(self, chain: ChainName | None, commit: Commit, lines: list[bytes]) -> int:
-        if chain is None:
-            self._report(commit, "its subject names no chain")
-            return 0
-        row = self.db.execute("SELECT seq, hash FROM heads WHERE chain = ?", (commit.subject,)).fetchone()
-        head = Head(*row) if row else Head()
-        records: list[Record] = []
-        for line in lines:
-            try:
-                record = read_record(line)
-                check_link(chain, head, record.entry)
-            except Damage as damage:
-                self._report(commit, str(damage))
-            else:
-                records.append(record)
-                head = record.head
-        if not records:
-            return 0
-        self.db.execute("REPLACE INTO heads VALUES (?, ?, ?)", (commit.subject, *head))
-        return self._apply(chain, commit, records)
-
-    def _apply(self, chain: ChainName, commit: Commit, records: list[Record]) -> int:
-        """Fold in the entries, and say how many were taken. One that fails costs only itself."""
-        fault = self._try(chain, records)
-        if fault is None:
-            return len(records)
-        if len(records) > 1:
-            return sum(self._apply(chain, commit, [record]) for record in records)
-        self._report(commit, f"entry {records[0].entry.seq} cannot be folded ({fault})")
-        return 0
-
-    def _try(self, chain: ChainName, records: list[Record]) -> Exception | None:
-        self.db.execute("SAVEPOINT entries")
-        try:
-            for record in records:
-                parse_time(record.entry.time)  # so that no later query or rendering can trip over it
-            self.projection.apply(self.db, chain, records)
-        except (Refused, ValueError, OverflowError, RecursionError) as error:
-            # Entries that link up, and hold what the ledger would never have written.
-            self.db.execute("ROLLBACK TO entries")
-            return error
-        finally:
-            if self.db.in_transaction:  # a full disk ends the whole transaction
-                self.db.execute("RELEASE entries")
-        return None
 
     def _report(self, commit: Commit, cause: str) -> None:
         log.error(

@@ -125,7 +125,9 @@ def get_cancellation(db: Connection, namespace: str, query: GetCancellation) -> 
 
 def _save(db: Connection, chain: ChainName, watch: Watch) -> None:
     db.execute(
-        "REPLACE INTO watches VALUES (?, ?, ?, ?, ?, (SELECT ifnull(max(turn), 0) + 1 FROM watches), ?)",
+        "INSERT INTO watches VALUES (?, ?, ?, ?, ?, (SELECT ifnull(max(turn), 0) + 1 FROM watches), ?)"
+        " ON CONFLICT DO UPDATE SET (leased, owed_cancel, turn, watch)"
+        " = (excluded.leased, excluded.owed_cancel, excluded.turn, excluded.watch)",
         (chain.namespace, chain.id, watch.spawned_by, watch.leased, watch.owed_cancel, encode(watch)),
     )
 

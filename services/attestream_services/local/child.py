@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -19,7 +18,6 @@ LOG_FILE_LIMIT_BYTES = 5 * 2**20
 LINE_LIMIT_BYTES = 2**16
 LAST_LINES = 15
 STOP_GRACE_S = 10.0
-NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,6 @@ class Child:
     is_trouble: Callable[[str], bool] = lambda line: True
     """Which lines of its stderr also belong in the terminal."""
     stop_grace_s: float = STOP_GRACE_S
-    yields: bool = False
-    """It runs after the others when cores are short."""
     spares: list[Spare] = field(default_factory=list)
     """While these last, one of them runs the command, which is then `attestream`'s own."""
 
@@ -70,8 +66,6 @@ async def run_once(child: Child, log_file: Path, on_start: Callable[[int], None]
         # Reading goes on while the process stops: it must never block on a full pipe.
         output = asyncio.gather(_relay(process.stdout, log.write), _relay(process.stderr, log_and_show))
         try:
-            if child.yields:
-                _lower_priority(process.pid)
             on_start(process.pid)
             code = await process.wait()
         finally:
@@ -93,17 +87,9 @@ async def _spawn(child: Child) -> asyncio.subprocess.Process | Spare:
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
         limit=LINE_LIMIT_BYTES,
-        process_group=0,  # Ctrl-C reaches only `up`, which stops the children in order.
+        start_new_session=True,  # Ctrl-C reaches only `up`, which stops the children in order.
         preexec_fn=tie_to(os.getpid()),
     )
-
-
-def _lower_priority(pid: int) -> None:
-    # Linux compares niceness only within a session, which is why a child has a group and no session.
-    with suppress(OSError):  # it has ended already, or a sandbox forbids this
-        os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
-        if sys.platform == "linux":  # so that its waking does not interrupt another
-            os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))
 
 
 async def _relay(stream: asyncio.StreamReader | None, write: Callable[[str], None]) -> None:

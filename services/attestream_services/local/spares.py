@@ -119,7 +119,7 @@ def _live(channel: int, out: int, err: int) -> NoReturn:
 
 
 def _detach(channel: int, out: int, err: int) -> None:
-    os.setpgid(0, 0)
+    os.setsid()
     if tie := tie_to(os.getppid()):
         tie()
     for number in (signal.SIGTERM, signal.SIGHUP):

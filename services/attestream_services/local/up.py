@@ -36,8 +36,6 @@ from attestream_services.local.terminal import say
 from attestream_services.registry import SERVICES
 
 READYZ_TIMEOUT_S = 5
-VIEWS = ("traces", "lineage", "axes", "tracking", "knowledge", "attachments")
-"""When cores are short, these wait, and receipts, checkpoints and cancels do not."""
 
 _FOR_A_CLUSTER = ("NATS_CREDENTIALS", "NATS_CA", "NATS_CERT", "NATS_KEY", "REPLICAS", "PROBE_PORT")
 """Settings of the shell that would not fit the local broker."""
@@ -95,10 +93,7 @@ async def _supervise(
     )
     env = _children_env(settings, nats_url, http_port)
     python = [sys.executable, "-m"]
-    services = [
-        Child(name, [*ATTESTREAM, "serve", name], env, yields=name in VIEWS, spares=spares)
-        for name in SERVICES
-    ]
+    services = [Child(name, [*ATTESTREAM, "serve", name], env, spares=spares) for name in SERVICES]
     agents = [Child("demo", [*python, "attestream_services.demo"], env | {"ATTESTREAM_NAMESPACE": "default"})]
     stages = [
         Stage("the broker", [broker], partial(broker_listens, nats_port), directory.publish),
