@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -73,6 +74,16 @@ CONTENT = {
         r"|gcp\.vertex\.agent\.(?:llm_response|tool_response)|traceloop\.entity\.output"
     ),
 }
+
+
+def content_field(name: str) -> str | None:
+    """`input` or `output`, if an attribute or a span event of this name holds one."""
+    return _content_field(name[:MAX_FIELD_CHARS])
+
+
+@lru_cache(maxsize=1024)
+def _content_field(name: str) -> str | None:
+    return next((field for field, names in CONTENT.items() if names.fullmatch(name)), None)
 
 
 def text_in(attributes: Attributes, *keys: str) -> str | None:

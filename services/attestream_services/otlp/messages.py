@@ -4,7 +4,6 @@ import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar
 
@@ -182,17 +181,18 @@ def read_id(field: str, written: object, size: int, decimal: bool) -> str | None
     """An id in lowercase hex. None for one that is empty or all zeros, as OTLP writes an absent one."""
     if not written:
         return None
-    with suppress(ValueError, OverflowError):
-        if len(value := _id_bytes(written, size, decimal)) == size:
-            return value.hex() if any(value) else None
+    try:
+        value = written if isinstance(written, bytes) else _id_bytes(written, size, decimal)
+    except (ValueError, OverflowError):
+        value = b""
+    if len(value) == size:
+        return value.hex() if any(value) else None
     shown = written.hex() if isinstance(written, bytes) else str(written)
     raise invalid(f"its {field} {quoted(shown)} is not {2 * size} hex digits")
 
 
 def _id_bytes(written: object, size: int, decimal: bool) -> bytes:
     match written:
-        case bytes():
-            return written
         case int() | str() if decimal:
             return int(written).to_bytes(size)
         case str():

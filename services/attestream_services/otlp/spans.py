@@ -11,7 +11,7 @@ from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.jsontext import raw
 from attestream_contracts.spans import SPAN_SOURCE
 from attestream_contracts.submission import Event
-from attestream_services.otlp.conventions import CONTENT, MAX_FIELD_CHARS, meaning_of, text_in
+from attestream_services.otlp.conventions import CONTENT, MAX_FIELD_CHARS, content_field, meaning_of, text_in
 from attestream_services.otlp.messages import (
     SPAN_ID_BYTES,
     TRACE_ID_BYTES,
@@ -166,12 +166,14 @@ def _error_type(attributes: Mapping[str, object], events: list[Object]) -> str |
 
 def _take_content(attributes: Object, events: list[Object]) -> Object:
     """Move prompts and results out, so that keeping `input` and `output` private covers them."""
-    content = {}
-    for field, names in CONTENT.items():
-        found = {key: attributes.pop(key) for key in list(attributes) if names.fullmatch(key)}
-        if told := [event for event in events if names.fullmatch(event.get("name", ""))]:
-            events[:] = [event for event in events if not names.fullmatch(event.get("name", ""))]
-            found["events"] = told
-        if found:
-            content[field] = next(iter(found.values())) if len(found) == 1 else found
-    return content
+    found: dict[str, Object] = {field: {} for field in CONTENT}
+    for key in list(attributes):
+        if field := content_field(key):
+            found[field][key] = attributes.pop(key)
+    given, events[:] = list(events), []
+    for event in given:
+        field = content_field(event.get("name", ""))
+        (found[field].setdefault("events", []) if field else events).append(event)
+    return {
+        field: next(iter(held.values())) if len(held) == 1 else held for field, held in found.items() if held
+    }
