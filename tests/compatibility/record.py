@@ -40,6 +40,7 @@ def record(folder, stack):
         outcome = stack.cli(*arguments)
         assert outcome.returncode == 0, outcome.stderr
 
+    stack.env["ATTESTREAM_RECORDER"] = "operator"
     api = Api(stack, "default")
     api.record(*EVENTS)
     run("erase", "erased", "--reason", "It was asked for.", "--yes")

@@ -92,5 +92,5 @@ EVERY_TYPE = [
     proposed(
         "p1", output(insert("a"), supersede("a", "b"), retract("b")), run="r1", task={"question": "Why?"}
     ),
-    decided("p1", "reject", by="ana"),
+    decided("p1", "reject", by="operator"),
 ]
