@@ -14,7 +14,7 @@ import pytest
 from attestream_services.registry import PROJECTORS, SERVICES
 from tests.support import deployments
 from tests.support.api import run_cli, verified
-from tests.support.broker import free_port
+from tests.support.broker import NODE_ENV, free_port
 from tests.support.deployments import DEPLOY
 from tests.support.history import started
 from tests.support.secured import Processes, node_port, probe, write_certificates
@@ -64,7 +64,7 @@ class Rehearsal:
 
     def start(self, name):
         program = self._programs[self.units[name].command[0]]
-        return self.processes.start(name, [*program, *self.arguments(name)], self.env(name))
+        return self.processes.start(name, [*program, *self.arguments(name)], self.env(name) | NODE_ENV)
 
     def wait_for_probes(self, name):
         for url in map(urlsplit, self.units[name].probes):

@@ -12,6 +12,7 @@ import httpx
 
 from attestream_services.local.tie import tie_to
 from tests.faults.network import LOOPBACK
+from tests.support.broker import NODE_ENV
 
 PATIENCE_S = 120
 LOG = "ATTEST"
@@ -84,7 +85,7 @@ class Process:
 class Node(Process):
     def __init__(self, name, program, folder, network):
         self.config = folder / f"{name}.conf"
-        super().__init__(name, [program, "--config", self.config], folder)
+        super().__init__(name, [program, "--config", self.config], folder, os.environ | NODE_ENV)
         self.port, self.route_port, self.monitor = network.port(), network.port(), network.port()
         self.url = f"nats://{LOOPBACK}:{self.port}"
 

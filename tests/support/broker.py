@@ -12,6 +12,10 @@ from attestream_services.local.ports import LOOPBACK, reserved
 from attestream_services.local.release import VERSION
 from tests.support.waiting import wait_until
 
+# For the nodes of a cluster. On several threads and a busy machine, nats-server 2.10.27 sometimes starts
+# unable to send anything in its Raft groups: see "A server that does not join" in docs/deploy.md.
+NODE_ENV = {"GOMAXPROCS": "1"}
+
 
 def free_port():
     with reserved(0, "a test") as port:

@@ -27,7 +27,7 @@ class BrokerError(Refused):
     """JetStream said no. To a user that is an outage; `number` tells the services more."""
 
     def __init__(self, number: int, description: str) -> None:
-        self.number = number
+        self.number, self.description = number, description
         if number in _FULL:
             cause = description.rpartition(": ")[2]  # without the path of its file
             super().__init__(Code.STORAGE_FULL, f"the broker has no room ({cause}); free some space")
@@ -64,17 +64,22 @@ class _Lease(NamedTuple):
 _leases: WeakKeyDictionary[Link, dict[str, _Lease]] = WeakKeyDictionary()
 
 
+def silent_peers(info: Any) -> list[str]:
+    """The servers that keep a stream, and that its leader has not heard from lately."""
+    return [
+        peer["name"]
+        for peer in info.get("cluster", {}).get("replicas", ())  # `active` is 0 also for one never heard
+        if not (peer["active"] or peer["current"]) or peer["active"] >= MAX_PEER_SILENCE_S * 10**9
+    ]
+
+
 def has_majority(info: Any) -> bool:
     """Whether a stream's info comes from a leader that no other can have replaced."""
     if (replicas := info["config"].get("num_replicas", 1)) == 1:
         return True
     cluster = info.get("cluster", {})
-    heard = [
-        peer
-        for peer in cluster.get("replicas", ())  # `active` is 0 also for a peer that was never heard
-        if (peer["active"] or peer["current"]) and peer["active"] < MAX_PEER_SILENCE_S * 10**9
-    ]
-    return bool(cluster.get("leader")) and 1 + len(heard) > replicas / 2
+    heard = len(cluster.get("replicas", ())) - len(silent_peers(info))
+    return bool(cluster.get("leader")) and 1 + heard > replicas / 2
 
 
 async def leader_info(link: Link, stream: str) -> Any:

@@ -21,6 +21,7 @@ RESTORING = "ATTEST_RESTORING"
 UPLOAD_LIFETIME_S = 300
 MAX_STAGED_BYTES = 512 * MIB
 _SAFE_CLUSTER_VERSION = (2, 10, 23)
+_NO_PEERS = 10005
 _NOT_CLUSTERED = 10074
 
 _KEEPS_EVERYTHING = {
@@ -119,6 +120,12 @@ async def replicated(link: Link, operation: str, config: Mapping[str, Any], repl
     try:
         return await call(link, f"STREAM.{operation}.{config['name']}", {**config, "num_replicas": replicas})
     except BrokerError as error:
+        if error.number == _NO_PEERS:
+            raise Refused(
+                Code.UNAVAILABLE,
+                f"the cluster cannot find {replicas} servers for stream {config['name']} "
+                f"({error.description}); start them all, and restart any that the leader's /jsz leaves out",
+            ) from None
         if error.number != _NOT_CLUSTERED:
             raise
         raise UnsafeStream(

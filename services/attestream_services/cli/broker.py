@@ -20,6 +20,8 @@ from attestream_services.cluster.servers import Cluster, read_node
 from attestream_services.local import CannotStart
 
 RETRY_WAIT_S = 0.2
+QUIET_S = 5.0
+"""A broker that is just starting is not worth a word."""
 
 Several = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
@@ -91,7 +93,8 @@ async def setup(
 
 async def _set_up_within(settings: Settings, wait_s: float) -> list[Prepared]:
     clock = asyncio.get_running_loop().time
-    deadline = clock() + wait_s
+    deadline, quiet_until = clock() + wait_s, clock() + QUIET_S
+    told: set[str] = set()
     async with Client(settings, "attestream-setup") as client:
         while True:
             try:
@@ -101,6 +104,9 @@ async def _set_up_within(settings: Settings, wait_s: float) -> list[Prepared]:
             except Refused as refusal:
                 if not refusal.retryable or isinstance(refusal, Misconfigured) or clock() > deadline:
                     raise
+                if clock() > quiet_until and refusal.message not in told:
+                    told.add(refusal.message)
+                    complain(f"waiting: {refusal.message}")
             await asyncio.sleep(RETRY_WAIT_S)
 
 

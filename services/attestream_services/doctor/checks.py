@@ -11,6 +11,7 @@ from attestream._home import absolute_root
 from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MIB
 from attestream_contracts.wire import Status
+from attestream_services.broker.api import has_majority, silent_peers
 from attestream_services.broker.streams import hazards
 from attestream_services.local.nats_server import OLDEST_VERSION
 
@@ -91,6 +92,12 @@ def stream(name: str, info: Mapping[str, Any] | None, version: Version) -> Check
     if found := hazards(info["config"], version):
         remedy = "correct its settings, then run `attestream chain verify`"
         return Check(check, "problem", "; ".join(found), remedy)
+    if not has_majority(info):
+        detail = "it has no leader with a majority of its servers, so it takes no writes"
+        return Check(check, "problem", detail, "start the servers that are away, or wait for the election")
+    if silent := silent_peers(info):
+        detail = f"its leader does not hear from {', '.join(silent)}, so it has fewer copies than it should"
+        return Check(check, "problem", detail, "restart that server, even if it runs and looks healthy")
     used, limit = info["state"]["bytes"], info["config"].get("max_bytes", -1)
     if limit > 0 and used >= MAX_FILL * limit:
         detail = f"it holds {_size(used)} of {_size(limit)}, and refuses writes when it is full"

@@ -91,7 +91,9 @@ async def positions(log, after=0, until=5):
 
 
 def info(leader, *peers):
-    replicas = [{"active": int(seconds * 10**9), "current": current} for seconds, current in peers]
+    replicas = [
+        {"name": "b", "active": int(seconds * 10**9), "current": current} for seconds, current in peers
+    ]
     return {"config": {"num_replicas": 1 + len(peers)}, "cluster": {"leader": leader, "replicas": replicas}}
 
 
