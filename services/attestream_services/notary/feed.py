@@ -51,7 +51,7 @@ class TreeFeed(Feed):
         async with self._confirming:
             reading = self.readings
             if await self._has_changed():
-                await self.distrust(reading)
+                await self.distrust(reading, "it was replaced, or has lost a commit")
 
     async def has_read_all(self) -> bool:
         """Whether a tree that is short now shows a loss, and not a leader that is still catching up."""
@@ -61,9 +61,9 @@ class TreeFeed(Feed):
             self._settled = (reading, await self._log.settled_end())
         return position >= self._settled[1]
 
-    async def distrust(self, reading: int) -> None:
+    async def distrust(self, reading: int, cause: str) -> None:
         if reading == self.readings:
-            log.warning("the stream is not the one that the notary has read, so it is read again")
+            log.warning("the stream is not the one that the notary has read (%s), so it is read again", cause)
             await self.rebuild()
 
     async def reread(self) -> None:
@@ -77,9 +77,15 @@ class TreeFeed(Feed):
 
     async def _compare(self) -> None:
         reading, until = self.readings, self._store.cursor.position
-        expected, digest = trees.read_source(self._store.db).digest, b""
+        expected = trees.read_source(self._store.db).digest
+        if await self._digest(until) != expected:
+            await self._log.settled_end()  # a leader that is behind ends a read early
+            if await self._digest(until) != expected:
+                await self.distrust(reading, "its commits differ")
+
+    async def _digest(self, until: int) -> bytes:
+        digest = b""
         async with aclosing(self._log.read(WHOLE_LOG, 0, until)) as batches:
             async for commits in batches:
                 digest = trees.digest_commits(digest, commits)
-        if digest != expected:
-            await self.distrust(reading)
+        return digest

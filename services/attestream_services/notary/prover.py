@@ -89,7 +89,7 @@ class Prover:
                 stored |= await self._stored_at(group)
                 fetched.update(group)
             if (line := stored.get(leaf.hash.hex())) is None:
-                await self._notary.feed.distrust(reading)
+                await self._notary.feed.distrust(reading, "a signed line is missing")
                 raise _damaged(subject, leaf, "is no longer in the log as it was signed")
             try:
                 lines.append(line.decode())

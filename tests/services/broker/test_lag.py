@@ -13,6 +13,7 @@ from attestream_contracts.queries import GetCheckpoint
 from attestream_services.broker import api
 from attestream_services.broker import log as log_module
 from attestream_services.broker.log import Log
+from attestream_services.notary.feed import TreeFeed
 from tests.support import async_wait_until
 from tests.support.history import started, step
 from tests.support.services import codes
@@ -189,3 +190,28 @@ async def test_a_notary_that_reads_a_lagging_cluster_raises_no_alarm(
     await services.wait_ready("notary")
     assert await services.client.ask("default", GetCheckpoint(after="latest")) == signed
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+async def test_a_second_reading_that_a_stale_leader_cuts_short_raises_no_alarm(
+    services, log, monkeypatch, caplog
+):
+    read, compare, compared = Log.read, TreeFeed._compare, asyncio.Event()
+    ends = iter([2])
+
+    async def compare_and_tell(feed):
+        try:
+            await compare(feed)
+        finally:
+            compared.set()
+
+    await services.start("notary")
+    await services.client.ask("default", GetCheckpoint(after="latest"))
+    await services.stop("notary")
+    monkeypatch.setattr(
+        Log, "read", lambda log, subject, after, until: read(log, subject, after, next(ends, until))
+    )
+    monkeypatch.setattr(TreeFeed, "_compare", compare_and_tell)
+    await services.start("notary")
+    await compared.wait()
+    assert next(ends, None) is None
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
