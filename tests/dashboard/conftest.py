@@ -10,6 +10,7 @@ from tests.support.waiting import TIMEOUT_S
 CHROMIUM_FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-gpu",
     "--no-proxy-server",
     # No name resolves but these two, and both lead to the tests' own servers.
     "--host-resolver-rules=MAP other-site.test 127.0.0.1, MAP rebound.test 127.0.0.1,"

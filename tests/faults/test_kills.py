@@ -23,6 +23,8 @@ PRODUCERS = 4
 PATIENCE_S = 1
 """A producer that gives up early also sends again what is still under way."""
 RETRY_WAIT_S = 0.05
+PACE_S = 0.02
+"""Between a producer's requests. Flat out, the load starves whatever is starting again."""
 MAX_COMPARED_RUNS = 50
 """Route by route; every trace file is compared. The slower the restarts, the more runs there are."""
 
@@ -53,6 +55,7 @@ class Load:
             batch = list(itertools.islice(events, rng.randint(1, 4)))
             while batch := await self._send(batch):
                 await asyncio.sleep(RETRY_WAIT_S)
+            await asyncio.sleep(PACE_S)
 
     async def progress(self, events):
         goal = len(self.acknowledged) + events
