@@ -1,0 +1,1 @@
+"""What was said, in one shape, whichever provider or framework wrote it down."""
