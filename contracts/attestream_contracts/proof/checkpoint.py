@@ -16,7 +16,9 @@ from attestream_contracts.log.subjects import NAMESPACE_PATTERN
 SEED_BYTES = 32
 MAX_SIGNATURES = 100
 
-_ED25519 = b"\1"
+LOG_KEY, WITNESS_KEY = b"\1", b"\4"
+"""The types of an Ed25519 key: one signs notes, and the other cosigns them with a time."""
+
 _KEY_ID_BYTES = 4
 _KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
 _SIGNATURE = re.compile(r"— ([^\s+]+) (\S+)")
@@ -24,10 +26,8 @@ _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 FIRST_EPOCH = 1
 
-_CHECKPOINT = re.compile(
-    rf"attestream/([0-9a-z-]{{1,64}})/({NAMESPACE_PATTERN})/([1-9][0-9]{{0,8}})\n"
-    r"(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n"
-)
+_ORIGIN = re.compile(rf"attestream/([0-9a-z-]{{1,64}})/({NAMESPACE_PATTERN})/([1-9][0-9]{{0,8}})")
+_CHECKPOINT = re.compile(_ORIGIN.pattern + r"\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n")
 
 
 class Invalid(ValueError):
@@ -51,13 +51,14 @@ def from_base64(text: str) -> bytes:
 class VerifierKey(NamedTuple):
     name: str
     public: bytes
+    type: bytes = LOG_KEY
 
     @property
     def id(self) -> bytes:
-        return sha256(f"{self.name}\n".encode() + _ED25519 + self.public).digest()[:_KEY_ID_BYTES]
+        return sha256(f"{self.name}\n".encode() + self.type + self.public).digest()[:_KEY_ID_BYTES]
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.id.hex()}+{to_base64(_ED25519 + self.public)}"
+        return f"{self.name}+{self.id.hex()}+{to_base64(self.type + self.public)}"
 
     def accepts(self, signature: bytes, text: str) -> bool:
         from cryptography.exceptions import InvalidSignature
@@ -71,30 +72,40 @@ class VerifierKey(NamedTuple):
 
 
 class Signer:
-    def __init__(self, name: str, seed: bytes) -> None:
+    def __init__(self, name: str, seed: bytes, key_type: bytes = LOG_KEY) -> None:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
-        self.key = VerifierKey(name, self._private.public_key().public_bytes_raw())
+        self.key = VerifierKey(name, self._private.public_key().public_bytes_raw(), key_type)
 
     def sign(self, text: str) -> str:
         """The note for a text that ends in a line feed. The same text always gives the same note."""
-        return f"{text}\n— {self.key.name} {to_base64(self.key.id + self._private.sign(text.encode()))}\n"
+        return f"{text}\n{self.signature(text)}"
+
+    def signature(self, text: str) -> "Signature":
+        return Signature(self.key.name, self.key.id, self._private.sign(text.encode()))
 
 
 def looks_like_key(text: str) -> bool:
     return _KEY.fullmatch(text.strip()) is not None
 
 
-def read_key(text: str) -> VerifierKey:
+def read_key(text: str, key_type: bytes = LOG_KEY) -> VerifierKey:
     # The text is never quoted: it may be a private key that was passed by mistake.
     found = None if _FORBIDDEN.search(text) else _KEY.fullmatch(text)
     if found is None:
-        raise Invalid("it is not a verifier key, which reads NAME+ID+BASE64, as `attestream keys` prints it")
+        whose = "as `attestream keys` prints it" if key_type == LOG_KEY else "of Ed25519"
+        raise Invalid(f"it is not a verifier key, which reads NAME+ID+BASE64, {whose}")
     data = from_base64(found[3])
-    key = VerifierKey(found[1], data[1:])
-    if data[:1] != _ED25519 or key.id.hex() != found[2]:
+    key = VerifierKey(found[1], data[1:], data[:1])
+    if key.type not in (LOG_KEY, WITNESS_KEY) or key.id.hex() != found[2]:
         raise Invalid("it does not match its own id; copy the key again")
+    if key.type != key_type:
+        raise Invalid(
+            "it is a witness's key, which belongs on a `witness` line of a policy file"
+            if key.type == WITNESS_KEY
+            else "it is a log's key, and not one that cosigns"
+        )
     return key
 
 
@@ -126,6 +137,9 @@ class Signature(NamedTuple):
     key_id: bytes
     value: bytes
 
+    def __str__(self) -> str:
+        return f"— {self.name} {to_base64(self.key_id + self.value)}\n"
+
 
 def split_note(note: str) -> tuple[str, list[Signature]]:
     """A note's text and signatures. Nothing is verified."""
@@ -133,10 +147,10 @@ def split_note(note: str) -> tuple[str, list[Signature]]:
     lines = block.removesuffix("\n").split("\n")
     if not gap or not block.endswith("\n") or _FORBIDDEN.search(note) or len(lines) > MAX_SIGNATURES:
         raise Invalid("it is not a signed note: text, an empty line, and a line for each signature")
-    return f"{text}\n", [_read_signature(line) for line in lines]
+    return f"{text}\n", [read_signature(line) for line in lines]
 
 
-def _read_signature(line: str) -> Signature:
+def read_signature(line: str) -> Signature:
     found = _SIGNATURE.fullmatch(line)
     if found is None or len(data := from_base64(found[2])) <= _KEY_ID_BYTES:
         raise Invalid(f"{quoted(line)} is not a signature")
@@ -179,11 +193,23 @@ class Checkpoint(NamedTuple):
         return f"{self.origin}\n{self.size}\n{to_base64(self.root)}\n"
 
 
+def read_origin(text: str) -> tuple[str, str, int]:
+    """The ledger, the namespace and the epoch."""
+    if (found := _ORIGIN.fullmatch(text)) is None:
+        raise Invalid(f"{quoted(text)} is not an origin, which reads attestream/LEDGER/NAMESPACE/EPOCH")
+    return found[1], found[2], int(found[3])
+
+
 def read_checkpoint(text: str) -> Checkpoint:
     found = _CHECKPOINT.fullmatch(text)
     if found is None:
         raise Invalid("it is not a checkpoint of attestream: an origin, a size and a root, a line each")
     return Checkpoint(found[1], found[2], int(found[3]), int(found[4]), from_base64(found[5]))
+
+
+def stated_in(note: str) -> Checkpoint:
+    """What a note says. Nothing is verified."""
+    return read_checkpoint(split_note(note)[0])
 
 
 def open_checkpoint(note: str, trusted: Collection[VerifierKey]) -> tuple[Checkpoint, VerifierKey]:
