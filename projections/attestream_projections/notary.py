@@ -3,6 +3,7 @@
 Hashes are kept in tiles. A tile of tier 0 holds 16 leaves, and one of each higher tier holds the roots of
 16 full tiles of the tier below, so any node is at most seven hashings away from one row. Segments say
 which leaves are which entries: each is a range of consecutive entries of one chain in one commit.
+Nodes and tags are what the rules of claims read, so a `Tree` is their `Index`.
 """
 
 import logging
@@ -20,13 +21,22 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
+from attestream_contracts.claims.events import CLAIMED
+from attestream_contracts.claims.rules import Extent, Node, node_of, tags_of
 from attestream_contracts.errors import quoted
 from attestream_contracts.limits import MIB
-from attestream_contracts.log.entry import Commit, Damage, NewerFormat, entry_hash, read_entry, split_lines
+from attestream_contracts.log.entry import (
+    Commit,
+    Damage,
+    Entry,
+    NewerFormat,
+    entry_hash,
+    read_entry,
+    split_lines,
+)
 from attestream_contracts.log.subjects import namespace_of_log_subject
 from attestream_contracts.proof import merkle
 from attestream_contracts.proof.checkpoint import Checkpoint
-from attestream_contracts.proof.evidence import Extent
 from attestream_projections import paging
 from attestream_projections.projection import Projection
 
@@ -44,6 +54,9 @@ _BLOCK_SEQS = 256
 """No segment reaches across a multiple of this `seq`. Segments overlap where entries were forged, and this
 bounds how many must be read to give a chain's entries in order."""
 _LAST_SEQ = 2**53
+_NEWER = "newer"
+"""The tag of a chain with an entry that this version cannot read."""
+_decode_node = msgspec.msgpack.Decoder(Node).decode
 
 
 class Stretch(NamedTuple):
@@ -158,7 +171,10 @@ class Tree:
         return _root_of(hashes)
 
     def root(self) -> bytes:
-        return merkle.root_at(self.nodes, self.size)
+        return self.root_at(self.size)
+
+    def root_at(self, size: int) -> bytes:
+        return merkle.root_at(self.nodes, size)
 
     def extends(self, signed: Checkpoint) -> bool:
         """By the proof that an auditor would check, so that not even a damaged store leads to a fork."""
@@ -201,28 +217,57 @@ class Tree:
         ).fetchone()
         return Extent(length, self._node(0, end - 1).hex()) if length else None
 
+    def hashes(self, subject: str, size: int) -> Iterator[tuple[int, bytes]]:
+        return ((leaf.number, leaf.hash) for leaf in self.leaves(subject, size))
+
+    def nodes_of(self, subject: str, size: int) -> list[Node]:
+        rows = self._db.execute(
+            "SELECT node FROM chains JOIN nodes ON chain = key"
+            " WHERE (namespace, subject) = (?, ?) AND number < ? ORDER BY number",
+            (self._namespace, subject, size),
+        )
+        return [_decode_node(node) for (node,) in rows]
+
+    def tagged(self, tag: str) -> list[str]:
+        select = "SELECT subject FROM tags CROSS JOIN chains ON chain = key WHERE tag = ? AND namespace = ?"
+        return [subject for (subject,) in self._db.execute(select, (tag, self._namespace))]
+
+    def is_readable(self) -> bool:
+        """If not, a label or a parent may be missing from the index."""
+        return not self.tagged(_NEWER)
+
     def subjects(self) -> list[str]:
         rows = self._db.execute("SELECT subject FROM chains WHERE namespace = ?", (self._namespace,))
         return [subject for (subject,) in rows]
 
-    def grow(self, commits: Sequence[Commit]) -> None:
-        hashes: list[str] = []
-        segments: list[_Segment] = []
+    def grow(self, commits: Sequence[Commit]) -> list[tuple[int, bytes]]:
+        """Gives the index and the line of each claim among the new lines."""
+        hashes, segments, newer = list[str](), list[_Segment](), list[str]()
+        nodes, claims = list[tuple[str, Node]](), list[tuple[int, bytes]]()
         for commit in commits:
             segment = None
-            for line in split_lines(commit.payload):
-                if (place := _place_in_chain(line)) is None:
+            for number, line in enumerate(split_lines(commit.payload), self.size + len(hashes)):
+                hashes.append(entry_hash(line))
+                if (entry := _place_in_chain(line)) is None:
                     segment = None
-                elif segment and segment.goes_on_with(*place):
+                    continue
+                if segment and segment.goes_on_with(entry.subject, entry.seq):
                     segment.length += 1
                 else:
-                    segments.append(segment := _Segment(*place, self.size + len(hashes), 1, commit.position))
-                hashes.append(entry_hash(line))
+                    segments.append(segment := _Segment(entry.subject, entry.seq, number, 1, commit.position))
+                if isinstance(entry, _Placed):
+                    newer.append(entry.subject)
+                elif node := node_of(entry, number):
+                    nodes.append((entry.subject, node))
+                elif entry.type == CLAIMED:
+                    claims.append((number, line))
         self._add_segments(segments)
+        self._add_nodes(nodes, newer)
         self._add_hashes(bytes.fromhex("".join(hashes)))
         self.size += len(hashes)
         row = (self._namespace, self.size, commits[-1].position)
         self._db.execute("REPLACE INTO trees VALUES (?, ?, ?)", row)
+        return claims
 
     def _add_segments(self, segments: list[_Segment]) -> None:
         name, subjects = self._namespace, dict.fromkeys(segment.subject for segment in segments)
@@ -231,6 +276,14 @@ class Tree:
             "INSERT INTO segments SELECT key, ?, ?, ?, ? FROM chains WHERE (namespace, subject) = (?, ?)",
             ((each.seq, each.number, each.length, each.position, name, each.subject) for each in segments),
         )
+
+    def _add_nodes(self, nodes: list[tuple[str, Node]], newer: list[str]) -> None:
+        name, of_chain = self._namespace, "FROM chains WHERE (namespace, subject) = (?, ?)"
+        rows = ((node.number, msgspec.msgpack.encode(node), name, subject) for subject, node in nodes)
+        self._db.executemany(f"INSERT INTO nodes SELECT key, ?, ? {of_chain}", rows)
+        tags = {(tag, name, subject) for subject, node in nodes for tag in tags_of(node)}
+        tags.update(product([_NEWER], [name], newer))
+        self._db.executemany(f"INSERT OR IGNORE INTO tags SELECT ?, key {of_chain}", sorted(tags))
 
     def _add_hashes(self, hashes: bytes) -> None:
         """Each tile that becomes full adds its root to the tier above."""
@@ -263,18 +316,16 @@ class _Placed(msgspec.Struct):
     seq: Annotated[int, msgspec.Meta(ge=1, le=_LAST_SEQ)]
 
 
-def _place_in_chain(line: bytes) -> tuple[str, int] | None:
+def _place_in_chain(line: bytes) -> Entry | _Placed | None:
     # From the line, and not from its commit's subject, which no checkpoint covers: a stop that was
     # moved to another subject would otherwise drop out of its run's manifest under the same root.
     try:
-        entry = read_entry(line)
-        return entry.subject, entry.seq
+        return read_entry(line)
     except NewerFormat as newer:
         log.warning("the notary covers a line that it cannot read: %s", newer)
         # It counts in its chain's manifest, or evidence that lacks it would pass for whole.
         with suppress(msgspec.DecodeError, UnicodeError):
-            placed = msgspec.json.decode(line, type=_Placed)
-            return placed.subject, placed.seq
+            return msgspec.json.decode(line, type=_Placed)
         return None
     except Damage:
         return None
@@ -282,7 +333,7 @@ def _place_in_chain(line: bytes) -> tuple[str, int] | None:
 
 class NotaryProjection(Projection):
     name = "notary"
-    layout = 3
+    layout = 4
     kinds = frozenset[str]()
     schema = """
         CREATE TABLE source (stream TEXT NOT NULL);
@@ -304,7 +355,10 @@ class NotaryProjection(Projection):
         CREATE TABLE segments (
             chain INTEGER, seq INTEGER, number INTEGER, length INTEGER NOT NULL, position INTEGER NOT NULL,
             PRIMARY KEY (chain, seq, number)
-        ) WITHOUT ROWID
+        ) WITHOUT ROWID;
+        CREATE TABLE nodes (chain INTEGER, number INTEGER, node BLOB NOT NULL, PRIMARY KEY (chain, number))
+            WITHOUT ROWID;
+        CREATE TABLE tags (tag TEXT, chain INTEGER, PRIMARY KEY (tag, chain)) WITHOUT ROWID
     """
 
     def __init__(self, folder: Path) -> None:

@@ -46,6 +46,12 @@ EVENTS = [
     cancel_requested("r", by="ana"),
     step("r", output="x", own=None) | {"private": ["output"]},
     stopped("r", claim=True, summary={"a": ["b"]}, missing=["x", {"label": "y"}]),
+    event(
+        "notary.claimed",
+        "claim/1",
+        {"rule": 1, "query": {"kind": "run", "run": "r"}, "answer": "0" * 64}
+        | {"as_of": {"origin": "attestream/aa/default/1", "size": 1, "root": ""}},
+    ),
     event("notary.epoch_started", "epoch/2", {"epoch": 2, "reason": "A disk failed.", "last_checkpoint": ""}),
     *EVERY_TYPE,
     *spans.events(spans.chat(2, 1, used=7)),

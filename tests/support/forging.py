@@ -1,7 +1,11 @@
 """What someone could do to stored lines, and a Merkle tree that owes nothing to the project's."""
 
 import json
+import sqlite3
 from hashlib import sha256
+
+from attestream_contracts.log.entry import Commit
+from attestream_projections.notary import NotaryProjection, Tree
 
 
 def leaf(line):
@@ -31,6 +35,15 @@ def rewritten(lines, old, new):
         renamed[leaf(line).hex().encode()] = leaf(forged).hex().encode()
         mended.append(forged)
     return mended
+
+
+def tree_of(lines):
+    """The notary's index of these lines."""
+    db = sqlite3.connect(":memory:")
+    db.executescript(NotaryProjection.schema)
+    tree = Tree(db, "default")
+    tree.grow([Commit(1, "", b"\n".join(lines))])
+    return tree
 
 
 def subject_of(line):

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from attestream_contracts.chains.kinds import EXTENSION, event_type
+from attestream_contracts.claims.events import CLAIMED
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import MAX_TOKEN_REQUESTS_PER_S
 from attestream_contracts.log.subjects import is_name
@@ -65,6 +66,9 @@ def check_may_send(caller: Caller, type_name: str, source: str) -> None:
     # A producer's cancel request passes, because `check_may_cancel` needs the run to judge it.
     if (caller.role, type_name) != ("producer", _CANCEL):
         _check_rank(caller, type_name)
+    # One false claim stops every monitor, so not even a caller that may send all else may send it.
+    if type_name == CLAIMED and caller != NOTARY:
+        raise Refused(Code.FORBIDDEN, f"only the notary sends {CLAIMED}; ask it for evidence instead")
     # A service's ids can be foreseen. Whoever took one first would keep out a cancel, or an erasure.
     if source in _SERVICE_SOURCES and caller.role != "service":
         raise Refused(Code.FORBIDDEN, f"the source {quoted(source)} is the ledger's own; choose another")

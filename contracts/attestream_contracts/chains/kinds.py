@@ -1,5 +1,6 @@
 """The table of the kinds of chain. A new kind is a folder beside `runs`, and a row here."""
 
+from attestream_contracts.claims.events import CLAIM_EVENTS
 from attestream_contracts.knowledge.decide import decide_knowledge
 from attestream_contracts.knowledge.events import KNOWLEDGE_EVENTS
 from attestream_contracts.knowledge.fold import Knowledge, evolve_knowledge
@@ -39,6 +40,7 @@ KINDS = {
     ),
     "erasure": Kind(events.ERASURE_EVENTS, [check_erasure]),
     "epoch": Kind(events.EPOCH_EVENTS),
+    "claim": Kind(CLAIM_EVENTS),
 }
 EVENT_TYPES = {
     name: known._replace(kind=kind) for kind, row in KINDS.items() for name, known in row.events.items()

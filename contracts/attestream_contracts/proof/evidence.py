@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from attestream_contracts.claims.rules import Extent
 from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import Notes, Pin
@@ -85,11 +86,6 @@ class NewEpoch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Closed(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A member that no check reads could pass for proven, so there may be none."""
-
-
-class Extent(_Closed, frozen=True):
-    length: Annotated[int, msgspec.Meta(ge=1)]
-    head: str
 
 
 class Manifest(_Closed, frozen=True):

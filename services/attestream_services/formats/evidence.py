@@ -15,6 +15,7 @@ from attestream.transport.client import Client
 from attestream.transport.link import ignoring
 from attestream.transport.reading import read_pages
 from attestream_contracts.api.queries import GetEvidence, GetKeys, GetManifest, ListExcerpts
+from attestream_contracts.claims.rules import Extent
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES, MIB
@@ -26,7 +27,6 @@ from attestream_contracts.proof.evidence import (
     EVIDENCE_FORMAT,
     MAX_EXCERPTS,
     Excerpt,
-    Extent,
     Included,
     Proof,
     pins_of,

@@ -8,16 +8,16 @@ from random import Random
 
 import pytest
 
+from attestream_contracts.claims.rules import Extent
 from attestream_contracts.log.entry import FORMAT, Commit, entry_hash
 from attestream_contracts.proof import merkle
 from attestream_contracts.proof.checkpoint import Checkpoint
-from attestream_contracts.proof.evidence import Extent
 from attestream_projections.notary import NotaryProjection, Tree
 from attestream_projections.store import Store
 from tests.support.forging import root_of
-from tests.support.history import History, started
+from tests.support.history import History, started, step
 
-ENTRY = json.loads(History(started("r")).lines[0])
+ENTRY = json.loads(History(started("r"), step("r")).lines[1])
 
 
 def line(run, seq):
