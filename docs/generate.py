@@ -1,6 +1,7 @@
 """Writes the generated pages of `docs/reference/` again. Run it after a change to what they list."""
 
 import ast
+import dataclasses
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -145,8 +146,9 @@ def settings() -> Iterator[str]:
     yield "## Environment variables"
     about = attribute_docs(Settings)
     rows = []
-    for name, field in Settings.model_fields.items():
-        default = "" if field.default in (None, "") else f"={str(field.default).lower()}"
+    for field in dataclasses.fields(Settings):
+        name = field.name
+        default = "" if field.default in (None, "", dataclasses.MISSING) else f"={str(field.default).lower()}"
         rows.append((f"ATTESTREAM_{name.upper()}{default}", about.get(name, "")))
     yield "The value shown is the default."
     yield bullets(rows)

@@ -7,6 +7,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -124,6 +125,8 @@ def _is_address(server: str) -> bool:
 
 def _read_credentials(path: Path) -> dict[str, str]:
     setting = f"ATTESTREAM_NATS_CREDENTIALS ({without_secrets(str(path))})"
+    if not find_spec("nkeys"):
+        raise Misconfigured(f"{setting} needs the package nkeys; install attestream-sdk[nkeys]")
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_CREDENTIALS_BYTES)

@@ -221,7 +221,7 @@ class Gateway:
     async def _exchange(self, request: Request) -> AsyncIterator[Connection]:
         headers = {**_HEADERS, **request.headers}
         if token := self._settings.token:
-            headers["Authorization"] = f"Bearer {token.get_secret_value()}"
+            headers["Authorization"] = f"Bearer {token}"
         try:
             async with self._current_origin().exchange(request._replace(headers=headers)) as connection:
                 yield connection

@@ -8,15 +8,13 @@ import sys
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, CycloptsPanel, Group, Parameter
-from pydantic import ValidationError
 
 from attestream.transport.broker import without_secrets
+from attestream.transport.settings import InvalidSetting
 from attestream_contracts.errors import OUTAGES, Refused
 from attestream_services.cli.common import UsageError
 from attestream_services.cli.printing import EXIT_REFUSED, EXIT_UNREACHABLE, EXIT_USAGE, complain
 from attestream_services.runtime.startup import CannotStart
-
-_MAY_HOLD_SECRETS = ("token", "url")
 
 START = Group.create_ordered("Start here")
 RECORD = Group.create_ordered("Record and import")
@@ -110,11 +108,8 @@ def _run(arguments: list[str]) -> int:
     except UnicodeEncodeError:  # Python keeps the bytes that it cannot decode as surrogates
         complain("an argument is not valid UTF-8")
         return EXIT_USAGE
-    except ValidationError as error:
-        for fault in error.errors():
-            name = fault["loc"][0]
-            given = "what was given" if name in _MAY_HOLD_SECRETS else repr(fault["input"])
-            complain(f"the setting {name} cannot be {given}: {fault['msg'].removeprefix('Value error, ')}")
+    except InvalidSetting as error:
+        complain(str(error))
         return EXIT_USAGE
     except Refused as refusal:
         complain(f"{refusal.message} [{refusal.code}]")

@@ -111,4 +111,4 @@ def on_the_broker(settings: Settings, what: str) -> Settings:
             f"{what} needs the broker itself, and cannot work through the gateway at ATTESTREAM_URL; "
             "set ATTESTREAM_NATS_URL, or unset ATTESTREAM_URL to use the home of `attestream up`"
         )
-    return settings.model_copy(update={"url": None, "token": None})
+    return settings.changed(url=None, token=None)

@@ -31,7 +31,7 @@ RECONNECT_GRACE_S = 15.0
 async def set_up_streams(settings: Settings, wait_s: float, on_wait: Callable[[str], None]) -> list[Prepared]:
     """Try for `wait_s` seconds. `on_wait` is told each reason for waiting once."""
     # A forgotten variable must not take a replicated log down to one server.
-    replicas = settings.replicas if "replicas" in settings.model_fields_set else None
+    replicas = settings.replicas if settings.is_set("replicas") else None
     clock = asyncio.get_running_loop().time
     deadline, quiet_until = clock() + wait_s, clock() + QUIET_S
     told: set[str] = set()

@@ -59,7 +59,7 @@ async def keeper_of(settings: Settings) -> AsyncIterator[TokenBucket | GatewayTo
         finally:
             await gateway.close()
         return
-    async with Client(as_services(settings.model_copy(update={"url": None, "token": None}))) as client:
+    async with Client(as_services(settings.changed(url=None, token=None))) as client:
         link = await client.link()
         if await stream_info(link, TOKENS) is None:
             raise Unreachable("this broker has no bucket for tokens yet; start the ledger first")

@@ -28,7 +28,7 @@ def ledger_id(scene):
 
 async def refusal(settings, **changes):
     with pytest.raises(CannotStart) as refused:
-        await asyncio.wait_for(service.serve(settings.model_copy(update=changes)), 30)
+        await asyncio.wait_for(service.serve(settings.changed(**changes)), 30)
     return str(refused.value)
 
 
@@ -60,7 +60,7 @@ async def test_a_lost_key_is_replaced_once_and_every_namespace_records_it(scene,
     services = scene.services
     shutil.copytree(scene.home / "notary", tmp_path / "found again/notary")
     shutil.rmtree(scene.home / "notary")
-    services.settings = services.settings.model_copy(update={"lost_notary": holder})
+    services.settings = services.settings.changed(lost_notary=holder)
     await services.start("notary")
     await services.restart("notary")
     (key,) = (await services.client.ask("default", GetKeys())).keys
@@ -80,7 +80,7 @@ async def test_a_replacement_signs_nothing_until_it_is_recorded_even_after_a_res
     services, usual = scene.services, scene.services.settings
     await services.stop()
     shutil.rmtree(scene.home / "notary")
-    services.settings = usual.model_copy(update={"lost_notary": ledger_id(scene)})
+    services.settings = usual.changed(lost_notary=ledger_id(scene))
     services.launch("notary")
 
     async def puts_off():

@@ -133,7 +133,7 @@ async def test_without_the_notary_an_audit_is_incomplete_and_never_intact(scene,
 
 async def test_a_second_notary_is_refused(scene, tmp_path):
     with pytest.raises(CannotStart, match="another notary"):
-        await service.serve(scene.services.settings.model_copy(update={"home": tmp_path / "second"}))
+        await service.serve(scene.services.settings.changed(home=tmp_path / "second"))
 
 
 @pytest.mark.parametrize(

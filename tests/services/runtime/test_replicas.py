@@ -12,7 +12,7 @@ def test_replicas_are_refused_on_servers_that_can_fork_a_chain():
 
 
 async def test_a_ledger_that_is_told_to_replicate_on_one_server_says_so(services):
-    services.settings = services.settings.model_copy(update={"replicas": 3})
+    services.settings = services.settings.changed(replicas=3)
     with pytest.raises(CannotStart, match="is a single server; set it to 1"):
         await services.start("ledger")
     with pytest.raises(CannotStart):

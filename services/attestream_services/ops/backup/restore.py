@@ -127,7 +127,7 @@ async def _target(settings: Settings, staging: Home, later: AsyncExitStack) -> A
         return
     async with (
         temporary_broker(settings, staging.broker) as url,
-        Client(settings.model_copy(update={"nats_url": url})) as client,
+        Client(settings.changed(nats_url=url)) as client,
     ):
         await (target := _Target(client)).do(streams.ensure_streams)
         yield target

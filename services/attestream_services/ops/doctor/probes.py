@@ -125,7 +125,7 @@ async def _nearby_services(settings: Settings) -> dict[str, Status]:
     urls = [default.nats_url] if default else []
     urls += [f"nats://{LOOPBACK}:{settings.nats_port}"] if settings.nats_port else []
     for url in urls:
-        async with Client(settings.model_copy(update={"nats_url": url}), "attestream-doctor") as client:
+        async with Client(settings.changed(nats_url=url), "attestream-doctor") as client:
             statuses = await asyncio.gather(*(status_of(client, name) for name in _ON_NATS))
         if any(status.home for status in statuses):
             return dict(zip(_ON_NATS, statuses, strict=True))

@@ -47,7 +47,7 @@ def as_services(settings: Settings) -> Settings:
     place = (settings.nats_url or up.nats_url).rpartition("@")[2].removeprefix("nats://")
     if place not in (f"{LOOPBACK}:{port}", f"localhost:{port}"):
         return settings
-    return settings.model_copy(update={"nats_url": up.nats_url, "nats_credentials": key})
+    return settings.changed(nats_url=up.nats_url, nats_credentials=key)
 
 
 def adopt_streams(store: Path) -> None:

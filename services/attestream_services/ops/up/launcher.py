@@ -61,7 +61,7 @@ def up(settings: Settings, *, demo: bool = False) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as held:
         if demo:
             scratch = held.enter_context(TemporaryDirectory(prefix="attestream-demo-"))
-            settings = settings.model_copy(update={"home": Path(scratch)})
+            settings = settings.changed(home=Path(scratch))
         held.enter_context(locked_home(settings.paths))
         with (
             reserved_port(settings.nats_port, "--nats-port") as nats_port,
@@ -105,10 +105,10 @@ async def _run(settings: Settings, nats_server: Path, nats_port: int, http_port:
     stop = asyncio.Event()
     for number in _stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    local = settings.model_copy(update={"nats_url": nats_url})
+    local = settings.changed(nats_url=nats_url)
     jobs = [asyncio.create_task(deliver_spool(local))]
     if settings.auth:
-        with_key = local.model_copy(update={"nats_credentials": services_key(home)})
+        with_key = local.changed(nats_credentials=services_key(home))
         jobs.append(asyncio.create_task(logins.answer_callouts(with_key)))
     try:
         await ProcessManager(home.logs, addresses.set_pid).run(stages, stop)

@@ -176,7 +176,7 @@ async def test_a_damaged_archive_touches_neither_home_nor_broker(source, named, 
 
 async def test_a_home_or_a_broker_in_use_is_refused_and_left_alone(source, path, tmp_path):
     await backup(source, path)
-    before, elsewhere = await commits(source), source.settings.model_copy(update={"home": tmp_path / "new"})
+    before, elsewhere = await commits(source), source.settings.changed(home=tmp_path / "new")
     with pytest.raises(ArchiveError, match="is in use: it has notary/"):
         await restore(path, source.settings)
     with locked_home(elsewhere.paths), pytest.raises(CannotStart, match="already running"):
