@@ -120,7 +120,7 @@ def test_a_step_and_its_usage_count_once():
         step("r", step_id="s", usage={"input_tokens": 10, "output_tokens": 4, "cost_usd": 0.1}),
         step("r", step_id="s"),
     )
-    assert (run.step_count, astuple(run.usage)) == (2, (11, 4, 1, 0, 0.3))
+    assert (run.step_count, astuple(run.usage)) == (2, (11, 4, 1, 0, 0.3, 0))
 
 
 @pytest.mark.parametrize(

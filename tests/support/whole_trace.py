@@ -231,7 +231,6 @@ def _usage_by_model(spans: list[Placed]) -> dict[str, UsageTotals]:
 
 
 def sum_usage(usages: Iterable[Usage]) -> UsageTotals:
-    *tokens, cost = (
-        sum(filter(None, column)) for column in zip(astuple(Usage()), *map(astuple, usages), strict=True)
-    )
+    columns = zip(astuple(Usage()), *map(astuple, usages), strict=True)
+    *tokens, cost = [sum(filter(None, column)) for column in columns][:5]
     return replace(UsageTotals(*tokens), cost_usd=round(float(cost), 10))

@@ -26,6 +26,29 @@ class Data(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     pass
 
 
+class Rates(Data, frozen=True):
+    """A model's prices, in dollars for a million tokens. A part with no rate costs as `input` or `output`."""
+
+    input: Amount
+    output: Amount
+    cached: Amount | None = None
+    cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    input_audio: Amount | None = None
+    reasoning: Amount | None = None
+    output_audio: Amount | None = None
+    call: Amount = 0
+    """Dollars for each call, beside its tokens."""
+    tiers: tuple["Tier", ...] = ()
+    """In rising order."""
+
+
+class Tier(Rates, frozen=True, kw_only=True):
+    """The rates for the whole of a call that has more than `above` input tokens."""
+
+    above: Count
+
+
 class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
@@ -35,6 +58,8 @@ class NamespaceSettings(Data, frozen=True):
     erase_after_days: Annotated[float, Meta(ge=0, le=36500)] | None = None
     """The age at which attachments are erased. 0 turns it off."""
     own_axes: list[str] | None = None
+    prices: dict[Text, Rates] | None = None
+    """By model. They come before those of the price table, for calls recorded from then on."""
 
 
 class Extension(Data, frozen=True):

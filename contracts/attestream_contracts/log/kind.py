@@ -9,7 +9,16 @@ from msgspec import UNSET, Raw
 
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import value_of
-from attestream_contracts.log.data import NO_NOTES, Attachment, Data, Json, NamespaceSettings, Notes, Role
+from attestream_contracts.log.data import (
+    NO_NOTES,
+    Attachment,
+    Data,
+    Json,
+    NamespaceSettings,
+    Notes,
+    Rates,
+    Role,
+)
 from attestream_contracts.log.entry import Head, Record
 from attestream_contracts.log.subjects import NAME_RULE, ChainName, is_name
 from attestream_contracts.times import Time
@@ -100,6 +109,8 @@ class Facts(msgspec.Struct, frozen=True, gc=False):
     settings: NamespaceSettings = NamespaceSettings()
     gathered: Any = None
     """What the kind's `gather` returned, if it asked for anything."""
+    listed_rates: Callable[[str, str | None, Time | None], tuple[Rates, str] | None] = lambda *_: None
+    """The price table: by model, provider and time (None for now), the rates and the table's name."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,9 @@ from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs import contract as contracts
 from attestream_contracts.runs import events
 from attestream_contracts.runs import outcome as outcomes
-from attestream_contracts.runs.fold import NOT_RUN, Run, Step, earlier_step, merged_step
+from attestream_contracts.runs.cost import price_call
+from attestream_contracts.runs.fold import NOT_RUN, Run, Step, changes_price, earlier_step, merged_step
+from attestream_contracts.runs.usage import is_own_shape, read_usage
 from attestream_contracts.text import smart_truncate
 
 MAX_CANCEL_LEVELS = 64
@@ -45,7 +47,7 @@ def repeated_stop(run: Run | None, sent: Submission) -> tuple[str, str] | None:
 
 def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
     if run and isinstance(sent.event, events.RunStep):
-        return _step(run, sent.event, facts.settings)
+        return _priced(run, sent, sent.event, _step(run, sent.event, facts.settings), facts)
     named = f"run {quoted(sent.chain.id)}"
     if isinstance(sent.event, events.RunStarted):
         if run:
@@ -147,6 +149,21 @@ def _step(run: Run, event: events.RunStep, settings: NamespaceSettings) -> event
     counted = {Flag.OVER_MAX_STEPS: before.ran, Flag.OVER_MAX_TOOL_CALLS: before.called}
     breaches = contracts.step_breaches(run.terms, call, settings)
     return _flagged(notes, (breach for breach in breaches if not counted.get(breach.flag)), settings)
+
+
+def _priced(
+    run: Run, sent: Submission, event: events.RunStep, notes: events.RunNotes, facts: Facts
+) -> events.RunNotes:
+    """An update that brings the usage, the model or the provider prices the step anew."""
+    if not changes_price(event):
+        return notes
+    if event.usage and not is_own_shape(given := sent.inline["usage"]):
+        counted = read_usage(value_of(given))
+        notes = notes if counted == event.usage else replace(notes, usage=counted)
+    step = merged_step(earlier_step(run, event) or Step(0), event, notes)
+    model = step.model or (run.terms.model if step.kind == "model" else None)
+    price = price_call(step.usage, [model], step.provider, sent.time, facts)
+    return replace(notes, price=price) if price else notes
 
 
 def _flagged(

@@ -55,13 +55,20 @@ class Parent(Data, frozen=True):
 
 
 class Usage(Data, frozen=True):
-    """`cached_tokens` are part of `input_tokens`, and `reasoning_tokens` of `output_tokens`."""
+    """`cached_tokens` are part of `input_tokens`, and `reasoning_tokens` of `output_tokens`.
+
+    The last four are further parts, which have prices of their own. A provider's own names are read too.
+    """
 
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
     cost_usd: Amount | None = None
+    cache_write_tokens: Count | None = None
+    cache_write_1h_tokens: Count | None = None
+    input_audio_tokens: Count | None = None
+    output_audio_tokens: Count | None = None
 
 
 class Missing(Data, frozen=True):
@@ -111,6 +118,8 @@ class RunStep(Data, frozen=True):
     usage: Usage | None = None
     elapsed_ms: Amount | None = None
     mutates: bool | None = None
+    provider: str | None = None
+    """Who served the model, such as `openai` or `groq`. It picks the price."""
 
 
 class RunCancelRequested(Data, frozen=True):
@@ -176,6 +185,13 @@ class CancelRequest(Note, frozen=True):
     """The ancestor that was asked, if it was not this run."""
 
 
+class Price(Note, frozen=True):
+    """The cost of a call that reported none. `by` is `namespace`, or the price table with its version."""
+
+    cost_usd: float
+    by: str
+
+
 class RunNotes(Notes, frozen=True):
     """What the ledger worked out about an event of a run."""
 
@@ -195,6 +211,9 @@ class RunNotes(Notes, frozen=True):
     kind: StepKind | None = None
     status: StepStatus | None = None
     """`kind` and `status` are here only where an update takes them from the step's earlier entry."""
+    usage: Usage | None = None
+    """The usage as it counts, where the step gave it in a provider's own shape."""
+    price: Price | None = None
 
     # run.stopped
     outcome: Outcome | None = None

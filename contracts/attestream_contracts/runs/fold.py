@@ -4,23 +4,23 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 from msgspec.structs import astuple, replace
 from rpds import HashTrieMap
 
-from attestream_contracts.jsontext import given_text, raw, without_nulls
+from attestream_contracts.jsontext import decode_fields, given_text, raw, without_nulls
 from attestream_contracts.limits import MAX_STEP_BYTES
 from attestream_contracts.log.data import Attachment, Extension
 from attestream_contracts.log.entry import Head, Record
 from attestream_contracts.runs import events
 from attestream_contracts.runs.contract import contract_of
+from attestream_contracts.runs.cost import Spent, priced, spent_on
 from attestream_contracts.runs.views import (
     NULL,
     Reported,
     RunView,
     StepView,
     UsageTotals,
-    to_cost_units,
     to_dollars,
 )
 
@@ -53,6 +53,8 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     model: str | None = None
     mutates: bool = False
     usage: events.Usage | None = None
+    provider: str | None = None
+    price: events.Price | None = None
 
 
 if TYPE_CHECKING:
@@ -261,6 +263,10 @@ def kind_and_status(
     return event.kind or notes.kind or "note", event.status or notes.status or "completed"
 
 
+def changes_price(event: events.RunStep) -> bool:
+    return bool(event.usage or event.model or event.provider)
+
+
 def merged_step(before: Step, event: events.RunStep, notes: events.RunNotes) -> Step:
     """The step with this entry applied. What an update leaves out still holds."""
     kind, status = kind_and_status(event, notes)
@@ -273,7 +279,9 @@ def merged_step(before: Step, event: events.RunStep, notes: events.RunNotes) -> 
         before.called or (runs and kind == "tool"),
         event.model or before.model,
         before.mutates if event.mutates is None else event.mutates,
-        before.usage if event.usage is None else event.usage,
+        before.usage if event.usage is None else notes.usage or event.usage,
+        event.provider or before.provider,
+        notes.price if changes_price(event) else before.price,
     )
 
 
@@ -301,29 +309,31 @@ def _count_step(run: Run, event: events.RunStep, notes: events.RunNotes) -> None
 def _add_up(run: Run, step: Step, sign: int) -> None:
     counted = f"{step.kind} {step.status}"
     run.tally = {**run.tally, counted: run.tally.get(counted, 0) + sign}
-    if step.usage:
-        run.usage = _plus(run, "", run.usage, step.usage, sign)
+    is_call = step.kind == "model" and step.status not in NOT_RUN
+    spent = spent_on(priced(step.usage, step.price), is_call) if step.usage or is_call else None
+    run.usage = _plus(run, "", run.usage, spent, sign)
     if (model := step.model) and step.status not in NOT_RUN:
         run.model = run.model or model  # where the contract names none, the first that really ran
         by_model = run.usage_by_model
         if model in by_model or len(by_model) < MAX_MODELS_OF_A_RUN:
-            used = _plus(run, model, by_model.get(model, _NO_USAGE), step.usage, sign)
+            used = _plus(run, model, by_model.get(model, _NO_USAGE), spent, sign)
             run.usage_by_model = {**by_model, model: used}
 
 
-def _plus(run: Run, model: str, totals: UsageTotals, usage: events.Usage | None, sign: int) -> UsageTotals:
-    if usage is None:
+def _plus(run: Run, model: str, totals: UsageTotals, spent: Spent | None, sign: int) -> UsageTotals:
+    if spent is None:
         return totals
     cost = totals.cost_usd
-    if usage.cost_usd:
-        run.costs = {**run.costs, model: run.costs.get(model, 0) + sign * to_cost_units(usage.cost_usd)}
+    if spent.cost_units:
+        run.costs = {**run.costs, model: run.costs.get(model, 0) + sign * spent.cost_units}
         cost = to_dollars(run.costs[model])
     return UsageTotals(
-        totals.input_tokens + sign * (usage.input_tokens or 0),
-        totals.output_tokens + sign * (usage.output_tokens or 0),
-        totals.cached_tokens + sign * (usage.cached_tokens or 0),
-        totals.reasoning_tokens + sign * (usage.reasoning_tokens or 0),
+        totals.input_tokens + sign * spent.input_tokens,
+        totals.output_tokens + sign * spent.output_tokens,
+        totals.cached_tokens + sign * spent.cached_tokens,
+        totals.reasoning_tokens + sign * spent.reasoning_tokens,
         cost,
+        totals.unpriced_calls + sign * spent.unpriced_calls,
     )
 
 
@@ -338,12 +348,16 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
         notes, given = record.notes, without_nulls(record.fields())
         kind, status = kind_and_status(event, notes)
         time, flags, attachments = raw(record.entry.time), notes.flags, notes.attachments
+        if notes.usage:
+            given["usage"] = raw(notes.usage)
         if before := event.step_id and steps.get(notes.step):
             earlier = msgspec.json.decode(before["attachments"], type=dict[str, Attachment])
             attachments = {name: item for name, item in earlier.items() if name not in given} | attachments
             flags = _union(msgspec.json.decode(before["flags"], type=tuple[str, ...]), flags)
             kept = {name: value for name, value in before.items() if name not in attachments}
             given = _within_limit(kept | given)
+        if "usage" in given and (notes.price or (before and not event.usage and changes_price(event))):
+            given["usage"] = _with_price(given["usage"], notes.price)
         steps[notes.step] = given | {
             "number": raw(notes.step),
             "kind": raw(kind),
@@ -354,6 +368,13 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             "flags": raw(flags),
             "attachments": raw(attachments),
         }
+
+
+def _with_price(usage: Raw, price: events.Price | None) -> Raw:
+    figures = decode_fields(usage)
+    if figures.pop("priced_by", None) is not None:
+        figures.pop("cost_usd", None)
+    return raw(figures | ({"cost_usd": raw(price.cost_usd), "priced_by": raw(price.by)} if price else {}))
 
 
 def _within_limit(step: StepView) -> StepView:

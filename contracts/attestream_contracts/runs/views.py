@@ -16,11 +16,14 @@ _COST_DECIMALS = 10
 
 
 class UsageTotals(msgspec.Struct, frozen=True, gc=False):
+    """`cost_usd` leaves out the `unpriced_calls`, so it is the whole cost only if there are none."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cost_usd: float = 0.0
+    unpriced_calls: int = 0
 
 
 def to_cost_units(dollars: float) -> int:

@@ -25,7 +25,7 @@ class Sums(msgspec.Struct, array_like=True):
     def count(self, usage: Usage | None, sign: int) -> None:
         self.spans += sign
         if usage:
-            *tokens, cost = (sign * (figure or 0) for figure in astuple(usage))
+            *tokens, cost = (sign * (figure or 0) for figure in astuple(usage)[:5])
             self.tokens = tuple(map(sum, zip(self.tokens, tokens, strict=True)))
             self.cost_units += to_cost_units(cost)
 

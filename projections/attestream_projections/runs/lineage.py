@@ -162,7 +162,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 7
+    layout = 8
     kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}

@@ -8,12 +8,13 @@ from sqlite3 import Connection
 from typing import NamedTuple, get_args
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from attestream_contracts.api.queries import Bucket, GetStats, ListRunDigests
 from attestream_contracts.api.wire import Digests
 from attestream_contracts.jsontext import encode
-from attestream_contracts.runs.views import RunView, Stats, Tally, UsageTotals, to_cost_units, to_dollars
+from attestream_contracts.runs.cost import Spent, spent_in
+from attestream_contracts.runs.views import RunView, Stats, Tally
 from attestream_contracts.times import elapsed_ms, parse_time
 from attestream_projections.paging import MAX_DETAILS, page_of_digests
 from attestream_projections.runs.tables import decode_run
@@ -42,14 +43,11 @@ class _Sums(NamedTuple):
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cost_units: int = 0
+    unpriced_calls: int = 0
 
 
 def _total(parts: Iterable[Sequence[int]]) -> _Sums:
     return _Sums(*map(sum, zip(*parts, strict=True)))
-
-
-def _whole(usage: UsageTotals) -> tuple[int, ...]:
-    return *astuple(usage)[:-1], to_cost_units(usage.cost_usd)
 
 
 class _Cell(NamedTuple):
@@ -64,10 +62,10 @@ def _shares(run: RunView | None) -> dict[_Cell, _Sums]:
     """A run counts under its own model. A step's tokens count under the model that the step names."""
     if run is None:
         return {}
-    cell, rest, shares = partial(_Cell, run.started_at, run.role or ""), _whole(run.usage), {}
+    cell, rest, shares = partial(_Cell, run.started_at, run.role or ""), spent_in(run.usage), {}
     for model, usage in run.usage_by_model.items():
-        shares[cell(model, "")] = _Sums(1, 0, 0, 0, *(used := _whole(usage)))
-        rest = tuple(map(sub, rest, used))
+        shares[cell(model, "")] = _Sums(1, 0, 0, 0, *(used := spent_in(usage)))
+        rest = rest.plus(used, -1)
     timing = (1, elapsed_ms(run.started_at, run.stopped_at)) if run.stopped_at else (0, 0)
     return shares | {cell(run.model or "", run.stop_reason or run.state): _Sums(1, 1, *timing, *rest)}
 
@@ -120,7 +118,8 @@ def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
 
 
 def _tally(rows: list[tuple[str, _Sums]], start: str = "", role: str = "", model: str = "") -> Tally:
-    _, runs, timed, duration_ms, *tokens, cost_units = _total(sums for _, sums in rows)
+    _, runs, timed, duration_ms, *spent = _total(sums for _, sums in rows)
+    usage = Spent(*spent).totals()
     outcomes = Counter[str]()
     for outcome, sums in rows:
         outcomes[outcome] += sums.runs
@@ -130,7 +129,7 @@ def _tally(rows: list[tuple[str, _Sums]], start: str = "", role: str = "", model
         model=model or None,
         runs=runs,
         outcomes=dict(sorted((+outcomes).items())),
-        usage=replace(UsageTotals(*tokens), cost_usd=max(0.0, round(to_dollars(cost_units), 9))),
+        usage=replace(usage, cost_usd=max(0.0, round(usage.cost_usd, 9))),
         duration_ms=duration_ms,
         mean_duration_ms=round(duration_ms / timed) if timed else None,
     )
