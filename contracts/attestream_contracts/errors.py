@@ -54,6 +54,10 @@ class Code(StrEnum):
     TARGET_CHANGED = "target_changed"
     WRITE_CONFLICT = "write_conflict"
 
+    HELD = "held"
+    HOLD_EXISTS = "hold_exists"
+    HOLD_NOT_ACTIVE = "hold_not_active"
+
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
     RATE_LIMITED = "rate_limited"

@@ -30,11 +30,14 @@ from tests.support.history import (
     step,
     stopped,
 )
+from tests.support.holds import placed, released
 
 CONTRACTS = REPOSITORY / "contracts"
 ASYNCAPI = CONTRACTS / "asyncapi.json"
 GENERATED = [*sorted(CONTRACTS.glob("schemas/**/*.json")), ASYNCAPI]
 EVENTS = [
+    placed(run="r"),
+    released(),
     *map(json.loads, (REPOSITORY / "examples/incident.jsonl").read_bytes().splitlines()),
     configured(blocked_models=["big"]),
     erased("a" * 64),

@@ -21,7 +21,7 @@ from attestream_projections.tracefile.projection import TracesProjection
 from attestream_projections.tracking import TrackingProjection
 from tests.fuzz.mutating import JSON, mutated, rounds
 from tests.projections.folding import OfflineStore
-from tests.support import claims, spans
+from tests.support import claims, holds, spans
 from tests.support.erasure import erased, private
 from tests.support.forging import root_of
 from tests.support.history import (
@@ -61,6 +61,7 @@ STORIES = [
     ],
     spans.events(spans.chat(2, 1, 7), spans.agent(1, status=spans.OK), spans.agent(3, 1), spans.tool(4, 3)),
     [configured(erase_after_days=1, private_fields=["output"]), erased("d" * 64)],
+    [holds.placed(run="r"), holds.released(), holds.placed(labels=["a=b"])],
 ]
 ASKED = {
     "run": ["r", "child", "next", spans.run_id(1)],
@@ -70,6 +71,7 @@ ASKED = {
     "tracking": ["inbox"],
     "knowledge": ["kb"],
     "proposal": ["p1", "p2", "p3"],
+    "subjects": [("run/r", "run/child", "hold/h", f"otel/{spans.TRACE}")],
     "digests": [("d" * 64,)],
 }
 PROJECTIONS = {

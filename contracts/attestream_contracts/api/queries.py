@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from attestream_contracts import limits
 from attestream_contracts.api.wire import Digests, Period
+from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
+from attestream_contracts.holds.fold import Holds
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
 from attestream_contracts.log.data import Count, NamespaceSettings
 from attestream_contracts.namespaces.erasure import DigestBatch, Erasures, Holders, Removal
@@ -14,12 +16,14 @@ from attestream_contracts.profiles import views as profiles
 from attestream_contracts.proof import evidence
 from attestream_contracts.runs import views as runs
 from attestream_contracts.runs.outcome import StopReason
+from attestream_contracts.runs.selection import Selection
 from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
 
 AnswerT = TypeVar("AnswerT", covariant=True)
 PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
 Bucket = Literal["minute", "hour", "day"]
 Grouping = Literal["role", "model"]
+LabelFilters = Annotated[tuple[str, ...], Meta(max_length=limits.MAX_LABEL_FILTERS)]
 Producer = str | None
 """Answer as for the producer with this `authid`. For a producer it is always its own."""
 LATEST = "latest"
@@ -66,8 +70,8 @@ class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
     role: str | None = None
     model: str | None = None
     profile: str | None = None
-    label: Annotated[tuple[str, ...], Meta(max_length=limits.MAX_LABEL_FILTERS)] = ()
-    """`key=value`, a key alone, or a lineage label such as `01-02`."""
+    label: LabelFilters = ()
+    """`key=value`, a key alone, or a lineage label such as `01-02`. Inherited labels count."""
     parent: str | None = None
     q: Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)] | None = None
     """Words that must all occur in the run's id, role, model, labels, input, task or summary."""
@@ -98,6 +102,30 @@ class GetLineage(Query[runs.Lineage], frozen=True, kw_only=True):
     run: str
 
 
+@_served("selection", by="lineage")
+class SelectRuns(Query[Selection], frozen=True, kw_only=True):
+    """Some `runs` with all below them, unless `alone`, and the runs that have or inherit every `label`."""
+
+    runs: tuple[str, ...] = ()
+    label: LabelFilters = ()
+    alone: bool = False
+
+
+@_served("holds", by="lineage")
+class ListHolds(Paged[Holds], frozen=True, kw_only=True):
+    """The holds that are in force."""
+
+    released: bool = False
+    """Also those that have been released."""
+
+
+@_served("covers", by="lineage")
+class GetCovers(Query[Covers], frozen=True, kw_only=True):
+    """Which holds keep each of some chains from being erased."""
+
+    subjects: Annotated[tuple[str, ...], Meta(max_length=MAX_COVERED_CHAINS)] = ()
+
+
 @_served("trace", by="traces")
 class GetTrace(Query[runs.TraceText], frozen=True, kw_only=True):
     """A run's `.trace.md`, whether or not it is exported."""
@@ -120,6 +148,8 @@ class GetStats(Query[runs.Stats], frozen=True, kw_only=True):
 
     bucket: Bucket | None = None
     by: tuple[Grouping, ...] = ()
+    label: LabelFilters = ()
+    """Only the runs that `GET /runs` finds by these."""
     since: str | None = None
     until: str | None = None
 

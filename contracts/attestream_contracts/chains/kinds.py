@@ -1,6 +1,9 @@
 """The table of the kinds of chain. A new kind is a folder beside `runs`, and a row here."""
 
 from attestream_contracts.claims.events import CLAIM_EVENTS
+from attestream_contracts.holds.decide import check_hold, decide_hold
+from attestream_contracts.holds.events import HOLD_EVENTS
+from attestream_contracts.holds.fold import evolve_hold
 from attestream_contracts.knowledge.decide import decide_knowledge
 from attestream_contracts.knowledge.events import KNOWLEDGE_EVENTS
 from attestream_contracts.knowledge.fold import Knowledge, evolve_knowledge
@@ -39,6 +42,7 @@ KINDS = {
         events.SETTINGS_EVENTS, [events.check_settings], NamespaceSettings(), events.evolve_settings
     ),
     "erasure": Kind(events.ERASURE_EVENTS, [check_erasure]),
+    "hold": Kind(HOLD_EVENTS, [check_hold], evolve=evolve_hold, decide=decide_hold),
     "epoch": Kind(events.EPOCH_EVENTS),
     "claim": Kind(CLAIM_EVENTS),
 }

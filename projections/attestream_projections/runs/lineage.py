@@ -11,7 +11,17 @@ import msgspec
 from msgspec.structs import replace
 
 from attestream_contracts.api.producer_reads import shown_run, shown_step
-from attestream_contracts.api.queries import GetLineage, GetRun, GetStats, ListRunDigests, ListRuns, ListSteps
+from attestream_contracts.api.queries import (
+    GetCovers,
+    GetLineage,
+    GetRun,
+    GetStats,
+    ListHolds,
+    ListRunDigests,
+    ListRuns,
+    ListSteps,
+    SelectRuns,
+)
 from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
@@ -22,7 +32,8 @@ from attestream_projections import search
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
-from attestream_projections.runs import spans, tables, tallies
+from attestream_projections.runs import ancestry, holds, spans, tables, tallies
+from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 
 MAX_NOTICED_SPAN_RUNS = 2000
@@ -31,14 +42,16 @@ MAX_NOTICED_SPAN_RUNS = 2000
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
-_NODE = msgspec.json.Decoder(Node)
+_NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
 _listed = attrgetter("state", "flags", "model")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _used = attrgetter("usage", "usage_by_model")
 
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
-    return shown_run(query.producer, tables.require_run(db, namespace, query.run).run)
+    run = tables.require_run(db, namespace, query.run).run
+    shown = shown_run(query.producer, run)
+    return ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
 
 
 async def list_steps(log: LogReader, db: Connection, namespace: str, query: ListSteps) -> StepPage:
@@ -64,7 +77,9 @@ async def _recorded_steps(
 
 
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
-    conditions, values = zip(*_filters(namespace, query), strict=True)
+    filters = list(_filters(namespace, query))
+    conditions = [each[0] for each in filters]
+    values: tuple[object, ...] = tuple(value for each in filters for value in each[1:])
     matching = f"FROM facets WHERE {' AND '.join(conditions)}"
     if len(conditions) == 1:
         total = tallies.count_runs(db, namespace)
@@ -78,17 +93,21 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
         " ORDER BY started DESC, run DESC LIMIT ?) AS page CROSS JOIN runs ON key = run",
         (*values, query.limit + 1),
     )
-    runs, cursor = take_page(rows, query.limit, RunView)
+    labels = ancestry.labels_in(db, namespace)
+    labelled = ((encode(ancestry.with_inherited(labels, _RUN.decode(view))), *key) for view, *key in rows)
+    runs, cursor = take_page(labelled, query.limit, RunView)  # inherited labels count towards its size
     return RunPage(runs, total, cursor)
 
 
-def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, str]]:
+def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
+    """Each is a condition, and then its values."""
     yield "namespace = ?", namespace
     for facet in _FACETS:
         if (value := getattr(query, facet)) is not None:
             yield f"{facet} = ?", value
-    for label in query.label:
-        yield "run IN (SELECT run FROM tags WHERE tag = ?)", label
+    if query.label:
+        select, *values = ancestry.having(namespace, *query.label)
+        yield f"run IN ({select})", *values
     yield from search.conditions(query.q or "")
     if query.since is not None:
         yield "started >= ?", parse_time(query.since).key
@@ -102,12 +121,6 @@ def count_by_state(db: Connection) -> dict[str, int]:
     for state, count in db.execute("SELECT state, count(*) FROM facets GROUP BY namespace, state"):
         counts[state] += count
     return counts
-
-
-def _tags(run: RunView) -> set[str]:
-    """Every text that the `label` filter finds this run by."""
-    pairs = {f"{key}{mark}{value}" for key, value in run.labels.items() for mark in "=:"}
-    return pairs | run.labels.keys() | ({run.label} if run.label else set())
 
 
 def get_lineage(db: Connection, namespace: str, query: GetLineage) -> Lineage:
@@ -142,18 +155,15 @@ def _node(run: RunView) -> Node:
 
 
 def _index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:
-    """Bring tallies, tags, facets and texts from one view of a run to the next. None is no run."""
+    """Bring tallies, ancestry, facets and texts from one view of a run to the next. None is no run."""
     tallies.retally(db, namespace, before, run)
-    old, new = (_tags(view) if view else set() for view in (before, run))
-    if old != new:
-        db.executemany("DELETE FROM tags WHERE tag = ? AND run = ?", [(tag, key) for tag in old - new])
-        db.executemany("INSERT INTO tags VALUES (?, ?)", [(tag, key) for tag in new - old])
+    ancestry.index(db, namespace, key, before, run)
     if run is None:
         db.execute("DELETE FROM facets WHERE run = ?", (key,))
         search.forget(db, key)
         return
     node = _node(run)
-    if before is None or old != new or (node, run.model) != (_node(before), before.model):
+    if before is None or (node, run.model, run.labels) != (_node(before), before.model, before.labels):
         facets = (getattr(run, facet) for facet in _FACETS)
         row = (key, namespace, tables.start_key(run), encode(node), *facets)
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
@@ -162,13 +172,15 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 8
-    kinds = frozenset({"run", "otel"})
+    layout = 9
+    kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}
         {spans.SCHEMA}
         {tallies.SCHEMA}
         {search.SCHEMA}
+        {ancestry.SCHEMA}
+        {holds.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
             {", ".join(f"{facet} TEXT" for facet in _FACETS)}
@@ -176,7 +188,6 @@ class LineageProjection(Projection):
         CREATE INDEX newest ON facets (namespace, started);
         CREATE INDEX by_state ON facets (namespace, state, started);
         CREATE INDEX by_parent ON facets (namespace, parent, started) WHERE parent IS NOT NULL;
-        CREATE TABLE tags (tag TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (tag, run)) WITHOUT ROWID;
     """
 
     def __init__(self, log: LogReader) -> None:
@@ -187,9 +198,15 @@ class LineageProjection(Projection):
             GetLineage: get_lineage,
             GetStats: tallies.get_stats,
             ListRunDigests: list_run_digests,
+            SelectRuns: select_runs,
+            ListHolds: holds.list_holds,
+            GetCovers: holds.get_covers,
         }
 
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
+        if chain.kind == "hold":
+            holds.fold_hold(db, chain, records)
+            return
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
             return

@@ -1,4 +1,4 @@
-"""Outcomes, tokens and durations, summed as runs change, so that a read never goes through the runs."""
+"""Outcomes, tokens and durations, summed as runs change, so that only a read by label goes through runs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ from attestream_contracts.runs.cost import Spent, spent_in
 from attestream_contracts.runs.views import RunView, Stats, Tally
 from attestream_contracts.times import elapsed_ms, parse_time
 from attestream_projections.paging import MAX_DETAILS, page_of_digests
+from attestream_projections.runs import ancestry
 from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
@@ -56,6 +57,12 @@ class _Cell(NamedTuple):
     model: str
     outcome: str
     """Empty where a model holds only the tokens of steps that named it."""
+
+
+class _Period(NamedTuple):
+    bucket: Bucket
+    since: str
+    until: str
 
 
 def _shares(run: RunView | None) -> dict[_Cell, _Sums]:
@@ -98,23 +105,45 @@ def count_runs(db: Connection, namespace: str) -> int:
 def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
     # With no buckets asked for, any size gives the same sums; a time range needs the finest.
     bucket = query.bucket or ("minute" if query.since or query.until else "day")
+    since = _bucket_start(parse_time(query.since).key, bucket) if query.since else ""
+    until = f"{parse_time(query.until).key[:19]}Z" if query.until else "~"
+    sum_up = _sums_of_labelled if query.label else _stored_sums
+    groups: dict[tuple[str, ...], list[tuple[str, _Sums]]] = {}
+    for (start, role, model, outcome), sums in sum_up(db, namespace, query, _Period(bucket, since, until)):
+        groups.setdefault((start, role, model), []).append((outcome, sums))
+    everything = [row for group in groups.values() for row in group]
+    return Stats([_tally(group, *key) for key, group in groups.items()], _tally(everything))
+
+
+def _stored_sums(
+    db: Connection, namespace: str, query: GetStats, period: _Period
+) -> list[tuple[_Cell, _Sums]]:
     columns = [
         "start" if query.bucket else "''",
         *(name if name in query.by else "''" for name in ("role", "model")),
     ]
-    since = _bucket_start(parse_time(query.since).key, bucket) if query.since else ""
-    until = f"{parse_time(query.until).key[:19]}Z" if query.until else "~"
     rows = db.execute(
         f"SELECT {', '.join(columns)}, outcome, '[' || group_concat(sums) || ']' FROM tallies"
         " WHERE namespace = ? AND bucket = ? AND start >= ? AND start < ?"
         " GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
-        (namespace, bucket, since, until),
+        (namespace, *period),
     )
-    groups: dict[tuple[str, ...], list[tuple[str, _Sums]]] = {}
-    for start, role, model, outcome, sums in rows:
-        groups.setdefault((start, role, model), []).append((outcome, _total(msgspec.json.decode(sums))))
-    everything = [row for group in groups.values() for row in group]
-    return Stats([_tally(group, *key) for key, group in groups.items()], _tally(everything))
+    return [(_Cell(*group), _total(msgspec.json.decode(sums))) for *group, sums in rows]
+
+
+def _sums_of_labelled(
+    db: Connection, namespace: str, query: GetStats, period: _Period
+) -> list[tuple[_Cell, _Sums]]:
+    """From the runs themselves. Sums for each label would cost every run a row for each label that it has."""
+    select, *values = ancestry.having(namespace, *query.label)
+    groups = defaultdict[_Cell, _Sums](_Sums)
+    for started, view in db.execute(f"SELECT started, view FROM runs WHERE key IN ({select})", values):
+        if period.since <= (start := _bucket_start(started, period.bucket)) < period.until:
+            for cell, sums in _shares(decode_run(view)).items():
+                role, model = cell.role * ("role" in query.by), cell.model * ("model" in query.by)
+                group = _Cell(start if query.bucket else "", role, model, cell.outcome)
+                groups[group] = _total((groups[group], sums))
+    return sorted(groups.items())
 
 
 def _tally(rows: list[tuple[str, _Sums]], start: str = "", role: str = "", model: str = "") -> Tally:

@@ -55,6 +55,7 @@ COMMANDS = {
     "keys": (AUDIT, "proof:keys", "Print the verifier keys, or rotate the signing key."),
     "epoch": (AUDIT, "proof:epoch", "Have the notary sign again after a loss of history."),
     "erase": (AUDIT, "erase:erase", "Erase attachments, and record that."),
+    "hold": (AUDIT, "hold:hold", "Keep runs from being erased, by request or by age."),
     "doctor": (OPERATE, "doctor:doctor", "Check the home, the broker and the services."),
     "serve": (OPERATE, "services:serve", "Run services against any broker."),
     "broker": (OPERATE, "broker:app", "Write a NATS cluster's configuration, and set its streams up."),

@@ -69,6 +69,7 @@ async def runs(*, filters: Filters = EVERY_RUN, page: Page = FIRST_PAGE, common:
 async def stats(
     *,
     by: Annotated[list[Literal[Grouping, Bucket]] | None, Parameter(consume_multiple=True)] = None,
+    label: Repeated = (),
     since: str | None = None,
     until: str | None = None,
     common: Common = DEFAULTS,
@@ -77,15 +78,19 @@ async def stats(
 
     Args:
         by: What to group by. Default: day, role and model.
+        label: Only runs that have or inherit this label: KEY=VALUE, or a key alone.
         since: Runs that started at or after this time, rounded down to its day, hour or minute.
         until: Runs that started before this time, rounded up likewise.
     """
     chosen = by or ["day", "role", "model"]
     bucket = next((size for size in ("minute", "hour", "day") if size in chosen), None)
     groups = tuple(name for name in ("role", "model") if name in chosen)
-    answer = await common.read(GetStats(bucket=bucket, by=groups, since=since, until=until), only_shows=True)
+    query = GetStats(bucket=bucket, by=groups, label=label, since=since, until=until)
+    answer = await common.read(query, only_shows=True)
     if not answer.tallies:
-        return common.show(answer, f"No runs in namespace {common.settings().namespace}.")
+        return common.show(
+            answer, f"No runs in namespace {common.settings().namespace}{' match' * bool(label)}."
+        )
     keys = ([f"{bucket.upper()} (UTC)"] if bucket else []) + [name.upper() for name in groups]
     rows = [_keys(each, bucket, groups) + _numbers(each) for each in answer.tallies]
     rows.append(["total", *[""] * (len(keys) - 1), *_numbers(answer.total)])

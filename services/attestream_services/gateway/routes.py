@@ -266,6 +266,7 @@ ROUTES = (
     view("/profiles/{profile:str}/policies", queries.ListPolicies),
     view("/profiles/{profile:str}/policies/{policy:str}", queries.GetPolicyHistory),
     view("/profiles/{profile:str}", queries.GetProfile),
+    view("/holds", queries.ListHolds),
     view("/settings", queries.GetSettings),
     view("/chains/{kind:str}/{id:str}/inclusion", queries.ListInclusions),
     view("/consistency/{old_size:str}", queries.GetConsistency),

@@ -1,0 +1,1 @@
+"""Holds: runs of which nothing may be erased, by request or by age."""

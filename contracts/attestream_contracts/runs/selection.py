@@ -1,0 +1,26 @@
+"""The runs that a request about some runs, or about a customer, concerns."""
+
+import msgspec
+
+from attestream_contracts.runs.views import RunState
+
+
+class Selected(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    chain: str
+    state: RunState
+    parent: str | None
+
+
+class Selection(msgspec.Struct, frozen=True):
+    """Runs, each after its parent, and the others that share content with them."""
+
+    runs: list[Selected]
+    same_trace: list[str]
+    """Other runs whose spans are on the chain of one of these."""
+    continued_by: list[str]
+    """Other runs that continue one of these, and so may hold copies of its task, context and summary."""
+
+    @property
+    def chains(self) -> list[str]:
+        return list(dict.fromkeys(run.chain for run in self.runs))

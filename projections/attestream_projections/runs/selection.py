@@ -1,0 +1,53 @@
+"""Selecting runs by id or by label, in one answer, so that it is true of one position in the log."""
+
+from collections import defaultdict
+from functools import partial
+from sqlite3 import Connection
+
+from attestream_contracts.api.queries import SelectRuns
+from attestream_contracts.runs.labels import below
+from attestream_contracts.runs.selection import Selected, Selection
+from attestream_contracts.spans.decide import trace_of_run
+from attestream_projections.runs import ancestry, tables
+
+_COLUMNS = "SELECT id, state, links.parent FROM links CROSS JOIN facets USING (run)"
+
+
+def select_runs(db: Connection, namespace: str, query: SelectRuns) -> Selection:
+    found = _labelled(db, namespace, query.label) | _named(db, namespace, query)
+    traces = {trace for run in found if (trace := trace_of_run(run))}
+    on_traces = {run for trace in traces for run in ancestry.runs_of_trace(db, namespace, trace)}
+    continuing = below(found, partial(ancestry.children, db, namespace, only_continuations=True))
+    return Selection(_parents_first(found), sorted(on_traces - found.keys()), continuing[len(found) :])
+
+
+def _labelled(db: Connection, namespace: str, labels: tuple[str, ...]) -> dict[str, Selected]:
+    if not labels:
+        return {}
+    select, *values = ancestry.having(namespace, *labels)
+    return _selected(db, f"run IN ({select}) ORDER BY started, run", *values)
+
+
+def _named(db: Connection, namespace: str, query: SelectRuns) -> dict[str, Selected]:
+    runs = [tables.require_run(db, namespace, run).run.id for run in query.runs]
+    found: dict[str, Selected] = {}
+    for run in runs if query.alone else below(runs, partial(ancestry.children, db, namespace)):
+        found |= _selected(db, "links.namespace = ? AND id = ?", namespace, run)
+    return found
+
+
+def _selected(db: Connection, where: str, *values: str) -> dict[str, Selected]:
+    rows = db.execute(f"{_COLUMNS} WHERE {where}", values)
+    return {run: Selected(run, _chain_of(run), state, parent) for run, state, parent in rows}
+
+
+def _chain_of(run_id: str) -> str:
+    return f"otel/{trace}" if (trace := trace_of_run(run_id)) else f"run/{run_id}"
+
+
+def _parents_first(found: dict[str, Selected]) -> list[Selected]:
+    children = defaultdict[str | None, list[str]](list)
+    for run in found.values():
+        children[run.parent if run.parent in found else None].append(run.id)
+    in_trees = below(children[None], children.get)
+    return [found[run] for run in dict.fromkeys((*in_trees, *found))]  # a cycle has no root
