@@ -21,6 +21,6 @@ ENV PATH=/opt/attestream/bin:$PATH \
     ATTESTREAM_HOME=/var/lib/attestream
 USER 10001:10001
 WORKDIR /var/lib/attestream
-EXPOSE 8420 8421
+EXPOSE 4317 8420 8421
 ENTRYPOINT ["attestream"]
 CMD ["--help"]

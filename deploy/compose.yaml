@@ -98,10 +98,10 @@ services:
 
   gateway:
     <<: *service
-    # It speaks plain HTTP, and its port is published on loopback alone. Other machines need a proxy with TLS.
-    command: [serve, gateway, --auth, --host=0.0.0.0, --behind-tls-proxy]
+    # It speaks plain HTTP, and its ports are published on loopback alone. Other machines need a proxy with TLS.
+    command: [serve, gateway, --auth, --host=0.0.0.0, --behind-tls-proxy, --grpc-port=4317]
     volumes: [*key]
-    ports: ["127.0.0.1:8420:8420"]
+    ports: ["127.0.0.1:8420:8420", "127.0.0.1:4317:4317"]
   ledger:
     <<: *service
     command: [serve, ledger]

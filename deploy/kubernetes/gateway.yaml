@@ -20,9 +20,12 @@ spec:
       containers:
         - name: gateway
           image: attestream:0.1.0
-          args: [serve, gateway, --auth, --host=0.0.0.0, --behind-tls-proxy]
+          args: [serve, gateway, --auth, --host=0.0.0.0, --behind-tls-proxy, --grpc-port=4317]
           envFrom: [{configMapRef: {name: attestream}}]
-          ports: [{name: http, containerPort: 8420}, {name: probes, containerPort: 8421}]
+          ports:
+            - {name: http, containerPort: 8420}
+            - {name: otlp-grpc, containerPort: 4317}
+            - {name: probes, containerPort: 8421}
           startupProbe: {httpGet: {path: /healthz, port: probes}, periodSeconds: 2, failureThreshold: 150}
           livenessProbe: {httpGet: {path: /healthz, port: probes}, timeoutSeconds: 5, failureThreshold: 12}
           readinessProbe: {httpGet: {path: /readyz, port: probes}, timeoutSeconds: 5, periodSeconds: 5}
@@ -55,7 +58,9 @@ kind: Service
 metadata: {name: gateway}
 spec:
   selector: {app.kubernetes.io/name: gateway}
-  ports: [{name: http, port: 8420, targetPort: http}]
+  ports:
+    - {name: http, port: 8420, targetPort: http}
+    - {name: otlp-grpc, port: 4317, targetPort: otlp-grpc, appProtocol: kubernetes.io/h2c}
 ---
 # Nothing else of the services is open to other pods: a probe's answer may name a namespace. A node always
 # reaches its own pods, so the kubelet's probes pass.
@@ -68,4 +73,4 @@ spec:
     matchExpressions: [{key: app.kubernetes.io/name, operator: NotIn, values: [nats]}]
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8420}]
+    - ports: [{port: 8420}, {port: 4317}]

@@ -17,6 +17,7 @@ from tests.support import deployments
 from tests.support.api import run_cli, verified
 from tests.support.broker import free_port
 from tests.support.deployments import DEPLOY
+from tests.support.grpc import export, one_span
 from tests.support.history import started
 from tests.support.secured import Processes, node_port, probe, write_certificates
 from tests.support.stack import ATTESTREAM
@@ -34,7 +35,7 @@ class Rehearsal:
         self._programs = {"attestream": ATTESTREAM, "nats-server": [nats_server]}
         hosts = re.findall(r"--node[= ](\S+)", " ".join(self.units["configure"].command))
         self.nodes = {host: node_port() for host in hosts}
-        self.ports = {name: {8421: free_port(), 8420: free_port()} for name in self.units}
+        self.ports = {name: {8421: free_port(), 8420: free_port(), 4317: free_port()} for name in self.units}
         for name, port in zip(SERVERS, self.nodes.values(), strict=True):
             self.ports[name] = {8222: port + 4000}
         for unit in units:
@@ -75,6 +76,8 @@ class Rehearsal:
             self.processes.wait(name, lambda answer=answer: answer() == 200)
 
     def _local(self, name, text):
+        if text in ("4317", "--grpc-port=4317"):
+            return text.replace("4317", str(self.ports[name].get(4317, 0)))
         for host, port in self.nodes.items():
             text = text.replace(f"//{host}:4222", f"//127.0.0.1:{port}")
         return str(self.path(name, text)) if text.startswith("/") else text.replace("0.0.0.0", "127.0.0.1")
@@ -118,6 +121,7 @@ def test_a_deployment_comes_up_serves_and_stops(read, tmp_path, nats_server, cap
             assert http.get("/runs/r3/evidence").status_code == 200
             entries = verified(http.get("/log").content.splitlines()).values()
         assert [each["authid"] for each in entries] == ["default"] * 3 + [token.split("_")[1]]
+        assert export(f"127.0.0.1:{site.ports['gateway'][4317]}", one_span(), token) == ("OK", b"")
 
         for name in PROCESSES:
             processes.running[name].terminate()

@@ -10,6 +10,7 @@ from attestream.transport.home import Home
 from attestream.transport.settings import Settings
 from attestream_services.runtime.startup import CannotStart, gateway_address, gateway_tls
 from tests.support.api import run_cli
+from tests.support.grpc import export, grpc_address, one_span
 from tests.support.secured import write_certificates
 from tests.support.stack import Stack
 
@@ -18,7 +19,7 @@ def test_up_serves_https_under_a_certificate_that_does_not_name_its_address(
     tmp_path, nats_server, capsys, monkeypatch
 ):
     tls = write_certificates(tmp_path / "tls", "localhost")
-    flags = ("--auth", "--tls-cert", tls / "tls.crt", "--tls-key", tls / "tls.key")
+    flags = ("--auth", "--grpc-port=0", "--tls-cert", tls / "tls.crt", "--tls-key", tls / "tls.key")
     with Stack(tmp_path, nats_server, flags=flags) as stack:
         named = stack.http_url.replace("https://127.0.0.1", "https://localhost")
         assert f"Dashboard {named}\n" in stack.output()
@@ -31,6 +32,8 @@ def test_up_serves_https_under_a_certificate_that_does_not_name_its_address(
         checks = {each["name"]: each for each in run_cli(capsys, "doctor", "--json").json()["checks"]}
         assert checks["service gateway"]["detail"] == f"it answers at {stack.http_url}"
         token = run_cli(capsys, "token", "create", "--role", "admin").out.strip()
+        assert export(grpc_address(stack), one_span(), token, authority=tls / "ca.crt") == ("OK", b"")
+        assert export(grpc_address(stack), one_span(), token)[0] == "UNAVAILABLE"
         with Ledger(url=named, ca_file=tls / "ca.crt", token=token, handle_sigterm=False) as remote:
             with remote.run(id="r") as run:
                 run.step("work", output="x" * 5_000_000)

@@ -62,6 +62,8 @@ class Settings:
     """How many servers of a cluster keep each stream and bucket that is created."""
     http_port: Port = 8420
     """The gateway's port."""
+    grpc_port: Port | None = None
+    """Where the gateway takes OTLP over gRPC, usually 4317. Without it, it does not."""
     http_host: str = "127.0.0.1"
     """The gateway's address."""
     auth: bool = False

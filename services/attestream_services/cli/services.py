@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 Service = Annotated[str, Parameter(help="Such as ledger, lineage or gateway.")]
 Projection = Annotated[str, Parameter(help="Such as traces, lineage or axes; or all.")]
 HttpPort = Annotated[int | None, Parameter(help="The gateway's port; 0 picks a free one. Default: 8420.")]
+GrpcPort = Annotated[
+    int | None, Parameter(help="Take OTLP over gRPC on this port, usually 4317; 0 picks a free one.")
+]
 NatsPort = Annotated[int | None, Parameter(help="The broker's port; 0 picks a free one. Default: 4222.")]
 Host = Annotated[
     str | None,
@@ -44,6 +47,7 @@ Demo = Annotated[bool, Parameter(help="Keep scripted agents running, on a home t
 def up(
     *,
     http_port: HttpPort = None,
+    grpc_port: GrpcPort = None,
     nats_port: NatsPort = None,
     host: Host = None,
     auth: Auth = False,
@@ -55,15 +59,15 @@ def up(
     """Start a local broker and every service, on loopback."""
     elsewhere = {"url": "", "token": "", "nats_url": ""}  # The shell's are those of another ledger.
     tls = {"tls_cert": tls_cert, "tls_key": tls_key, "behind_tls_proxy": behind_tls_proxy}
-    settings = _settings(
-        http_port=http_port, nats_port=nats_port, http_host=host, auth=auth, **tls, **elsewhere
-    )
+    ports = {"http_port": http_port, "grpc_port": grpc_port, "nats_port": nats_port}
+    settings = _settings(**ports, http_host=host, auth=auth, **tls, **elsewhere)
     launcher.up(settings, demo=demo)
 
 
 def serve(
     *names: Service,
     http_port: HttpPort = None,
+    grpc_port: GrpcPort = None,
     host: Host = None,
     auth: Auth = False,
     tls_cert: TlsCert = None,
@@ -78,9 +82,8 @@ def serve(
     """
     _check_names(names, [*SERVICES, *GROUPS], "service")
     tls = {"tls_cert": tls_cert, "tls_key": tls_key, "behind_tls_proxy": behind_tls_proxy}
-    settings = _settings(
-        http_port=http_port, http_host=host, auth=auth, log_format=log_format, probe_port=probe_port, **tls
-    )
+    ports = {"http_port": http_port, "grpc_port": grpc_port, "probe_port": probe_port}
+    settings = _settings(**ports, http_host=host, auth=auth, log_format=log_format, **tls)
     settings = as_services(on_the_broker(settings, "serve"))
     start_logging(names, as_json=settings.log_format == "json")
     try:

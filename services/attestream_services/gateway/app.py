@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from functools import cache
+from typing import cast
 
 from litestar import Litestar, Response, Router, get
 from litestar.datastructures import State
+from litestar.types import ASGIApp
 
 from attestream.transport.client import Client
 from attestream.transport.settings import Settings
@@ -27,7 +30,14 @@ from attestream_services.gateway.request import PREFIX, GatewayRequest, bound_he
 from attestream_services.gateway.responses import error_response, json_response
 from attestream_services.gateway.routes import MAX_FIRST_PAGES, ROUTES, TOKEN_ROUTES
 from attestream_services.runtime.health import http_server, probed
-from attestream_services.runtime.startup import CannotStart, gateway_address, gateway_tls, listen, local_url
+from attestream_services.runtime.startup import (
+    Address,
+    CannotStart,
+    gateway_address,
+    gateway_tls,
+    listen,
+    local_url,
+)
 
 log = logging.getLogger(__name__)
 DRAIN_TIMEOUT_S = 5
@@ -114,7 +124,10 @@ async def serve(settings: Settings) -> None:
             raise CannotStart(f"{cause}; change --http-port or --host") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         log.info("gateway is serving on %s", local_url(address, listener.getsockname()[1], tls=bool(tls)))
-        async with http_server(app, listener, DRAIN_TIMEOUT_S, BoundedConnection, tls) as serving:
+        async with (
+            _grpc_if_asked(app, address, settings),
+            http_server(app, listener, DRAIN_TIMEOUT_S, BoundedConnection, tls) as serving,
+        ):
             answering = asyncio.create_task(app.state.scraper.answer_other_gateways())
             try:
                 with probed("gateway", reaches_broker):
@@ -123,3 +136,15 @@ async def serve(settings: Settings) -> None:
                 answering.cancel()
                 app.state.live.close()
                 app.state.notices.close()
+
+
+@asynccontextmanager
+async def _grpc_if_asked(app: Litestar, address: Address, settings: Settings) -> AsyncIterator[None]:
+    if settings.grpc_port is None:
+        yield
+        return
+    from attestream_services.gateway.grpc_receiver import grpc_server
+
+    async with grpc_server(cast(ASGIApp, app), address, settings, DRAIN_TIMEOUT_S) as port:
+        log.info("gateway takes OTLP over gRPC on %s", local_url(address, port, tls=bool(settings.tls_cert)))
+        yield

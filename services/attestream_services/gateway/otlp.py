@@ -16,7 +16,7 @@ from attestream_contracts.limits import MAX_OTLP_BYTES, MAX_REQUEST_BYTES, MAX_R
 from attestream_contracts.log.kind import Event
 from attestream_contracts.log.subjects import check_namespace
 from attestream_services.formats.otlp.spans import json_batches, span_events
-from attestream_services.gateway.access.policy import NAMESPACE_HEADER, OTLP_PATH, WRITER, allow
+from attestream_services.gateway.access.policy import NAMESPACE_HEADER, TRACES_PATH, WRITER, allow
 from attestream_services.gateway.openapi import gives
 from attestream_services.gateway.request import ENCODINGS, GatewayRequest, encoding_of, read_body
 from attestream_services.gateway.responses import JSON, PROTOBUF, headers_of, problem_response, status_of
@@ -35,7 +35,7 @@ def _turned_away(request: Request[Any, Any, Any], refusal: Refused) -> Response[
 
 
 @post(
-    OTLP_PATH,
+    TRACES_PATH,
     summary="Takes OpenTelemetry spans, as OTLP over HTTP.",
     status_code=200,
     responses={

@@ -35,6 +35,10 @@ PARAMETERS = "parameters"
 """The key, in a handler's `opt`, of the parameters that its query string may hold, with their defaults."""
 
 ENCODINGS = ("identity", "gzip", "deflate")
+ENCODING_UNSTATED = "attestream.encoding_unstated"
+"""The key, in a request's state, that says that its body is protobuf which may be compressed."""
+_BY_FIRST_BYTE = {b"\x1f": "gzip", b"\x78": "deflate"}
+"""No OTLP request begins with either."""
 _UNCOUNTED_BYTES = 64 * KIB
 """Any connection's buffers hold as much, so small requests get through however busy the gateway is."""
 _PIECE_BYTES = 256 * KIB
@@ -202,6 +206,8 @@ async def read_body(request: GatewayRequest, limit: int = MAX_REQUEST_BYTES) -> 
         raise Refused(Code.UNAVAILABLE, message) from None  # after a 400, senders would drop the events
     except InternalServerException:  # Litestar's word for a client that has hung up
         raise Refused(Code.INVALID_REQUEST, "the request's body ends early; send it again") from None
+    if ENCODING_UNSTATED in request.scope["state"]:
+        encoding = _BY_FIRST_BYTE.get(body.getvalue()[:1], "identity")
     if encoding != "identity":
         packed, body = body.getvalue(), io.BytesIO()
         for chunk in _inflated(encoding, packed):

@@ -78,6 +78,10 @@ def status(message: str) -> bytes:
     return service.ExportTracePartialSuccess(error_message=message).SerializeToString()
 
 
+def message_of_status(body: bytes) -> str:
+    return service.ExportTracePartialSuccess.FromString(body).error_message
+
+
 def _check_counts(body: bytes, descriptor: Any) -> None:
     """Without building anything, since two bytes can stand for an object.
 

@@ -7,7 +7,7 @@ from attestream_contracts.api import queries
 from attestream_contracts.api.access import ALL_NAMESPACES, Token, TokenRole
 from attestream_contracts.errors import Code, Refused, quoted
 
-OTLP_PATH = "/v1/traces"
+TRACES_PATH, LOGS_PATH = OTLP_PATHS = "/v1/traces", "/v1/logs"
 NAMESPACE_HEADER = "Attestream-Namespace"
 
 

@@ -7,7 +7,7 @@ import signal
 import ssl
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
@@ -41,7 +41,7 @@ attestream is ready.
 
   Dashboard {http_url}
   OpenAPI   {http_url}/openapi.json
-  NATS      {nats_url}
+{grpc_line}  NATS      {nats_url}
   Home      {home}
 
 In another terminal, try:
@@ -66,14 +66,19 @@ def up(settings: Settings, *, demo: bool = False) -> None:
         with (
             reserved_port(settings.nats_port, "--nats-port") as nats_port,
             reserved_port(settings.http_port, "--http-port") as http_port,
+            _reserved_if_asked(settings.grpc_port, "--grpc-port") as grpc_port,
         ):
             nats_server = find_nats_server(settings.nats_server)
         try:
-            asyncio.run(_run(settings, nats_server, nats_port, http_port, demo))
+            asyncio.run(_run(settings.changed(grpc_port=grpc_port), nats_server, nats_port, http_port, demo))
         except OSError as error:
             raise CannotStart(
                 f"cannot run on {settings.home} ({error}); check its disk and rights"
             ) from error
+
+
+def _reserved_if_asked(port: int | None, flag: str) -> AbstractContextManager[int | None]:
+    return nullcontext() if port is None else reserved_port(port, flag)
 
 
 async def _run(settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool) -> None:
@@ -89,8 +94,15 @@ async def _run(settings: Settings, nats_server: Path, nats_port: int, http_port:
     adopt_streams(home.broker)
     config = "broker-auth.conf" if settings.auth else "broker-open.conf"
     broker = broker_child(nats_server, home.broker, nats_port, config, logins.broker_env)
+    grpc_line = (
+        f"  OTLP gRPC {shown_url.rpartition(':')[0]}:{settings.grpc_port}\n" if settings.grpc_port else ""
+    )
     welcome = WELCOME.format(
-        http_url=shown_url, nats_url=nats_url, home=home.root, next_steps=_next_steps(settings, demo)
+        http_url=shown_url,
+        grpc_line=grpc_line,
+        nats_url=nats_url,
+        home=home.root,
+        next_steps=_next_steps(settings, demo),
     )
     env = _children_env(settings, nats_url, http_port)
     python = [sys.executable, "-m"]
@@ -125,6 +137,7 @@ def _children_env(settings: Settings, nats_url: str, http_port: int) -> dict[str
         "ATTESTREAM_NATS_URL": nats_url,
         **{f"ATTESTREAM_{name}": "" for name in _FOR_A_CLUSTER},
         "ATTESTREAM_HTTP_PORT": str(http_port),
+        "ATTESTREAM_GRPC_PORT": str(settings.grpc_port or ""),
         "ATTESTREAM_HTTP_HOST": settings.http_host,
         "ATTESTREAM_AUTH": str(settings.auth),
         "ATTESTREAM_TLS_CERT": str(settings.tls_cert or ""),

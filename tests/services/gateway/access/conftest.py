@@ -53,7 +53,7 @@ class Bearer(NamedTuple):
 @pytest.fixture(scope="session")
 def guarded(tmp_path_factory, nats_server):
     """The whole system under `--auth`, shared between tests."""
-    with Stack(tmp_path_factory.mktemp("guarded"), nats_server, flags=["--auth"]) as running:
+    with Stack(tmp_path_factory.mktemp("guarded"), nats_server, flags=["--auth", "--grpc-port=0"]) as running:
         yield running
 
 
