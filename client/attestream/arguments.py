@@ -22,6 +22,8 @@ class Contract(TypedDict, total=False):
     max_steps: int | None
     max_tool_calls: int | None
     max_depth: int | None
+    max_tokens: int | None
+    max_cost_usd: float | None
     allow_tools: Collection[str] | None
     block_tools: Collection[str] | None
     allow_models: Collection[str] | None
@@ -53,7 +55,7 @@ def check_keywords(options: Mapping[str, object], known: type) -> None:
 
 _VALUES = ("task", "context", "input_mode", "validation_mode", "lease_s")
 _TEXTS = ("role", "model", "profile")
-_LIMITS = ("max_steps", "max_tool_calls", "max_depth")
+_LIMITS = ("max_steps", "max_tool_calls", "max_depth", "max_tokens", "max_cost_usd")
 _NAME_LISTS = {
     "allow_tools": ("tools", "allow"),
     "block_tools": ("tools", "block"),

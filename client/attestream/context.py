@@ -18,29 +18,34 @@ log = logging.getLogger("attestream")
 RUN_HEADER = "Attestream-Run"
 
 _REFERENCE = re.compile(
-    rf"({NAMESPACE_PATTERN})/([A-Za-z0-9_~-]+);depth=([0-9]{{1,9}})(?:;left=(-?[0-9]{{1,16}}))?(?:;.*)?"
+    rf"({NAMESPACE_PATTERN})/([A-Za-z0-9_~-]+);depth=([0-9]{{1,9}})(?:;left=(-?[0-9]{{1,16}}))?(;.*)?"
 )
+_BOUNDS = re.compile(r";bounds=([^;]*)")
 
 
 class Reference(NamedTuple):
-    """What names a run to another process. As text: `default/r1;depth=0;left=2`."""
+    """What names a run to another process. As text: `default/r1;depth=0;left=2;bounds=none`."""
 
     namespace: str
     id: str
     depth: int = 0
     """How many spawned runs lie between it and its root."""
     depth_left: int | None = None
+    bounds: str | None = None
+    """What it imposes on its children, as `budgets` writes it. None where that is not known."""
 
     def __str__(self) -> str:
         left = "" if self.depth_left is None else f";left={self.depth_left}"
-        return f"{self.namespace}/{escape(self.id)};depth={self.depth}{left}"
+        bounds = "" if self.bounds is None else f";bounds={self.bounds}"
+        return f"{self.namespace}/{escape(self.id)};depth={self.depth}{left}{bounds}"
 
 
 def parse_reference(text: str) -> Reference | None:
     found = _REFERENCE.fullmatch(text.strip())
     if not found or not is_name(run_id := unescape(found[2])):
         return None
-    return Reference(found[1], run_id, int(found[3]), None if found[4] is None else int(found[4]))
+    left, bounds = None if found[4] is None else int(found[4]), _BOUNDS.search(found[5] or "")
+    return Reference(found[1], run_id, int(found[3]), left, bounds[1] if bounds else None)
 
 
 def _received(text: str | None, through: str) -> Reference | None:

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from traceback import walk_tb
 from typing import Any
@@ -108,6 +109,7 @@ class Cancellation:
         self._task: asyncio.Task[Any] | None = None
         self._cancels_before = 0
         self._task_cancelled = self._task_knows = False
+        self._spent: BoundExceeded | None = None
 
     def request(self, request: CancelRequest | None = None) -> None:
         """From any thread. Children in this process hear of it at once, and not by way of the ledger."""
@@ -148,20 +150,30 @@ class Cancellation:
             self._task_knows |= self._task is not None and self._task is _current_task()
         return must_stop
 
+    def refused(self, spent: BoundExceeded) -> None:
+        """A spent budget has refused a call. If another task swallows that and calls again, interrupt."""
+        if (task := self._task) and task is not _current_task():
+            # The calls that began together with this one are refused before the loop gets to this.
+            then = self._cancel_task if self._spent else partial(setattr, self, "_spent", spent)
+            with suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(then)
+
     def bind_task(self) -> None:
         self._task = _current_task()
         self._cancels_before = self._task.cancelling() if self._task else 0
         if self.requested:
             self._interrupt()
 
-    def release_task(self, error: BaseException | None) -> RunCancelled | None:
+    def release_task(self, error: BaseException | None) -> Exception | None:
         """The request was for the run, not for the task around it, which goes on with `RunCancelled`."""
         task, self._task = self._task, None
         if task is None or not self._task_cancelled:
             return None
         self._task_cancelled = False
         only_ours = task.uncancel() <= self._cancels_before
-        return RunCancelled(self._run_id) if only_ours and isinstance(error, asyncio.CancelledError) else None
+        if not (only_ours and isinstance(error, asyncio.CancelledError)):
+            return None
+        return RunCancelled(self._run_id) if self.noticed else self._spent
 
     def _interrupt(self) -> None:
         if task := self._task:
@@ -170,6 +182,6 @@ class Cancellation:
 
     def _cancel_task(self) -> None:
         # Once, and not if the task already knows: its cleanup may need to await.
-        if self._task and not self._task_knows and self.notice():
+        if self._task and not self._task_knows and (self.notice() or self._spent):
             self._task_cancelled = self._task_knows = True
             self._task.cancel(f"run {self._run_id!r} was cancelled")

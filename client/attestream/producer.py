@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from attestream import arguments
 from attestream.arguments import Private, private_fields, private_names, start_data
+from attestream.budgets import Guard, Meter, bound_exceeded
 from attestream.context import Reference, enclosing, parse_reference
 from attestream.delivery.critical import uninterrupted
 from attestream.delivery.recorder import Recorded, Recorder
 from attestream.endings import BoundExceeded
-from attestream.run import Guard, Run, bound_exceeded
+from attestream.run import Run
 from attestream.transport.link import ignoring
 from attestream.transport.reading import Reader, as_python, get_steps
 from attestream.transport.settings import RUN_VARIABLE
@@ -56,6 +57,7 @@ class Producer:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.namespace = recorder, recorder.settings.namespace
+        self._meter = Meter(recorder)
 
     def emit(
         self, type: str, subject: str, data: dict[str, Any], private: Sequence[str] = (), time: object = None
@@ -96,13 +98,18 @@ class Producer:
             data["parent"] = {"run": above.id, "relation": "spawned"}
         contract, fault = _contract(data)
         left = depth_left_for(contract.terms, above.depth_left if above else None)
-        breach = fault or self._breach(contract, left)
+        guard = Guard(self._meter, _new_id(options), contract.terms)
+        if isinstance(parent, Run):
+            guard.under(parent._guard)
+        elif parent:
+            guard.under_remote(parent)
+        breach = fault or self._breach(replace(contract, terms=guard.terms), left)
         if breach and breach.bound == Flag.OVER_MAX_DEPTH and isinstance(parent, Run):
             parent._skip({"name": f"spawn {data.get('role', 'a run')}", "kind": "note"}, (), breach)
-        reference = Reference(self.namespace, _new_id(options), above.depth + 1 if above else 0, left)
+        reference = Reference(self.namespace, guard.run_id, above.depth + 1 if above else 0, left)
         with uninterrupted(), self.recorder.lock:  # no sign of life, and no stop, may come before the start
-            run = Run(self, self.recorder, reference, options.get("private"), contract.terms)
-            run.contract = dict(data)
+            run = Run(self, self._meter, reference, options.get("private"), contract.terms)
+            run.contract, run._guard = dict(data), guard
             recorded = run._record("run.started", data)
         if isinstance(parent, Run):
             run._cancellation.follow(parent._cancellation)
@@ -126,12 +133,12 @@ class Producer:
         run_id, private = _new_id(options), private_names(options.get("private"))
         data["parent"] = {"run": parent, "relation": "continues"}
         # It is watched before it starts, so that no cancel request can pass unseen.
-        run = Run(self, self.recorder, Reference(self.namespace, run_id), private, RunStarted())
+        run = Run(self, self._meter, Reference(self.namespace, run_id), private, RunStarted())
         attached = private and private_fields(data, private)
         with run._ended_unless_it_starts():
             await self.recorder.put("run.started", run._subject, data, attached, wait=True)
         try:
-            contract = _adopt(run, view := await ask(GetRun(run=run_id)))
+            contract = self._adopt(run, view := await ask(GetRun(run=run_id)))
         except BaseException as error:  # the start is stored, so even after a refusal the run is ours to stop
             raise run._leave(error) or error from None
         if withheld := view.withheld or ():
@@ -150,17 +157,31 @@ class Producer:
         return self.recorder.read(lambda ask: self._attach(ask, reference, private))
 
     async def _attach(self, ask: Reader, reference: Reference, private: Private) -> Run:
-        run = Run(self, self.recorder, reference, private, None)
+        run = Run(self, self._meter, reference, private, None)
         try:
             view = await _once_started(ask, reference.id, self.recorder.start_wait_s)
-            terms = _adopt(run, view).terms
-            if terms.budget:
+            if self._adopt(run, view).terms.budget:
                 ran = [step for step in await get_steps(ask, view.id) if step["status"] not in NOT_RUN]
-                run._guard = Guard(terms, len(ran), sum(step["kind"] == "tool" for step in ran))
+                run._guard.steps, run._guard.tool_calls = len(ran), sum(s["kind"] == "tool" for s in ran)
+            if reference.bounds:  # the ledger may not have seen all that is above the run yet
+                run._guard.under_remote(reference)
         except BaseException:
             run._close()
             raise
         return run
+
+    def _adopt(self, run: Run, view: RunView) -> Contract:
+        """Give a run the contract that the ledger holds for it."""
+        contract = contract_of(view.contract, view.attachments)
+        run.contract = as_python(view.contract, dict[str, Any])
+        run.inherited, run.overridden, run.carried = view.inherited, view.overridden, view.carried
+        run._reference = run._reference._replace(depth_left=view.depth_left)
+        run._guard = Guard(self._meter, run.id, contract.terms)
+        run._guard.adopt(view, shared=run._owner is None)
+        run._lease_s = run._lease_s and (contract.terms.lease_s or run._lease_s)
+        if view.cancel:
+            run._on_cancel(view.cancel)
+        return replace(contract, terms=run._guard.terms)
 
     def _breach(self, contract: Contract, depth_left: int | None) -> BoundExceeded | None:
         breaches = start_breaches(contract, depth_left, self.recorder.namespace_settings)
@@ -200,19 +221,6 @@ def _contract(data: dict[str, Any]) -> tuple[Contract, BoundExceeded | None]:
                 message = f"the run's bounds cannot be enforced: {error}"
                 fault = BoundExceeded(message, "invalid_bound", "policy_stop")
     return contract_of(fields), fault
-
-
-def _adopt(run: Run, view: RunView) -> Contract:
-    """Give a run the contract that the ledger holds for it."""
-    contract = contract_of(view.contract, view.attachments)
-    run.contract = as_python(view.contract, dict[str, Any])
-    run.inherited, run.overridden, run.carried = view.inherited, view.overridden, view.carried
-    run._reference = run._reference._replace(depth_left=view.depth_left)
-    run._guard = Guard(contract.terms)
-    run._lease_s = run._lease_s and (contract.terms.lease_s or run._lease_s)
-    if view.cancel:
-        run._on_cancel(view.cancel)
-    return contract
 
 
 def _stop_on_breach(breach: BoundExceeded | None, run: Run) -> Run:

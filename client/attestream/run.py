@@ -9,16 +9,15 @@ from typing import Any, NoReturn, Self
 
 from attestream import arguments
 from attestream.arguments import Private, Usage, private_fields, private_names, report_data, step_data
+from attestream.budgets import Guard, Meter
 from attestream.context import RUN_HEADER, Reference, Scope, leave, scope, scopes
 from attestream.delivery.critical import uninterrupted
-from attestream.delivery.recorder import TAKEN, Recorded, Recorder
+from attestream.delivery.recorder import TAKEN, Recorded
 from attestream.endings import BoundExceeded, Cancellation, RunCancelled, failure_data, is_clean_exit
 from attestream.transport.link import is_refusal
 from attestream.transport.settings import RUN_VARIABLE
 from attestream_contracts.capture import capture, describe_error, text
 from attestream_contracts.errors import Refused
-from attestream_contracts.log.data import NamespaceSettings
-from attestream_contracts.runs import contract as bounds
 from attestream_contracts.runs import events
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted, StepKind, StepStatus
 from attestream_contracts.runs.fold import NOT_RUN
@@ -29,31 +28,6 @@ _NOTHING_SUPPRESSED = nullcontext()
 def _unless_failing(error: BaseException | None) -> AbstractContextManager[None]:
     """A refusal is logged, and never takes the place of the code's own exception."""
     return _NOTHING_SUPPRESSED if error is None else suppress(Refused)
-
-
-def bound_exceeded(breach: bounds.Breach) -> BoundExceeded | None:
-    return BoundExceeded(breach.message, str(breach.flag), breach.stop_reason) if breach.stop_reason else None
-
-
-class Guard:
-    """Counts what this process has run, on top of what the run had done when it was opened here."""
-
-    def __init__(self, terms: RunStarted, steps: int = 0, tool_calls: int = 0) -> None:
-        self.terms = terms
-        self._steps, self._tool_calls = steps, tool_calls
-        self._unbounded = not (terms.budget or terms.tools or terms.models or terms.read_only)
-
-    def admit(self, step: dict[str, Any], settings: NamespaceSettings) -> BoundExceeded | None:
-        """Count the step, or say why it must not run."""
-        kind = step.get("kind", "note")
-        if not self._unbounded or settings.blocked_models:
-            done = self._steps, self._tool_calls
-            call = bounds.Call(step["name"], kind, step.get("model"), "mutates" in step, *done)
-            for breach in bounds.step_breaches(self.terms, call, settings):
-                return bound_exceeded(breach)
-        self._steps += 1
-        self._tool_calls += kind == "tool"
-        return None
 
 
 class Call:
@@ -71,6 +45,8 @@ class Call:
         self._failure = message
 
     def __enter__(self) -> Self:
+        if question := self._run._guard.question(self._data):
+            question.wait()
         with self._entering() as recorded:
             recorded._wait()
         return self
@@ -80,6 +56,8 @@ class Call:
             self._close(error)._wait()
 
     async def __aenter__(self) -> Self:
+        if question := self._run._guard.question(self._data):
+            await question.wait_async()
         with self._entering() as recorded:
             await recorded
         return self
@@ -95,6 +73,8 @@ class Call:
         data = {**data, **self._same_step, "status": "attempted"}
         if run._cancellation.notice():
             run._skip(data, self._private, RunCancelled(run.id))
+        if refusal := run._exhausted(data):
+            run._skip(data, self._private, refusal)
         recorded = run._admit(data, self._private)
         self._began = time.perf_counter()
         try:
@@ -113,6 +93,8 @@ class Call:
         elif self._failure is not None:
             data |= {"status": "failed", "error": {"message": capture(self._failure)}}
         data |= arguments.captured(output=self.output, usage=self.usage)
+        if self._run._guard.allowances:
+            self._run._spend(self._data | data)
         return self._run._record("run.step", data, self._private)
 
 
@@ -127,12 +109,13 @@ class Run:
     """For a continuation: how the runs before it ended, its parent last."""
 
     def __init__(
-        self, keeper: object, recorder: Recorder, at: Reference, private: Private, terms: RunStarted | None
+        self, keeper: object, meter: Meter, at: Reference, private: Private, terms: RunStarted | None
     ) -> None:
         """Without `terms`, the run is another process's, which keeps it alive and ends it."""
         self.id, self._subject, self._private = at.id, f"run/{at.id}", private_names(private)
         self._keeper = keeper  # the sender retires once nothing refers to this
-        self._recorder, self._reference, self._guard = recorder, at, Guard(terms or RunStarted())
+        self._recorder = recorder = meter.recorder
+        self._reference, self._guard = at, Guard(meter, at.id, terms or RunStarted())
         self._owner = recorder.pid if terms else None
         self._lease_s = (terms.lease_s or events.DEFAULT_LEASE_S) if terms else None
         self._last_event = time.time()
@@ -151,12 +134,16 @@ class Run:
     @property
     def headers(self) -> dict[str, str]:
         """Add these to a request, and the runs that its handler opens become children of this one."""
-        return {RUN_HEADER: str(self._reference)}
+        return {RUN_HEADER: self._header()}
 
     @property
     def env(self) -> dict[str, str]:
         """The same, for the environment of a subprocess."""
-        return {RUN_VARIABLE: str(self._reference), "ATTESTREAM_NAMESPACE": self._reference.namespace}
+        return {RUN_VARIABLE: self._header(), "ATTESTREAM_NAMESPACE": self._reference.namespace}
+
+    def _header(self) -> str:
+        with self._recorder.lock:
+            return str(self._reference._replace(bounds=self._guard.handed_on()))
 
     @property
     def cancelled(self) -> bool:
@@ -179,15 +166,22 @@ class Run:
         mutates: bool = False,
         private: Private = None,
     ) -> Recorded:
-        """Record something that has happened. In a cancelled run, it is recorded and then raises."""
+        """Record something that has happened. After a cancel or a spent budget, it then raises."""
         data = step_data(name, kind, input, model, mutates)
         data["status"] = capture(status)
         for field, value in (("output", output), ("usage", usage), ("elapsed_ms", elapsed_ms)):
             if value is not None:
                 data[field] = capture(value)
+        if question := self._guard.question(data):
+            question.wait()
+        refusal = self._exhausted(data)
+        if self._guard.allowances:
+            self._spend(data)
         recorded = self._recorder.waited(self._admit(data, private_names(private) if private else ()))
         if self._cancellation.notice():
             raise RunCancelled(self.id)
+        if refusal:
+            self._refuse(refusal)
         return recorded
 
     def tool(
@@ -236,6 +230,8 @@ class Run:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._leaving(error):
+            if question := self._guard.last_question():
+                question.wait()
             for recorded in list(self._unanswered):
                 recorded._wait()
 
@@ -247,6 +243,8 @@ class Run:
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._leaving(error):
+            if question := self._guard.last_question():
+                await question.wait_async()
             for recorded in list(self._unanswered):
                 await recorded
 
@@ -273,7 +271,7 @@ class Run:
         if replacement:
             raise replacement from error
 
-    def _leave(self, error: BaseException | None) -> RunCancelled | None:
+    def _leave(self, error: BaseException | None) -> Exception | None:
         """End the block, and give the exception to raise in the place of `error`, if any."""
         if self._scope:
             leave(self._scope, dropped=isinstance(error, GeneratorExit))
@@ -283,11 +281,22 @@ class Run:
         elif error is None or is_clean_exit(error):
             self._stop(self._normal_end(report_data(None, None, self._result, ()) | (self._finished or {})))
         else:
-            self._stop(failure_data(replacement or error))
+            self._stop(self._failure(replacement or error))
         return replacement
 
     def _normal_end(self, report: dict[str, Any]) -> dict[str, Any]:
-        return {"reason": "user_cancelled" if self._cancellation.noticed else "completed", **report}
+        if self._cancellation.noticed:
+            return {"reason": "user_cancelled", **report}
+        if spent := self._guard.spent:
+            return {"reason": spent.stop_reason, "summary": str(spent), **report}
+        return {"reason": "completed", **report}
+
+    def _failure(self, error: BaseException) -> dict[str, Any]:
+        """What goes wrong after a budget is spent follows from that."""
+        data, spent = failure_data(error), self._guard.spent
+        if spent and data["reason"] == "error":
+            data |= {"reason": spent.stop_reason, "summary": f"{spent}; then {data['summary']}"}
+        return data
 
     def _stop(self, data: dict[str, Any]) -> Recorded:
         with uninterrupted(), self._recorder.lock:  # a SIGTERM must find it either open or with its stop
@@ -312,16 +321,30 @@ class Run:
                 self._last_event = time.time()
                 self._recorder.put("run.alive", self._subject, {})
 
+    def _exhausted(self, data: dict[str, Any]) -> BoundExceeded | None:
+        if not (self._guard.spent or self._guard.allowances):
+            return None
+        with self._recorder.lock:
+            return self._guard.exhausted(data)
+
+    def _spend(self, data: dict[str, Any]) -> None:
+        with self._recorder.lock:
+            self._guard.spend(data)
+
     def _admit(self, data: dict[str, Any], private: Sequence[str]) -> Recorded:
         with self._recorder.lock:
-            settings = self._recorder.namespace_settings
-            breach = None if data["status"] in NOT_RUN else self._guard.admit(data, settings)
+            breach = None if data["status"] in NOT_RUN else self._guard.admit(data)
             if breach:
                 self._skip(data, private, breach)
             return self._record("run.step", data, private)
 
     def _skip(self, data: dict[str, Any], private: Sequence[str], why: Exception) -> NoReturn:
         self._record("run.step", data | {"status": "skipped", "not_run": str(why)}, private)
+        self._refuse(why)
+
+    def _refuse(self, why: Exception) -> NoReturn:
+        if spent := self._guard.spent:
+            self._cancellation.refused(spent)
         raise why
 
     def _record(self, type: str, data: dict[str, Any], private: Sequence[str] = ()) -> Recorded:

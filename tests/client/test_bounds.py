@@ -38,10 +38,10 @@ def test_a_forbidden_call_does_not_run_and_stops_the_run(ledger, bounds, call, r
     assert ledger.get_run(run.id).flags == ()
 
 
-def test_a_caught_breach_lets_the_run_go_on(ledger):
-    with ledger.run(max_steps=0) as run, pytest.raises(BoundExceeded) as caught:
-        run.step("one too many")
-    assert caught.value.bound == "over_max_steps"
+def test_a_caught_refusal_of_a_tool_lets_the_run_go_on(ledger):
+    with ledger.run(block_tools=["rm"]) as run, pytest.raises(BoundExceeded) as caught:
+        run.step("rm", kind="tool")
+    assert caught.value.bound == "tool_blocked"
     assert outcome(ledger, run)[0] == "completed"
 
 

@@ -73,6 +73,8 @@ class Flag(StrEnum):
     OVER_MAX_STEPS = "over_max_steps"
     OVER_MAX_TOOL_CALLS = "over_max_tool_calls"
     OVER_MAX_DEPTH = "over_max_depth"
+    OVER_MAX_TOKENS = "over_max_tokens"
+    OVER_MAX_COST = "over_max_cost"
     TOOL_BLOCKED = "tool_blocked"
     MODEL_BLOCKED = "model_blocked"
     READ_ONLY_VIOLATED = "read_only_violated"

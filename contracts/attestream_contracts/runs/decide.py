@@ -14,12 +14,15 @@ from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs import contract as contracts
 from attestream_contracts.runs import events
 from attestream_contracts.runs import outcome as outcomes
-from attestream_contracts.runs.cost import price_call
+from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
+from attestream_contracts.runs.cost import price_call, priced, spent_in, spent_on
 from attestream_contracts.runs.fold import NOT_RUN, Run, Step, changes_price, earlier_step, merged_step
 from attestream_contracts.runs.usage import is_own_shape, read_usage
 from attestream_contracts.text import smart_truncate
 
 MAX_CANCEL_LEVELS = 64
+MAX_UNSETTLED_LEVELS = 64
+"""Runs in a line that each started before the one above, through which bounds are still looked for."""
 
 MAX_CARRIED_RUNS = 8
 MAX_CARRIED_TASK_CHARS = 320
@@ -32,6 +35,7 @@ class Relatives(msgspec.Struct, frozen=True):
     """The first run above this one that has not started. If that is this very run, it closes a cycle."""
     profile: Pin | None = None
     ancestors_cancel: events.CancelRequest | None = None
+    imposed: events.Bounds = UNBOUNDED
 
 
 def check_run_ids(sent: Submission) -> None:
@@ -47,7 +51,7 @@ def repeated_stop(run: Run | None, sent: Submission) -> tuple[str, str] | None:
 
 def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
     if run and isinstance(sent.event, events.RunStep):
-        return _priced(run, sent, sent.event, _step(run, sent.event, facts.settings), facts)
+        return _priced(run, sent, sent.event, _step(run, sent.event, facts), facts)
     named = f"run {quoted(sent.chain.id)}"
     if isinstance(sent.event, events.RunStarted):
         if run:
@@ -85,6 +89,9 @@ def _start(
     # An inherited budget must not hand a continuation back the levels that its line has used.
     depth_left = contracts.depth_left_for(event, kin.parent.depth_left if kin.parent else None)
     notes = replace(notes, profile=kin.profile, depth_left=depth_left)
+    if kin.imposed != UNBOUNDED:
+        notes = replace(notes, imposed=kin.imposed)
+        contract = replace(contract, terms=narrowed(contract.terms, kin.imposed))
     return _flagged(notes, contracts.start_breaches(contract, depth_left, settings), settings)
 
 
@@ -131,14 +138,17 @@ def _carried_from(parent: Run) -> tuple[events.Carried, ...]:
     return (*parent.carried, ending)[-MAX_CARRIED_RUNS:]
 
 
-def _step(run: Run, event: events.RunStep, settings: NamespaceSettings) -> events.RunNotes:
-    earlier = earlier_step(run, event)
+def _step(run: Run, event: events.RunStep, facts: Facts) -> events.RunNotes:
+    earlier, terms, settings = earlier_step(run, event), run.terms, facts.settings
     notes = events.RunNotes(flags=(Flag.LATE,) if run.stop else (), step=run.step_count + 1)
     if earlier:
         # An update that is silent about the status must not turn a failure into a success.
         status = earlier.status if not event.status and earlier.status in ("failed", "skipped") else None
         notes = replace(notes, step=earlier.number, kind=None if event.kind else earlier.kind, status=status)
-    if not contracts.has_bounds(run.terms, settings):
+    if kin := facts.gathered:
+        terms = narrowed(terms, kin.imposed)
+        notes = notes if kin.unseen_ancestor else replace(notes, imposed=kin.imposed)
+    if not contracts.has_bounds(terms, settings):
         return notes
     before = earlier or Step(run.step_count + 1)
     step = merged_step(before, event, notes)
@@ -147,7 +157,7 @@ def _step(run: Run, event: events.RunStep, settings: NamespaceSettings) -> event
     call = contracts.Call(event.name, step.kind, step.model, step.mutates, run.steps_run, run.tool_calls_run)
     # A step meets each budget once, when it is first counted against it.
     counted = {Flag.OVER_MAX_STEPS: before.ran, Flag.OVER_MAX_TOOL_CALLS: before.called}
-    breaches = contracts.step_breaches(run.terms, call, settings)
+    breaches = contracts.step_breaches(terms, call, settings)
     return _flagged(notes, (breach for breach in breaches if not counted.get(breach.flag)), settings)
 
 
@@ -160,10 +170,19 @@ def _priced(
     if event.usage and not is_own_shape(given := sent.inline["usage"]):
         counted = read_usage(value_of(given))
         notes = notes if counted == event.usage else replace(notes, usage=counted)
-    step = merged_step(earlier_step(run, event) or Step(0), event, notes)
+    step = merged_step(before := earlier_step(run, event) or Step(0), event, notes)
     model = step.model or (run.terms.model if step.kind == "model" else None)
     price = price_call(step.usage, [model], step.provider, sent.time, facts)
-    return replace(notes, price=price) if price else notes
+    notes = replace(notes, price=price) if price else notes
+    imposed = notes.imposed or run.imposed
+    if event.usage and (run.terms.budget or imposed):
+        # Only this chain can be counted here. Readers are shown the flag of a tree that overspends together.
+        used = spent_in(run.usage).plus(spent_on(priced(before.usage, before.price), False), -1)
+        used = used.plus(spent_on(priced(step.usage, price), False))
+        return _flagged(
+            notes, overspent(narrowest(bounds_of(run.terms), imposed), used.totals()), facts.settings
+        )
+    return notes
 
 
 def _flagged(
@@ -212,6 +231,9 @@ def _evidence(run: Run, event: events.RunStopped, report_attached: bool) -> outc
 
 def gather_relatives(run: Run | None, sent: Submission) -> Generator[Need, Found, Relatives] | None:
     match sent.event:
+        case events.RunStep() as step if run and run.awaits_bounds:
+            is_call = step.kind in ("tool", "model") or step.model or step.mutates or step.usage
+            return _from_above(sent.chain, run.terms.parent) if is_call else None
         case events.RunStarted() as start if run is None:
             return _of_start(sent, start)
         case events.RunStopped() as stop if run:
@@ -232,13 +254,32 @@ def _was_cancelled(run: Run | None) -> bool:
 
 
 def _of_start(sent: Submission, start: events.RunStarted) -> Generator[Need, Found, Relatives]:
-    parent, unseen, profile = None, None, start.profile
+    parent, unseen, profile, imposed = None, None, start.profile, UNBOUNDED
     if start.parent:
         parent, unseen = yield from _look_up(sent.chain, start.parent)
         imported = contracts.is_import(sent.inline, sent.detached)
         if parent and profile is None and start.parent.relation != "spawned" and not imported:
             profile = parent.profile
-    return Relatives(parent, unseen, (yield from _pin_profile(sent.chain.namespace, profile)))
+        if parent and not imported:
+            imposed = (yield from _from_above(sent.chain, start.parent)).imposed
+    pin = yield from _pin_profile(sent.chain.namespace, profile)
+    return Relatives(parent, unseen, pin, imposed=imposed)
+
+
+def _from_above(name: ChainName, link: events.Parent | None) -> Generator[Need, Found, Relatives]:
+    """A spawned run is held to its parent's bounds, and a continuation to what its parent was held to."""
+    imposed = UNBOUNDED
+    for _ in range(MAX_UNSETTLED_LEVELS):
+        if link is None:
+            break
+        above: Run | None = (yield Need(name._replace(id=link.run), _has_started)).state
+        if above is None:
+            return Relatives(unseen_ancestor=link.run, imposed=imposed)
+        imposed = narrowest(imposed, above.imposed)
+        if link.relation == "spawned":
+            imposed = narrowest(imposed, bounds_of(above.terms))
+        link = above.terms.parent if above.awaits_bounds else None
+    return Relatives(imposed=imposed)
 
 
 def _of_stop(name: ChainName, run: Run, stop: events.RunStopped) -> Generator[Need, Found, Relatives]:

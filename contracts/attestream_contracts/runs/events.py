@@ -26,6 +26,9 @@ class Budget(Data, frozen=True):
     max_steps: Count | None = None
     max_tool_calls: Count | None = None
     max_depth: Count | None = None
+    max_tokens: Count | None = None
+    """Input and output tokens. This and `max_cost_usd` count over the run and all that it spawns."""
+    max_cost_usd: Amount | None = None
 
 
 class Access(Data, frozen=True):
@@ -192,6 +195,16 @@ class Price(Note, frozen=True):
     by: str
 
 
+class Bounds(Note, frozen=True):
+    """The part of a contract that also holds for every run below it, which can only narrow it."""
+
+    tools: Access | None = None
+    models: Access | None = None
+    read_only: bool = False
+    max_tokens: Count | None = None
+    max_cost_usd: Amount | None = None
+
+
 class RunNotes(Notes, frozen=True):
     """What the ledger worked out about an event of a run."""
 
@@ -204,6 +217,8 @@ class RunNotes(Notes, frozen=True):
     """Levels of spawned runs that `max_depth`, its own or an ancestor's, still allows below this run."""
     unseen_ancestor: str | None = None
     """The run above this one that had not started yet. Only that run could still close a cycle."""
+    imposed: Bounds | None = None
+    """By the runs above. If one of them had not started, the first call after its start has this too."""
 
     # run.step
     step: int | None = None

@@ -13,6 +13,7 @@ from attestream_contracts.limits import MAX_STEP_BYTES
 from attestream_contracts.log.data import Attachment, Extension
 from attestream_contracts.log.entry import Head, Record
 from attestream_contracts.runs import events
+from attestream_contracts.runs.bounds import UNBOUNDED, narrowed
 from attestream_contracts.runs.contract import contract_of
 from attestream_contracts.runs.cost import Spent, priced, spent_on
 from attestream_contracts.runs.views import (
@@ -73,13 +74,15 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     """What readers see of a run, and all else that the fold and the decisions must remember."""
 
     terms: events.RunStarted = events.RunStarted()
-    """`contract`, typed, without its input, task and context."""
+    """`contract`, typed, without its input, task and context, and narrowed by `imposed`."""
     imported: bool = False
     started_by: str = ""
     """The `authid` of its start."""
     foreign: tuple[str, ...] = ()
     """The content that it inherited or was told from runs that others started. A projection sets it."""
     unseen_ancestor: str | None = None
+    awaits_bounds: bool = False
+    """A run above it had not started, so `imposed` may not be all."""
     last_seq: int = 0
     alive_seq: int = 0
     """Its last sign of life. A cancel request, or an event of a user's own, is none."""
@@ -115,6 +118,9 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
     match event:
         case events.RunStep():
             _show_life(run)
+            if run.awaits_bounds and (imposed := record.notes.imposed):
+                run.awaits_bounds, run.terms = False, narrowed(run.terms, imposed)
+                run.imposed = None if imposed == UNBOUNDED else imposed
             if run.steps is not None:
                 _count_step(run, event, record.notes)
         case events.RunAlive():
@@ -180,7 +186,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
     entry, notes = record.entry, record.notes
     fields = record.fields() | notes.inherited
     contract = contract_of(fields, notes.attachments, None if notes.inherited else event)
-    terms, awaited = contract.terms, list[events.Missing]()
+    terms, awaited = narrowed(contract.terms, notes.imposed), list[events.Missing]()
     if expects := terms.expects:
         awaited += (
             events.Missing(name, "step", "expected, and never recorded") for name in expects.steps or ()
@@ -206,6 +212,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         overridden=tuple(sorted(notes.overridden)),
         carried=notes.carried,
         depth_left=notes.depth_left,
+        imposed=notes.imposed,
         profile_at_start=notes.profile,
         attachments=contract.attachments,
         flags=notes.flags,
@@ -213,6 +220,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         imported=contract.imported,
         started_by=entry.authid,
         unseen_ancestor=notes.unseen_ancestor,
+        awaits_bounds=notes.unseen_ancestor is not None and not contract.imported,
         last_seq=entry.seq,
         alive_seq=entry.seq,
         awaited=tuple(dict.fromkeys(awaited)),
@@ -271,12 +279,13 @@ def merged_step(before: Step, event: events.RunStep, notes: events.RunNotes) -> 
     """The step with this entry applied. What an update leaves out still holds."""
     kind, status = kind_and_status(event, notes)
     runs = status not in NOT_RUN
+    put_off = status == "planned" and before.status == "attempted"  # as by a pause for input
     return Step(
         notes.step or before.number,
         kind,
         status,
-        before.ran or runs,
-        before.called or (runs and kind == "tool"),
+        (before.ran and not put_off) or runs,
+        (before.called and not put_off) or (runs and kind == "tool"),
         event.model or before.model,
         before.mutates if event.mutates is None else event.mutates,
         before.usage if event.usage is None else notes.usage or event.usage,

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from attestream_contracts.log.data import Attachment, Pin
-from attestream_contracts.runs.events import CancelRequest, Carried, Missing, Relation
+from attestream_contracts.runs.events import Bounds, CancelRequest, Carried, Missing, Relation
 from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 
 RunState = Literal["running", "cancelling", "lost", "stopped", "open"]
@@ -74,6 +74,8 @@ class RunView(msgspec.Struct, kw_only=True):
     overridden: tuple[str, ...] = ()
     carried: tuple[Carried, ...] = ()
     depth_left: int | None = None
+    imposed: Bounds | None = None
+    """What the runs that spawned it allow, beside its own contract."""
     profile_at_start: Pin | None = None
     profile_at_stop: Pin | None = None
     attachments: dict[str, Attachment] = {}

@@ -78,6 +78,8 @@ const FLAGS = {
   over_max_steps: "A step ran after the budget of steps was used up.",
   over_max_tool_calls: "A tool ran after the budget of tool calls was used up.",
   over_max_depth: "The run is nested deeper than a run above it allows.",
+  over_max_tokens: "More tokens were used than the budget of this run, or of one above it, allows.",
+  over_max_cost: "More was spent than the budget of this run, or of one above it, allows.",
   tool_blocked: "A tool ran that the contract does not allow.",
   model_blocked: "A model was used that the contract or the namespace does not allow.",
   read_only_violated: "A step changed something, although the run is read-only.",
