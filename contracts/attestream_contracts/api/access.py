@@ -19,10 +19,10 @@ from attestream_contracts.runs.events import RunCancelRequested
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.times import to_datetime
 
-_RANKS = {"reader": 0, "producer": 1, "operator": 2, "admin": 3, "service": 4}
+_RANKS = {"monitor": 0, "reader": 0, "producer": 1, "operator": 2, "admin": 3, "service": 4}
 _CANCEL = "run.cancel_requested"
 
-TokenRole = Literal["producer", "reader", "operator", "admin"]
+TokenRole = Literal["producer", "reader", "operator", "admin", "monitor"]
 TokenState = Literal["active", "expired", "revoked"]
 
 ALL_NAMESPACES = "*"

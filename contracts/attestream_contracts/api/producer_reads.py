@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from attestream_contracts.api.access import Caller
+from attestream_contracts.api.monitor_reads import check_proof_query
 from attestream_contracts.api.queries import GetSettings, Query
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import raw
@@ -46,6 +47,7 @@ def may_read(producer: str | None, started_by: str | None) -> bool:
 
 def as_asked_by(caller: Caller | None, query: QueryT) -> QueryT:
     """A query without the field `producer` is closed to producers."""
+    check_proof_query(caller, query)
     if caller is None or caller.role != "producer" or isinstance(query, GetSettings):
         return query
     if "producer" not in query.__struct_fields__:

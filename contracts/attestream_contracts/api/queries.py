@@ -13,7 +13,7 @@ from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, 
 from attestream_contracts.log.data import Count, NamespaceSettings
 from attestream_contracts.namespaces.erasure import DigestBatch, Erasures, Holders, Removal
 from attestream_contracts.profiles import views as profiles
-from attestream_contracts.proof import evidence
+from attestream_contracts.proof import evidence, witnessing
 from attestream_contracts.runs import views as runs
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.selection import Selection
@@ -334,6 +334,39 @@ class GetConsistency(Query[evidence.Consistency], frozen=True, kw_only=True):
 
     old_size: evidence.Ordinal
     size: evidence.Ordinal | None = None
+
+
+@_served("cosigned", by="notary")
+class GetCosigned(Query[witnessing.Cosigned], frozen=True, kw_only=True):
+    """A checkpoint with its cosignatures: the newest, the last `before` a time, or the first `since` one."""
+
+    size: Count | None = None
+    """It covers at least this many lines."""
+    before: str | None = None
+    since: str | None = None
+    policy: witnessing.PolicyText | None = None
+    """Whose cosignatures it needs, if not the notary's own quorum."""
+    wait: Annotated[float, Meta(ge=0, le=witnessing.MAX_WAIT_S)] = 0
+    """If there is none yet, the witnesses are asked at once, and have this many seconds."""
+
+
+@_served("witnesses", by="notary")
+class GetWitnesses(Query[witnessing.Witnesses], frozen=True, kw_only=True):
+    """Who cosigns the namespace's checkpoints, what keeps any from it, and a policy that names them."""
+
+
+@_served("offer", by="notary")
+class GetOffer(Query[witnessing.Offer], frozen=True, kw_only=True):
+    """The checkpoint that a monitor should cosign now."""
+
+
+@_served("cosign", by="notary")
+class AddCosignature(Query[witnessing.Cosigned], frozen=True, kw_only=True):
+    """Hands over a monitor's cosignature of an offer. Its first enrols the monitor."""
+
+    offer: int
+    key: Annotated[str, Meta(max_length=256)]
+    cosignature: Annotated[str, Meta(max_length=512)]
 
 
 @_served("manifest", by="notary")

@@ -110,8 +110,20 @@ def proves_consistency(
         return False
     if old_size == size or not proof:
         return old_size == size and not proof and old_root == root
-    start, *rest = (old_root, *proof) if old_size.bit_count() == 1 else proof
+    whole = (old_root, *proof) if old_size.bit_count() == 1 else proof
+    return _roots_of(whole, old_size, size) == (old_root, root)
+
+
+def old_root_of(proof: Sequence[bytes], old_size: int, size: int, root: bytes) -> bytes | None:
+    """The old root for which a consistency proof holds. One from a power of two leaves that root out."""
+    if not (proof and 0 < old_size < size and old_size.bit_count() > 1):
+        return None
+    roots = _roots_of(proof, old_size, size)
+    return roots[0] if roots and roots[1] == root else None
+
+
+def _roots_of(proof: Sequence[bytes], old_size: int, size: int) -> tuple[bytes, bytes] | None:
     index, last = old_size - 1, size - 1
     while index & 1:
         index, last = index >> 1, last >> 1
-    return _climb(index, last, start, rest) == (old_root, root)
+    return _climb(index, last, proof[0], proof[1:])

@@ -72,6 +72,9 @@ class Policy:
     def monitors(self) -> list[Witness]:
         return [witness for witness in self.witnesses if witness.is_monitor]
 
+    def is_taken(self, name: str) -> bool:
+        return name in (NO_QUORUM, *self.groups, *(witness.name for witness in self.witnesses))
+
     def is_quorum(self, keys: Collection[VerifierKey]) -> bool:
         """Under `quorum none` only a monitor makes one: a checkpoint needs none then, but a date does."""
         if self.quorum == NO_QUORUM:
@@ -242,12 +245,8 @@ def _unused(key: VerifierKey, others: Iterable[VerifierKey]) -> VerifierKey:
     return key
 
 
-def _is_defined(policy: Policy, name: str) -> bool:
-    return name in policy.groups or any(name == witness.name for witness in policy.witnesses)
-
-
 def _new_name(policy: Policy, name: str) -> str:
-    if name == NO_QUORUM or _is_defined(policy, name):
+    if policy.is_taken(name):
         raise Invalid(f"the name {quoted(name)} is taken")
     if not name.isprintable():
         raise Invalid(f"the name {quoted(name)} is not printable")
@@ -255,6 +254,6 @@ def _new_name(policy: Policy, name: str) -> str:
 
 
 def _known_name(policy: Policy, name: str) -> str:
-    if not _is_defined(policy, name):
+    if name == NO_QUORUM or not policy.is_taken(name):
         raise Invalid(f"no earlier line defines {quoted(name)}")
     return name

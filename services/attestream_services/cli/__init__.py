@@ -20,7 +20,8 @@ START = Group.create_ordered("Start here")
 RECORD = Group.create_ordered("Record and import")
 READ = Group.create_ordered("Read and export")
 CHAINS = Group.create_ordered("Profiles, tracking and knowledge")
-AUDIT = Group.create_ordered("Audit and erase")
+AUDIT = Group.create_ordered("Audit")
+ERASE = Group.create_ordered("Erase and hold")
 OPERATE = Group.create_ordered("Operate")
 
 # The list of commands has summaries of its own, so that it imports no command.
@@ -52,10 +53,12 @@ COMMANDS = {
     "evidence": (AUDIT, "proof:evidence", "Write one run's proof to a file."),
     "chain": (AUDIT, "audit:chain", "Audit the ledger."),
     "checkpoint": (AUDIT, "proof:checkpoint", "Print the newest signed checkpoint."),
+    "witness": (AUDIT, "witness:witness", "Have checkpoints cosigned by others."),
+    "monitor": (AUDIT, "monitor:monitor", "Follow a log, check its claims, and cosign what holds."),
     "keys": (AUDIT, "proof:keys", "Print the verifier keys, or rotate the signing key."),
     "epoch": (AUDIT, "proof:epoch", "Have the notary sign again after a loss of history."),
-    "erase": (AUDIT, "erase:erase", "Erase attachments, and record that."),
-    "hold": (AUDIT, "hold:hold", "Keep runs from being erased, by request or by age."),
+    "erase": (ERASE, "erase:erase", "Erase attachments, and record that."),
+    "hold": (ERASE, "hold:hold", "Keep runs from being erased, by request or by age."),
     "doctor": (OPERATE, "doctor:doctor", "Check the home, the broker and the services."),
     "serve": (OPERATE, "services:serve", "Run services against any broker."),
     "broker": (OPERATE, "broker:app", "Write a NATS cluster's configuration, and set its streams up."),

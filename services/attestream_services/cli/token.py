@@ -32,7 +32,7 @@ async def create(
 
     Args:
         role: A producer records; a reader reads; an operator does both, and cancels, decides and erases; an
-            admin also changes settings and keeps tokens.
+            admin also changes settings and keeps tokens; a monitor follows the log and sees no content.
         all_namespaces: Let it reach every namespace, and /metrics.
         name: Whose it is, for `token list`.
         days: Let it expire after this many days.

@@ -19,6 +19,7 @@ from litestar.response import Stream
 from attestream.transport.reading import completed, read
 from attestream_contracts.api import queries
 from attestream_contracts.api.access import Identity, IssuedToken, NewToken, Token, Tokens
+from attestream_contracts.api.monitor_reads import shown_lines
 from attestream_contracts.api.producer_reads import as_asked_by
 from attestream_contracts.api.queries import QUERIES, GetEvidence, Query, ReadAttachment, ReadLines
 from attestream_contracts.api.wire import COMPLETE_HEADER, MORE_HEADER, NEXT_HEADER, QUERY_HEADER, Results
@@ -133,6 +134,7 @@ async def _answer_as_on_nats(request: GatewayRequest, query: Query[Any]) -> Resp
         return responses.json_response(await completed(client, namespace, await client.ask(namespace, query)))
     payload, headers = await client.query(namespace, query)
     paging = {name: headers[name] for name in (NEXT_HEADER, MORE_HEADER) if name in headers}
+    payload = shown_lines(request.caller, payload) if isinstance(query, ReadLines) else payload
     return Response(payload, headers=paging, media_type=BYTES if query.answer is bytes else JSON)
 
 
@@ -193,7 +195,8 @@ async def chain(request: GatewayRequest, asked: Asked, kind: FromPath[str], id: 
 
 
 async def _stored_lines(request: GatewayRequest, query: ReadLines) -> Stream:
-    pages = (page async for page, _ in request.services.pages(request.namespace, query))
+    read = request.services.pages(request.namespace, as_asked_by(request.caller, query))
+    pages = (shown_lines(request.caller, page) async for page, _ in read)
     first = await _first_page(request, pages)
     if not first and query.subject and not (query.cursor or query.until):
         raise Refused(Code.NOT_FOUND, f"namespace {request.namespace!r} has no chain {quoted(query.subject)}")
@@ -219,7 +222,7 @@ async def live(request: GatewayRequest) -> Stream:
     "/notices",
     summary="Cancel requests and changes of settings, as they come.",
     media_type=EVENT_STREAM,
-    **allow(policy.ANY_TOKEN),
+    **allow(policy.USER),
 )
 async def notices(request: GatewayRequest) -> Stream:
     events = request.app.state.notices.stream(request.namespace, request.caller)
@@ -270,6 +273,8 @@ ROUTES = (
     view("/settings", queries.GetSettings),
     view("/chains/{kind:str}/{id:str}/inclusion", queries.ListInclusions),
     view("/consistency/{old_size:str}", queries.GetConsistency),
+    view("/cosigned", queries.GetCosigned),
+    view("/witnesses", queries.GetWitnesses),
 )
 
 

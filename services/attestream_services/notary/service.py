@@ -11,12 +11,14 @@ from attestream.transport.settings import Settings
 from attestream_contracts.api import queries
 from attestream_contracts.api.wire import Namespaces
 from attestream_contracts.proof.evidence import Keys, NewEpoch, Signed
+from attestream_contracts.proof.witnessing import NewPolicy
 from attestream_projections.notary import NotaryProjection
 from attestream_services.notary.claim import Claim
 from attestream_services.notary.feed import TreeFeed
 from attestream_services.notary.notary import Notary
 from attestream_services.notary.prover import Prover
 from attestream_services.notary.vault import Vault
+from attestream_services.notary.witnessing import Witnessing
 from attestream_services.runtime.host import Host, HostClient, open_store
 from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.metrics import gauge
@@ -37,8 +39,23 @@ def open_notary(link: Link, settings: Settings) -> Iterator[list[Service]]:
         service = Service("notary", link, settings, notary.status, claim.make)
         feed.attach(service, notary.namespaces)
         service.work += [claim.keep, feed.scrub, notary.run]
+        _route_witnessing(service, Witnessing(notary))
         _route(service, notary, Prover(notary, Log(link), client))
         yield [service]
+
+
+def _route_witnessing(service: Service, witnessing: Witnessing) -> None:
+    service.work.append(witnessing.run)
+    service.on_query(queries.GetCosigned, witnessing.cosigned)
+    service.on_query(queries.GetWitnesses, witnessing.witnesses)
+    service.on_query(queries.GetOffer, witnessing.offer)
+    service.on_query(queries.AddCosignature, witnessing.add_cosignature)
+
+    @service.on_admin
+    async def witnesses(request: Body[NewPolicy]) -> NewPolicy:
+        """Replaces the policy that names the witnesses to which checkpoints are sent."""
+        witnessing.set_policy(request.policy)
+        return request
 
 
 def _route(service: Service, notary: Notary, prover: Prover) -> None:

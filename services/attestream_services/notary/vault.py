@@ -148,11 +148,15 @@ def _read(path: Path, shape: type[FileT]) -> FileT:
 
 
 def _write(path: Path, value: object) -> None:
+    write_durably(path, msgspec.json.format(encode(value)) + b"\n")
+
+
+def write_durably(path: Path, content: bytes) -> None:
     """After a crash or a power cut the file is the old one or the new one; on return, the new one."""
     draft = path.with_suffix(".tmp")
     draft.unlink(missing_ok=True)
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, _OWNER_ONLY), "wb") as file:
-        file.write(msgspec.json.format(encode(value)) + b"\n")
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)

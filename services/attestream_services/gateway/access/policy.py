@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypedDict, get_args
 
 from attestream_contracts.api import queries
 from attestream_contracts.api.access import ALL_NAMESPACES, Token, TokenRole
+from attestream_contracts.api.monitor_reads import MONITORS_QUERIES
 from attestream_contracts.errors import Code, Refused, quoted
 
 TRACES_PATH, LOGS_PATH = OTLP_PATHS = "/v1/traces", "/v1/logs"
@@ -22,9 +23,12 @@ class Need(NamedTuple):
 
 
 ANY_TOKEN = Need(get_args(TokenRole))
+USER = Need(("producer", "reader", "operator", "admin"))
 WRITER = Need(("producer", "operator", "admin"))
 """The ledger then checks each event against the role."""
 READER = Need(("reader", "operator", "admin"))
+FOLLOWER = Need((*READER.roles, "monitor"))
+COSIGNER = Need(("monitor", "operator", "admin"))
 ADMIN = Need(("admin",))
 OVERSEER = READER._replace(all_namespaces=True)
 AS_ITS_QUERY = READER._replace(follows_query=True)
@@ -52,7 +56,9 @@ def allow(need: Need, **opt: Any) -> _RouteOptions:
 
 
 def need_of_query(name: str) -> Need:
-    return ANY_TOKEN if name in _ASKED_WHILE_RECORDING else READER
+    if name in MONITORS_QUERIES:
+        return COSIGNER if name == queries.AddCosignature.name else FOLLOWER
+    return USER if name in _ASKED_WHILE_RECORDING else READER
 
 
 def need_of(opt: Mapping[str, Any], path_parameters: Mapping[str, str]) -> Need:

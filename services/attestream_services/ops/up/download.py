@@ -35,15 +35,17 @@ class Unavailable(Exception):
 
 
 def fetch_debian_package(scratch: Path, suite: str = SUITE) -> Path:
-    """Whichever version a suite has by now, from the machine's own mirror, unpacked without root.
+    """The packages of Debian 12 and 13 are too old. Debian 14's needs only glibc 2.34, and runs on both."""
+    return unpack_debian_package("nats-server", scratch, suite) / "usr/sbin/nats-server"
 
-    The packages of Debian 12 and 13 are too old. Debian 14's 2.15.1 needs only glibc 2.34, and runs on both.
-    """
+
+def unpack_debian_package(package: str, scratch: Path, suite: str = SUITE) -> Path:
+    """Whichever version a suite has by now, from the machine's own mirror, unpacked without root."""
     # Another vendor's repository can pass for a mirror here, but not the check against Debian's keyring.
     failures = []
     for number, mirror in enumerate(_mirrors()):
         try:
-            return _unpack_from(mirror, suite, scratch / str(number))
+            return _unpack_from(mirror, package, suite, scratch / str(number))
         except Unavailable as error:
             failures.append(str(error))
     raise Unavailable("; ".join(failures) or "apt's sources name no Debian mirror")
@@ -59,12 +61,12 @@ def _mirrors() -> list[str]:
     return list(dict.fromkeys(row[2] for row in rows if row[0] in suites and row[1] == "main"))
 
 
-def _unpack_from(mirror: str, suite: str, folder: Path) -> Path:
+def _unpack_from(mirror: str, package: str, suite: str, folder: Path) -> Path:
     apt_get = _private_apt(mirror, suite, folder)
     _run(*apt_get, "update")
-    _run(*apt_get, "download", "nats-server", cwd=folder)
-    _run("dpkg-deb", "--extract", *folder.glob("nats-server_*.deb"), folder / "root")
-    return folder / "root/usr/sbin/nats-server"
+    _run(*apt_get, "download", package, cwd=folder)
+    _run("dpkg-deb", "--extract", *folder.glob(f"{package}_*.deb"), folder / "root")
+    return folder / "root"
 
 
 def _private_apt(mirror: str, suite: str, folder: Path) -> list[str]:

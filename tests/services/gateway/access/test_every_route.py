@@ -24,8 +24,20 @@ ALLOWED = {
     "GET /knowledge/{knowledge}/proposals/{proposal}": ROLES,
     **{f"POST /queries/{name}": ROLES for name in ("settings", "run", "steps", "cancellation", "proposal")},
     "GET /metrics": set(),
+    "POST /queries/cosign": {"operator", "admin"},
 }
 NO_NAMESPACE = {"GET /api/v1/whoami", "GET /api/v1/namespaces"}
+
+MONITORS = {
+    *NO_NAMESPACE,
+    *(
+        f"GET /{path}"
+        for path in ("log", "chains/{kind}/{id}", "checkpoint", "keys", "cosigned", "witnesses")
+    ),
+    "GET /consistency/{old_size}",
+    *(f"POST /queries/{name}" for name in ("lines", "checkpoint", "keys", "consistency")),
+    *(f"POST /queries/{name}" for name in ("cosigned", "witnesses", "offer", "cosign")),
+}
 
 
 def operations(stack):
@@ -52,7 +64,7 @@ def answer(stack, method, template, namespace, headers):
 def test_each_route_turns_away_no_token_a_revoked_one_the_wrong_role_and_the_wrong_namespace(
     guarded, bearer, namespace
 ):
-    own = {role: bearer(role) for role in ROLES}
+    own = {role: bearer(role) for role in (*ROLES, "monitor")}
     revoked, stranger = bearer("admin"), bearer("admin", f"{namespace}-other")
     assert own["admin"].request("DELETE", f"tokens/{revoked.id}").status_code == 200
     senders = {"nobody": {}, "revoked": revoked.headers, "stranger": stranger.headers}
@@ -61,11 +73,12 @@ def test_each_route_turns_away_no_token_a_revoked_one_the_wrong_role_and_the_wro
     for method, template in operations(guarded):
         walked.add(name := f"{method} {template.removeprefix('/api/v1/{namespace}')}")
         allowed = {*ALLOWED.get(name, ROLES - {"producer"}), *(["stranger"] if name in NO_NAMESPACE else [])}
+        allowed |= {"monitor"} if name in MONITORS else set()
         expected = {sender: "let in" if sender in allowed else (403, "forbidden") for sender in senders}
         expected |= dict.fromkeys(("nobody", "revoked"), (401, "unauthenticated"))
         given = {sender: answer(guarded, method, template, namespace, senders[sender]) for sender in senders}
         assert given == (dict.fromkeys(senders, "let in") if name in OPEN else expected), name
-    assert walked > {*ALLOWED, *OPEN}
+    assert walked > {*ALLOWED, *OPEN, *MONITORS}
 
 
 def test_what_the_document_leaves_out_is_open_and_gives_only_the_dashboards_files(guarded):
