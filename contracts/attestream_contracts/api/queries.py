@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from attestream_contracts import limits
 from attestream_contracts.api.wire import Digests, Period
+from attestream_contracts.conversation import MessagePage
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
 from attestream_contracts.holds.fold import Holds
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
@@ -74,7 +75,7 @@ class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
     """`key=value`, a key alone, or a lineage label such as `01-02`. Inherited labels count."""
     parent: str | None = None
     q: Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)] | None = None
-    """Words that must all occur in the run's id, role, model, labels, input, task or summary."""
+    """Words, and phrases in quotation marks, that must all occur in the run's names, messages or errors."""
     since: str | None = None
     until: str | None = None
 
@@ -92,6 +93,22 @@ class ListSteps(Paged[runs.StepPage], frozen=True, kw_only=True):
     """A run's steps."""
 
     run: str
+    producer: Producer = None
+
+
+@_served("messages", by="lineage")
+class ListMessages(Paged[MessagePage], frozen=True, kw_only=True):
+    """What was said in a run, each message once, with its tools' calls and results."""
+
+    run: str
+    producer: Producer = None
+
+
+@_served("conversation", by="lineage")
+class GetConversation(Paged[MessagePage], frozen=True, kw_only=True):
+    """The messages of the runs that have this value as their label `conversation`."""
+
+    conversation: str
     producer: Producer = None
 
 

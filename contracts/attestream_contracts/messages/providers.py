@@ -22,6 +22,8 @@ _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("tool", "function"), "tool"),
 }
 _CONTENT = ("content", "parts", "blocks", "contents", "text", "refusal")
+_SPEECH = {*_CONTENT, "tool_calls", "function_call"}
+_WITHOUT_CONTENT = {"role", "finish_reason", "tool_call_id"}
 _FINISH = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _INSTRUCTIONS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _HISTORIES = ("messages", "contents", "input", "inputs", "prompt", "prompts", "new_message", "kwargs", "args")
@@ -80,7 +82,10 @@ def any_messages(value: Any, role: Speaker) -> list[Message]:
 
 
 def first(fields: Object, names: Iterable[str]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) is not None), None)
+    for name in names:  # a generator would double the cost of reading a history
+        if (value := fields.get(name)) is not None:
+            return value
+    return None
 
 
 def _word(fields: Object, names: Iterable[str]) -> str | None:
@@ -160,8 +165,9 @@ def finished(messages: list[Message], reason: str | None) -> list[Message]:
 def _finish(fields: Object) -> str | None:
     if fields.get("object") == "response":
         return _word(_object(fields.get("incomplete_details")), ("reason",)) or _word(fields, ("status",))
-    holders = (fields, _object(fields.get("response_metadata")), _object(fields.get("generation_info")))
-    return next(filter(None, (_word(holder, _FINISH) for holder in holders)), None)
+    return _word(fields, _FINISH) or _word(
+        _object(first(fields, ("response_metadata", "generation_info"))), _FINISH
+    )
 
 
 def _own_fields(value: Object) -> Object:
@@ -174,8 +180,7 @@ def _own_fields(value: Object) -> Object:
 
 
 def _speaker(fields: Object) -> Speaker | None:
-    says_nothing = "role" in fields and fields.keys() <= {"role", "finish_reason", "tool_call_id"}
-    if not says_nothing and fields.keys().isdisjoint((*_CONTENT, "tool_calls", "function_call")):
+    if _SPEECH.isdisjoint(fields) and not ("role" in fields and _WITHOUT_CONTENT.issuperset(fields)):
         return None
     if "parts" in fields and fields.get("kind") in ("request", "response"):  # Pydantic AI's own
         return "user" if fields["kind"] == "request" else "assistant"
@@ -278,7 +283,8 @@ def _result(fields: Object, content: Any) -> Message:
 
 def result_of(content: Any) -> Message:
     """What a tool returned. It is data, even where it looks like a conversation."""
-    content = unpacked(content)
+    if isinstance(content := unpacked(content), str):
+        return Message("tool", content)
     fields = _object(content)
     if "tool_call_id" in (own := _own_fields(fields)) and _speaker(own) == "tool":
         return _result(own, own.get("content"))

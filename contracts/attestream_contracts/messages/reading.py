@@ -51,6 +51,7 @@ _TOOL_ATTRIBUTES: dict[Side, tuple[str, ...]] = {
         *("gcp.vertex.agent.tool_response", "output.value", "traceloop.entity.output", "mlflow.spanOutputs"),
     ),
 }
+_CALL_IDS = ("gen_ai.tool.call.id", "ai.toolCall.id", "tool_call.id", "tool.id", "tool_use_id")
 _INSTRUCTIONS = "gen_ai.system_instructions"
 _VERCEL_CALLS, _VERCEL_REASONING = "ai.response.toolCalls", "ai.response.reasoning"
 _PREFIXES = (
@@ -89,6 +90,19 @@ def result_in(content: object, attributes: object = None) -> Message | None:
     """What a tool returned."""
     value = _tool_value(content, "assistant", attributes)
     return None if value is None else result_of(value)
+
+
+def call_id_in(attributes: object) -> str | None:
+    """The id that the model gave to the call of a tool's span."""
+    return found if isinstance(found := first(_with_events(attributes), _CALL_IDS), str) else None
+
+
+def errors_in(attributes: object) -> Iterator[str]:
+    """What a span says of its errors: the messages of its exceptions, and then that of its status."""
+    named = _with_events(attributes)
+    said = [fields.get("exception.message") for name, fields in _events(named) if name == "exception"]
+    said.append(rest.get("status_message") if isinstance(rest := named.get("otel"), dict) else None)
+    return (text for text in said if isinstance(text, str) and text)
 
 
 def _tool_value(content: object, side: Side, attributes: object) -> Any:

@@ -17,8 +17,8 @@ from attestream_services.cli.printing import EXIT_REFUSED, EXIT_UNREACHABLE, EXI
 from attestream_services.runtime.startup import CannotStart
 
 START = Group.create_ordered("Start here")
-RECORD = Group.create_ordered("Record and import")
-READ = Group.create_ordered("Read and export")
+RECORD = Group.create_ordered("Record, import and export")
+READ = Group.create_ordered("Read")
 CHAINS = Group.create_ordered("Profiles, tracking and knowledge")
 AUDIT = Group.create_ordered("Audit")
 ERASE = Group.create_ordered("Erase and hold")
@@ -38,6 +38,8 @@ COMMANDS = {
     "cancel": (RECORD, "recording:cancel", "Ask a run to stop, or close a lost one."),
     "import": (RECORD, "importing:import_files", "Read other tools' files into the ledger."),
     "discover": (RECORD, "discover:discover", "Find Amplifier's captures on disk."),
+    "export": (RECORD, "export:export", "Write history out for other tools."),
+    "conversation": (READ, "conversation:conversation", "Show what was said in a conversation."),
     "trace": (READ, "view:trace", "Print a run's .trace.md."),
     "tail": (READ, "runs:tail", "Watch entries as they are stored."),
     "stats": (READ, "runs:stats", "Tally outcomes, tokens and durations."),
@@ -45,7 +47,6 @@ COMMANDS = {
     "models": (READ, "runs:models", "List the models seen."),
     "digest": (READ, "runs:digest", "Sum up each day or week of runs or tracked items."),
     "replay": (READ, "replay:replay", "Play a run's or a namespace's history back."),
-    "export": (READ, "export:export", "Write history out for other tools."),
     "history": (CHAINS, "history:history", "Read and record a profile's history."),
     "profile": (CHAINS, "profile:app", "Show a profile, or record how a file differs from it."),
     "tracking": (CHAINS, "tracking:tracking", "Track items that only evidence can resolve."),

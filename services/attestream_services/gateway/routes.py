@@ -251,6 +251,8 @@ ROUTES = (
     view("/runs", queries.ListRuns),
     view("/runs/{run:str}", queries.GetRun),
     view("/runs/{run:str}/steps", queries.ListSteps),
+    view("/runs/{run:str}/messages", queries.ListMessages),
+    view("/conversations/{conversation:str}", queries.GetConversation),
     view("/runs/{run:str}/lineage", queries.GetLineage),
     view("/runs/{run:str}/cancellation", queries.GetCancellation),
     view("/stats", queries.GetStats),

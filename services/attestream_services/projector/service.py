@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
-from attestream_contracts.api.queries import GetCancellation
+from attestream_contracts.api.queries import GetCancellation, GetConversation, ListMessages
 from attestream_projections.attachments import AttachmentsProjection
 from attestream_projections.knowledge import KnowledgeProjection
 from attestream_projections.profiles import AxesProjection
@@ -19,6 +19,7 @@ from attestream_projections.runs.supervision import SupervisionProjection
 from attestream_projections.store import Store
 from attestream_projections.tracefile.projection import TracesProjection
 from attestream_projections.tracking import TrackingProjection
+from attestream_services.projector.conversations import read_messages
 from attestream_services.projector.eraser import Eraser
 from attestream_services.projector.supervisor import Supervisor
 from attestream_services.runtime.feed import Feed, catch_up_behind_peers
@@ -67,6 +68,8 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
             if name == "attachments":
                 service.work += Eraser(store, feed, Blobs(link), client).jobs()
             if name == "lineage":
+                for shape in (ListMessages, GetConversation):
+                    service.on_query(shape, partial(read_messages, store, feed, client))
                 service.meter.gauges.append(partial(_count_runs, store))
             services.append(service)
         yield services

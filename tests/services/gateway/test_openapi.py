@@ -46,7 +46,8 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     values |= {"old_size": 1}
     api.record(*EVERY_TYPE)
     values |= {"tracking": "inbox", "knowledge": "kb", "proposal": "p1"}
-    values |= {"policy": "workflow_policy"}
+    api.record(started("chat", input="Why?", labels={"conversation": "c"}), step("chat", kind="tool"))
+    values |= {"policy": "workflow_policy", "conversation": "c"}
     for path in ("/healthz", "/readyz", "/api/v1/namespaces"):
         check(document, path, stack.http.get(path))
     reads = {

@@ -42,6 +42,8 @@ _ASKED_WHILE_RECORDING = {
     queries.GetRun.name,  # for the contract of a continuation, or of a run that is attached to
     queries.ListSteps.name,  # for how much of its budget that run has used
     queries.GetProposal.name,  # for the verdict on a proposal
+    queries.ListMessages.name,  # to go on with a conversation of its own
+    queries.GetConversation.name,
 }
 
 

@@ -23,6 +23,8 @@ ALLOWED = {
     **dict.fromkeys((f"GET /runs/{{run}}{rest}" for rest in ("", "/steps", "/cancellation")), ROLES),
     "GET /knowledge/{knowledge}/proposals/{proposal}": ROLES,
     **{f"POST /queries/{name}": ROLES for name in ("settings", "run", "steps", "cancellation", "proposal")},
+    **dict.fromkeys(("GET /runs/{run}/messages", "GET /conversations/{conversation}"), ROLES),
+    **dict.fromkeys(("POST /queries/messages", "POST /queries/conversation"), ROLES),
     "GET /metrics": set(),
     "POST /queries/cosign": {"operator", "admin"},
 }

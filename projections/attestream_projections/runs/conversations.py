@@ -1,0 +1,93 @@
+"""Which runs make up a conversation, and in what order they speak."""
+
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from attestream_contracts.api.producer_reads import may_read
+from attestream_contracts.api.queries import GetConversation, ListMessages
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.runs.fold import Run
+from attestream_contracts.spans.decide import owner_of_run, trace_of_run
+from attestream_contracts.times import parse_time
+from attestream_projections.runs import ancestry, tables
+
+
+class Part(NamedTuple):
+    """A run's prompt and steps, or its answer. Parts sort in the order in which they are told."""
+
+    time: str
+    key: int
+    is_ending: bool
+    run: str
+
+
+class _Member(NamedTuple):
+    started: str
+    key: int
+    spawned_by: str | None
+
+
+def parts_of(db: Connection, namespace: str, query: ListMessages | GetConversation) -> list[Part]:
+    if isinstance(query, GetConversation):
+        return _of_conversation(db, namespace, query)
+    if not may_read(query.producer, tables.require_run(db, namespace, query.run).run.started_by):
+        message = f"this producer did not start run {quoted(query.run)}; its messages need the role reader"
+        raise Refused(Code.FORBIDDEN, message)
+    return [Part("", 0, is_ending, query.run) for is_ending in (False, True)]
+
+
+def _of_conversation(db: Connection, namespace: str, query: GetConversation) -> list[Part]:
+    """An agent's sub-agents talk to it and not to the user, so they are left out.
+
+    A run that calls no model only wraps those that it spawns. They speak between its prompt and its answer.
+    """
+    members = _members(db, namespace, query)
+    spawners = {member.spawned_by for member in members.values()}
+    endings = {
+        run_id: _ending(run)
+        for run_id in members
+        if run_id in spawners and _is_wrapper(run := tables.require_run(db, namespace, run_id).run)
+    }
+    below: dict[str | None, list[str]] = {}
+    for run_id, member in members.items():
+        below.setdefault(member.spawned_by if member.spawned_by in members else None, []).append(run_id)
+    parts, waiting = list[Part](), below.get(None, [])
+    while waiting:
+        started, key, _ = members[run_id := waiting.pop()]
+        parts += (
+            Part(started, key, False, run_id),
+            Part(max(started, endings.get(run_id, "")), key, True, run_id),
+        )
+        waiting += below[run_id] if run_id in endings else ()
+    return sorted(parts)
+
+
+def _members(db: Connection, namespace: str, query: GetConversation) -> dict[str, _Member]:
+    select, *values = ancestry.having(namespace, f"conversation={query.conversation}")
+    rows = db.execute(
+        "SELECT id, started_by, started, run, iif(relation = 'spawned', facets.parent, NULL)"
+        f" FROM facets JOIN links USING (run) WHERE run IN ({select})",
+        values,
+    )
+    if members := {
+        run_id: _Member(*rest) for run_id, starter, *rest in rows if may_read(query.producer, starter)
+    }:
+        return members
+    whose = "" if query.producer is None else " that this producer started"
+    raise Refused(
+        Code.NOT_FOUND,
+        f"no run{whose} in namespace {namespace!r} has {quoted(query.conversation)} as its label "
+        "conversation; list the runs with that label to find the id",
+    )
+
+
+def _is_wrapper(run: Run) -> bool:
+    """The run of a trace's spans outside its agents is one, whatever it calls."""
+    if trace_of_run(run.id) and not owner_of_run(run.id):
+        return True
+    return not (run.usage_by_model or run.usage.input_tokens or run.usage.output_tokens)
+
+
+def _ending(run: Run) -> str:
+    """It sorts after the start of any run in the same instant."""
+    return f"{parse_time(run.stopped_at).key}~" if run.stopped_at else "~"
