@@ -82,9 +82,10 @@ REQUESTS = [
         claims.proposed("p3", claims.output(claims.supersede("c", "e"))),
     ],
 ]
+FINISHED = {"gen_ai.response.finish_reasons": ["stop"]}
 # Children come before their parents, as an exporter sends them.
 SPANS = [
-    [spans.chat(12, 11, used=30), spans.tool(13, 11, status=spans.ERROR), spans.chat(15, 14, used=4)],
+    [spans.chat(12, 11, used=30), spans.tool(13, 11, status=spans.ERROR), spans.chat(15, 14, 4, FINISHED)],
     [spans.agent(14, 11, "searcher", status=spans.OK), spans.agent(11, 1)],
     [spans.span(1, status=spans.OK)],
 ]

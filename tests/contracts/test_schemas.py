@@ -58,6 +58,7 @@ EVENTS = [
     event("notary.epoch_started", "epoch/2", {"epoch": 2, "reason": "A disk failed.", "last_checkpoint": ""}),
     *EVERY_TYPE,
     *spans.events(spans.chat(2, 1, used=7)),
+    event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 1}),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

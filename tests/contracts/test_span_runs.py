@@ -6,10 +6,11 @@ from msgspec.structs import astuple
 from attestream_contracts.chains.records import read_record
 from attestream_contracts.runs.events import Usage
 from attestream_contracts.spans.fold import Earlier, RecordedTrace, Trace
-from attestream_contracts.spans.tree import Outline, Tree
+from attestream_contracts.spans.outline import Outline
+from attestream_contracts.spans.tree import Tree
 from tests.support import whole_trace
 from tests.support.history import History, cancel_requested, configured, event, spawned_by, started, step
-from tests.support.spans import ERROR, OK, TRACE, agent, chat, events, pairs, run_id, span, tool
+from tests.support.spans import ERROR, OK, TRACE, agent, answer, chat, events, pairs, run_id, span, tool
 
 RAISED = [{"name": "exception", "attributes": pairs({"exception.type": "KeyError"})}]
 SUPPORTED, INCOMPLETE = "trace-supported", "trace-incomplete"
@@ -24,22 +25,28 @@ def outcomes(*spans):
 @pytest.mark.parametrize(
     ("spans", "expected"),
     [
-        ([agent(1, status=OK)], ("completed", "complete", SUPPORTED)),
-        ([agent(1), chat(2, 1, status=OK)], ("completed", "unresolved", SUPPORTED)),
+        ([agent(1, status=OK)], ("unknown", "unresolved", INCOMPLETE)),
+        ([agent(1, status=OK), answer(2, 1)], ("completed", "complete", SUPPORTED)),
+        ([agent(1), answer(2, 1, status=OK)], ("completed", "unresolved", SUPPORTED)),
         ([agent(1, status=ERROR)], ("error", "unresolved", INCOMPLETE)),
         ([agent(1, events=RAISED)], ("error", "unresolved", INCOMPLETE)),
-        ([agent(1, attributes={"error.type": "timeout"})], ("error", "unresolved", INCOMPLETE)),
-        ([agent(1, status=OK, events=RAISED)], ("completed", "complete", SUPPORTED)),
-        ([agent(1, status=OK), chat(2, 1, status=ERROR)], ("completed", "partial", SUPPORTED)),
+        ([agent(1, attributes={"error.type": "timeout"})], ("timed_out", "unresolved", INCOMPLETE)),
+        ([agent(1, status=OK, events=RAISED), answer(2, 1)], ("completed", "complete", SUPPORTED)),
+        ([agent(1, status=OK), chat(2, 1, status=ERROR)], ("error", "unresolved", INCOMPLETE)),
         (
-            [agent(1, status=OK), chat(2, 1), tool(3, 1, status=ERROR)],
+            [agent(1, attributes={"output.value": "Sorry."}, status=OK), chat(2, 1, status=ERROR)],
+            ("completed", "partial", SUPPORTED),
+        ),
+        (
+            [agent(1, status=OK), answer(2, 1), tool(3, 1, status=ERROR)],
             ("completed", "complete", "trace-conflicted"),
         ),
-        ([agent(1, status=OK), chat(3, 2)], ("completed", "complete", INCOMPLETE)),
-        ([agent(1, 9, status=OK)], None),
+        ([agent(1, status=OK), answer(3, 2)], ("completed", "complete", INCOMPLETE)),
+        ([agent(1, 9, status=OK), answer(2, 1)], ("completed", "complete", INCOMPLETE)),
+        ([agent(1, 9, status=OK, flags=0x300), answer(2, 1)], ("completed", "complete", SUPPORTED)),
         ([agent(1, 9, status=ERROR)], ("error", "unresolved", INCOMPLETE)),
-        ([agent(1, 2, status=OK), span(2, 1)], None),
-        ([agent(1, 1, status=OK)], None),
+        ([agent(1, 2, status=OK), span(2, 1)], ("unknown", "unresolved", INCOMPLETE)),
+        ([agent(1, 1, status=OK)], ("unknown", "unresolved", INCOMPLETE)),
     ],
 )
 def test_an_outcome_is_never_rounded_up(spans, expected):
@@ -117,9 +124,7 @@ def random_outlines(random):
         start, end = sorted(random.choices("123456", k=2))
         usage = random.choice([None, Usage(*random.choices([None, 0, 2], k=4), random.choice([None, 0.1]))])
         status, parent_id = random.choice(["unset", "ok", "error"]), f"{parent:02}" if parent else None
-        yield Outline(
-            f"{number:02}", parent_id, kind, "", start, end, status, None, "m", usage, None, None, ()
-        )
+        yield Outline(f"{number:02}", parent_id, kind, "", start, end, status, model="m", usage=usage)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -130,8 +135,8 @@ def test_the_fold_of_spans_in_any_order_agrees_with_the_whole_trace(seed):
         random.shuffle(outlines)
         trace, expected = Trace(TRACE, Earlier(), outlines), whole_trace.span_runs(TRACE, outlines)
         runs = filter(None, map(trace.run, trace.touched))
-        assert {run.id: (run.parent, run.outcome, run.flags, run.step_count) for run in runs} == {
-            run.id: (run.parent, run.outcome, run.flags, len(run.steps)) for run in expected
+        assert {run.id: (run.parent, run.flags, run.step_count) for run in runs} == {
+            run.id: (run.parent, run.flags, len(run.steps)) for run in expected
         }
         for each in whole_trace.place(outlines):
             placed = trace.tree[each.span.id]
@@ -141,7 +146,7 @@ def test_the_fold_of_spans_in_any_order_agrees_with_the_whole_trace(seed):
 
 def test_a_deep_line_of_spans_is_placed_in_linear_work_though_each_would_move_all_below_it(monkeypatch):
     def outline(number, parent, kind="other", start="1"):
-        return Outline(str(number), parent, kind, "", start, start, "ok", None, None, None, None, None, ())
+        return Outline(str(number), parent, kind, "", start, start)
 
     # As an orphan, every other one would go under the agent, which ran only at the time "1".
     line = [outline(number, str(number + 1), start=str(1 + number % 2)) for number in range(500)]

@@ -1,6 +1,7 @@
 import json
 from contextlib import contextmanager
 from random import Random
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
@@ -9,15 +10,15 @@ from msgspec.structs import replace
 
 from attestream_contracts.api.queries import GetLineage, GetRun, GetStats, GetTrace, ListRuns, ListSteps
 from attestream_contracts.chains.records import read_record
-from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import GENESIS, Commit, entry_hash
 from attestream_contracts.runs.events import Outcome
+from attestream_contracts.spans.events import Ending
 from attestream_contracts.spans.fold import RecordedTrace
-from attestream_contracts.spans.tree import outline_of
+from attestream_contracts.spans.outline import outline_of
 from attestream_contracts.spans.views import recorded_run
 from attestream_projections import paging
-from attestream_projections.runs import lineage
+from attestream_projections.runs import lineage, tables
 from attestream_projections.runs import spans as span_index
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.tracefile.projection import TracesProjection
@@ -25,8 +26,20 @@ from attestream_projections.tracefile.trace import is_sealed
 from tests.projections.folding import folded, pages, relinked
 from tests.support import whole_trace
 from tests.support.history import History, spawned_by, started
-from tests.support.spans import ERROR, OK, TRACE, agent, chat, events, run_id, span, tokens, tool
+from tests.support.recordings import runs_of, without_seq
+from tests.support.spans import ERROR, OK, TRACE, agent, answer, chat, events, run_id, span, tokens, tool
 
+SHAPE = (
+    "started_at",
+    "role",
+    "model",
+    "parent",
+    "relation",
+    "step_count",
+    "usage",
+    "usage_by_model",
+    "flags",
+)
 BY_EVERYTHING = GetStats(bucket="minute", by=("role", "model"))
 
 
@@ -104,7 +117,7 @@ def test_an_agent_cut_off_by_a_lost_span_goes_under_the_only_agent_that_was_runn
 
 
 def test_private_content_changes_no_run_and_enters_no_table():
-    sent = events(agent(1, attributes={"input.value": "a diagnosis"}, status=OK), chat(2, 1, 7))
+    sent = events(agent(1, attributes={"input.value": "a diagnosis"}, status=OK), answer(2, 1, used=7))
     history = History(*(each | {"private": ["input", "output", "attributes"]} for each in sent))
     with folded(LineageProjection, history.commits) as store:
         run = store.answer("default", GetRun(run=run_id(1)))
@@ -114,14 +127,12 @@ def test_private_content_changes_no_run_and_enters_no_table():
 
 
 def test_a_provisional_run_leaves_no_trace_and_notices_name_the_runs_that_changed():
-    first, second, third, fourth = History(*events(chat(2, 1, 7), agent(1), agent(3, 1), chat(4, 3))).commits
+    first, second, third, fourth = History(*events(chat(2, 1, 7), agent(1), agent(3, 1), tool(4, 3))).commits
     chain = f"otel/{TRACE}"
     with folded(LineageProjection, [first]) as store:
         assert store.answer("default", GetRun(run=run_id())).state == "open"
         assert set(store.fold([second])["default"].subjects) == {chain, f"run/{run_id()}", f"run/{run_id(1)}"}
-        for query in (GetRun, ListSteps, GetLineage):
-            with pytest.raises(Refused, match="has no run"):
-                store.answer("default", query(run=run_id()))
+        assert [run.id for run in store.answer("default", ListRuns()).runs] == [run_id(1)]
         assert [tally.role for tally in store.answer("default", BY_EVERYTHING).tallies] == ["planner"]
         for table in ("runs", "facets", "texts", "span_counts"):
             assert store.db.execute(f"SELECT count(*) FROM {table}").fetchone() == (1,)
@@ -138,7 +149,7 @@ def test_a_notice_names_only_the_chain_where_its_runs_would_not_fit(monkeypatch)
 
 def test_a_trace_is_derived_once_for_all_the_commits_of_a_transaction(monkeypatch):
     calls, derive = [], span_index.Trace
-    monkeypatch.setattr(span_index, "Trace", lambda *given: calls.append(1) or derive(*given))
+    monkeypatch.setattr(span_index, "Trace", lambda *given, lost: calls.append(1) or derive(*given))
     with asking(*(chat(number, 1) for number in range(2, 50))):
         assert len(calls) == 1
 
@@ -165,7 +176,7 @@ def traces(draw):
     count = draw(st.integers(1, 9))
     spans = []
     for number in range(1, count + 1):
-        make, parent = draw(st.sampled_from([agent, chat, span])), draw(st.integers(0, count + 1))
+        make, parent = draw(st.sampled_from([agent, answer, chat, span])), draw(st.integers(0, count + 1))
         status, start = draw(st.sampled_from([{}, OK, ERROR])), draw(st.sampled_from([0, 1, 70]))
         used = tokens(draw(st.integers(0, 3)))
         spans.append(make(number, parent, attributes=used, status=status, start=start))
@@ -210,13 +221,22 @@ def random_spans(random):
         }
         attributes = {name: value for name, value in given.items() if random.random() < 0.4}
         fields = {"status": random.choice([{}, OK, ERROR]), "start": random.choice([0, 1, 2, 70])}
-        make = random.choice([agent, chat, span, tool])
-        yield make(number, parent, **fields, **({} if make is tool else {"attributes": attributes}))
+        make = random.choice([agent, answer, chat, span, tool])
+        yield make(
+            number,
+            parent,
+            **fields,
+            attributes={"gen_ai.tool.name": f"t{number}"} if make is tool else attributes,
+        )
 
 
 def runs_with_steps(store):
+    """Each run as it is stored, and so without the labels that it inherits."""
     return {
-        run.id: (run, [step for page in pages(store, ListSteps(run=run.id, limit=2)) for step in page.steps])
+        run.id: (
+            tables.find_run(store.db, "default", run.id).run.view(),
+            [step for page in pages(store, ListSteps(run=run.id, limit=2)) for step in page.steps],
+        )
         for run in store.answer("default", ListRuns()).runs
     }
 
@@ -226,7 +246,7 @@ def check_against_the_whole_trace(found, records):
     assert found.keys() == {run.id for run in expected}
     for run in expected:
         (view, steps), bare = found[run.id], whole_trace.run_view(TRACE, run)
-        assert replace(view, contract={}, result=bare.result, summary=bare.summary) == bare
+        assert [getattr(view, name) for name in SHAPE] == [getattr(bare, name) for name in SHAPE]
         shown = [[step.get(name) for name in ("step_id", "kind", "usage", "flags")] for step in steps]
         assert encode(shown) == encode(
             [[each.span.id, each.kind, each.usage, each.flags] for each in run.steps]
@@ -251,6 +271,43 @@ def test_after_each_batch_the_store_agrees_with_the_whole_trace_and_names_what_c
                 changed = {run for run in before.keys() | found.keys() if before.get(run) != found.get(run)}
                 assert set(notice.subjects) == {f"otel/{TRACE}", *(f"run/{run}" for run in changed)}
                 before = found
+
+
+def random_framework_spans(random):
+    """With every field by which a span's meaning depends on other spans."""
+    count = random.randint(1, 14)
+    for number, sent in enumerate(
+        events(
+            *(span(each + 1, start=random.randint(0, 3), lasts=random.randint(0, 3)) for each in range(count))
+        ),
+        1,
+    ):
+        parent = (
+            random.randint(0, count + 1)
+            if random.random() < 0.2
+            else random.randint(min(1, number - 1), number - 1)
+        )
+        kind = random.choice(["agent", "model", "model", "tool", "tool", "other", "other"])
+        given = {
+            "status": random.choice(["ok", "error"]),
+            "ending": random.choice(get_args(Ending)),
+            "usage": {random.choice(["input_tokens", "output_tokens"]): number},
+            "labels": {random.choice("ab"): str(number)},
+            "output": f"out {number}",
+            **dict.fromkeys(("call_id", "tool", "model", "graph_task"), random.choice("xy")),
+            **dict.fromkeys(("takes_over", "remote_parent", "tool_part"), True),
+        }
+        fields = {name: value for name, value in given.items() if random.random() < 0.5}
+        fields |= {"kind": kind, "parent_span_id": f"{parent:016x}" if parent else None}
+        yield sent | {"data": sent["data"] | fields | {"aside": random.random() < 0.1}}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repeats_graphs_and_hand_overs_come_out_the_same_in_any_order_and_batches(seed):
+    random = Random(seed)
+    for _ in range(10):
+        sent = list(random_framework_spans(random))
+        assert without_seq(runs_of(sent, random)) == without_seq(runs_of(sent))
 
 
 def exported(count, agent_every):
@@ -320,13 +377,13 @@ def test_a_page_of_spans_ends_at_its_size(monkeypatch):
 
 
 @pytest.mark.parametrize(("projection", "copies"), [(LineageProjection, 1), (TracesProjection, 0)])
-def test_a_store_keeps_no_content_but_what_a_runs_row_shows(projection, copies):
-    sent = events(
-        agent(1, attributes={"input.value": "the task"}), chat(2, 1, 7, {"input.value": "a prompt"})
-    )
+def test_a_store_keeps_a_prompt_once_however_many_calls_repeat_it_and_no_history(projection, copies):
+    said = json.dumps([{"role": "system", "content": "the rules"}, {"role": "user", "content": "a prompt"}])
+    calls = (chat(number, 1, 7, {"gen_ai.input.messages": said}) for number in range(2, 6))
+    sent = events(agent(1, attributes={"input.value": "the task"}), *calls)
     with folded(projection, History(*sent).commits) as store:
         dump = "".join(store.db.iterdump()).lower()
-    assert (dump.count(b"a prompt".hex()), dump.count(b"the task".hex())) == (0, copies)
+    assert (dump.count(b"the rules".hex()), dump.count(b"a prompt".hex())) == (0, copies)
 
 
 def test_a_span_that_cannot_be_placed_costs_only_itself(monkeypatch):

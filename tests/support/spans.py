@@ -29,7 +29,7 @@ def pairs(attributes):
     return [{"key": key, "value": _value(value)} for key, value in attributes.items()]
 
 
-def span(number, parent=None, attributes=None, start=None, **fields):
+def span(number, parent=None, attributes=None, start=None, lasts=30, **fields):
     start_ns = _BEGINNING_NS + (number if start is None else start) * 10**9
     return {
         "traceId": TRACE,
@@ -37,7 +37,7 @@ def span(number, parent=None, attributes=None, start=None, **fields):
         "parentSpanId": f"{parent:016x}" if parent else "",
         "name": f"span {number}",
         "startTimeUnixNano": str(start_ns),
-        "endTimeUnixNano": str(start_ns + 30 * 10**9),
+        "endTimeUnixNano": str(start_ns + lasts * 10**9),
         "attributes": pairs(attributes or {}),
     } | fields
 
@@ -56,15 +56,29 @@ def chat(number, parent=None, used=0, attributes=None, **fields):
     return span(number, parent, meaning | tokens(used) | (attributes or {}), **fields)
 
 
-def tool(number, parent=None, **fields):
-    return span(
-        number, parent, {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "grep"}, **fields
-    )
+def answer(number, parent=None, finish="stop", text="Sleet.", **fields):
+    said = {"gen_ai.response.finish_reasons": [finish], "output.value": text}
+    return chat(number, parent, attributes=said | fields.pop("attributes", {}), **fields)
 
 
-def request(*spans):
+def tool(number, parent=None, attributes=None, **fields):
+    meaning = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "grep"}
+    return span(number, parent, meaning | (attributes or {}), **fields)
+
+
+def raised(error_type, message="", status=ERROR):
+    """The fields of a span that an exception left."""
+    said = pairs({"exception.type": error_type, "exception.message": message})
+    return {"events": [{"name": "exception", "attributes": said}], "status": status}
+
+
+def request(*spans, scope=""):
     resource = {"attributes": pairs({"service.name": "checkout"})}
-    return {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": list(spans)}]}]}
+    return {
+        "resourceSpans": [
+            {"resource": resource, "scopeSpans": [{"scope": {"name": scope}, "spans": list(spans)}]}
+        ]
+    }
 
 
 def converted(document):
@@ -72,5 +86,5 @@ def converted(document):
     return list(span_events(json_batches(json.dumps(document).encode())))
 
 
-def events(*spans):
-    return [json.loads(encode(event)) for event in converted(request(*spans))]
+def events(*spans, scope=""):
+    return [json.loads(encode(event)) for event in converted(request(*spans, scope=scope))]

@@ -1,4 +1,4 @@
-"""The runs of a trace, worked out from all its spans at once. The fold must always agree with this."""
+"""The shape and the sums of a trace's runs, from all its spans at once. The fold must agree with this."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,15 +6,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from attestream_contracts.log.data import Flag
-from attestream_contracts.runs.events import Outcome, StepKind, Usage
+from attestream_contracts.runs.events import StepKind, Usage
 from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN
-from attestream_contracts.runs.outcome import Claim, Evidence, StopReason, reconcile, trace_status
-from attestream_contracts.runs.views import Reported, RunView, UsageTotals
+from attestream_contracts.runs.views import RunView, UsageTotals
 from attestream_contracts.spans.decide import span_run_id
-from attestream_contracts.spans.tree import Outline
+from attestream_contracts.spans.outline import Outline
 
 _MODEL_CALL = 1 << len(Usage.__struct_fields__)
 """In a set of bits, whose lower ones stand for the fields of `Usage`."""
@@ -49,7 +48,7 @@ class Placed(msgspec.Struct, eq=False, gc=False):
 
 def place(spans: Iterable[Outline]) -> list[Placed]:
     """Every span, by its start."""
-    ordered = sorted(spans, key=attrgetter("start", "id"))
+    ordered = sorted(spans, key=attrgetter("order"))
     tree = _Tree(ordered)
     for span in ordered:
         if span.parent is None:
@@ -126,8 +125,6 @@ class SpanRun(NamedTuple):
     spans: list[Placed]
     """Its own span and those that belong to it, by their start. Its children's are not among them."""
     steps: list[Placed]
-    outcome: Outcome | None
-    """None while it is open."""
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -142,15 +139,12 @@ def span_runs(trace_id: str, outlines: Iterable[Outline]) -> list[SpanRun]:
         by_agent[each.owner].append(each)
     if len(by_agent) > 1 and not any(each.kind != "note" or each.usage for each in by_agent[None]):
         del by_agent[None]
-    rooted = any(each.span.parent is None for each in placed)
-    whole = not any(each.orphan for each in placed)
     runs = []
     for agent, spans in by_agent.items():
         own = _own_span(agent, spans)
         steps = [each for each in spans if each is not own or each.kind != "note"]
         parent = span_run_id(trace_id, own.agent) if own and agent and own.agent in by_agent else None
-        outcome = _outcome(own.span, steps, rooted, whole) if own else None
-        runs.append(SpanRun(span_run_id(trace_id, agent), parent, own, spans, steps, outcome))
+        runs.append(SpanRun(span_run_id(trace_id, agent), parent, own, spans, steps))
     return runs
 
 
@@ -160,32 +154,12 @@ def _own_span(agent: str | None, spans: list[Placed]) -> Placed | None:
     return next(each for each in spans if each.span.id == agent)
 
 
-def _outcome(own: Outline, steps: list[Placed], rooted: bool, whole: bool) -> Outcome | None:
-    """A process that is killed sends no root, so without the root nothing has completed."""
-    if not (own.failed or rooted):
-        return None
-    reason: StopReason = "error" if own.failed else "completed"
-    claim: Claim = "complete" if own.status == "ok" else "unresolved"
-    failed = [step for step in steps if step.span.failed]
-    evidence = Evidence(
-        work_unfinished=bool(steps) and len(failed) == len(steps),
-        tool_failed=any(step.kind == "tool" for step in failed),
-        events_dropped=not whole,
-    )
-    return Outcome(reason, reconcile(claim, reason, evidence), trace_status(claim, reason, evidence))
-
-
 def run_view(trace_id: str, run: SpanRun) -> RunView:
-    """All but the input and output of its own span."""
+    """All but its outcome and its content."""
     first, own = (run.own or run.spans[0]).span, run.own.span if run.own else None
-    labels = {
-        "trace_id": trace_id,
-        "service": first.service,
-        "conversation": first.conversation
-        or next((each.span.conversation for each in run.spans if each.span.conversation), None),
-    }
+    labels = {"trace_id": trace_id, "service": first.service}
     by_model = _usage_by_model(run.spans)
-    view = RunView(
+    return RunView(
         id=run.id,
         chain=f"otel/{trace_id}",
         state="open",
@@ -197,40 +171,24 @@ def run_view(trace_id: str, run: SpanRun) -> RunView:
         parent=run.parent,
         relation="spawned" if run.parent else None,
         step_count=len(run.steps),
-        usage=sum_usage([each.usage for each in run.spans if each.usage]),
+        usage=sum_usage(run.spans),
         usage_by_model=by_model,
         flags=run.flags,
     )
-    if own is None or run.outcome is None:
-        return view
-    return replace(
-        view,
-        state="stopped",
-        stopped_at=own.end,
-        stop_reason=run.outcome.stop_reason,
-        completion_claim=run.outcome.completion_claim,
-        trace_status=run.outcome.trace_status,
-        reported=_reported(own),
-        summary=own.error_type if own.failed else None,
-    )
-
-
-def _reported(own: Outline) -> Reported:
-    """In words from which the ledger reads the same outcome, should the run's trace file be imported."""
-    reason = f"span {'failed' if own.failed else 'finished'} with status {own.status}"
-    return Reported(reason, "complete" if own.status == "ok" else None)
 
 
 def _usage_by_model(spans: list[Placed]) -> dict[str, UsageTotals]:
-    used: dict[str, list[Usage]] = {}
+    used: dict[str, list[Placed]] = {}
     for each in spans:
         model = each.span.model if each.kind == "model" or each.usage else None
         if model and (model in used or len(used) < MAX_MODELS_OF_A_RUN):
-            used.setdefault(model, []).append(each.usage or Usage())
-    return {model: sum_usage(usages) for model, usages in used.items()}
+            used.setdefault(model, []).append(each)
+    return {model: sum_usage(calls) for model, calls in used.items()}
 
 
-def sum_usage(usages: Iterable[Usage]) -> UsageTotals:
-    columns = zip(astuple(Usage()), *map(astuple, usages), strict=True)
-    *tokens, cost = [sum(filter(None, column)) for column in columns][:5]
-    return replace(UsageTotals(*tokens), cost_usd=round(float(cost), 10))
+def sum_usage(spans: list[Placed]) -> UsageTotals:
+    usages = [astuple(each.usage or Usage())[:5] for each in spans]
+    *tokens, cost = (sum(filter(None, column)) for column in zip(*usages, strict=True))
+    spending = (each for each in spans if each.kind == "model" or (each.usage and each.usage.input_tokens))
+    unpriced = sum(not each.usage or each.usage.cost_usd is None for each in spending)
+    return UsageTotals(*tokens, round(float(cost), 10), unpriced)

@@ -17,7 +17,13 @@ from attestream_contracts.profiles.events import PROFILE_EVENTS
 from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_stop
 from attestream_contracts.runs.events import RUN_EVENTS
 from attestream_contracts.runs.fold import evolve_run
-from attestream_contracts.spans.decide import check_not_read_only, decide_span, identify_span
+from attestream_contracts.spans.decide import (
+    check_not_read_only,
+    decide_span,
+    gather_terms,
+    identify_span,
+    last_seq,
+)
 from attestream_contracts.spans.events import SPAN_EVENTS
 from attestream_contracts.tracking.decide import decide_tracking
 from attestream_contracts.tracking.events import TRACKING_EVENTS
@@ -32,7 +38,7 @@ KINDS = {
         decide=decide_run,
         repeated=repeated_stop,
     ),
-    "otel": Kind(SPAN_EVENTS, [identify_span], decide=decide_span),
+    "otel": Kind(SPAN_EVENTS, [identify_span], 0, last_seq, gather_terms, decide_span),
     "profile": Kind(PROFILE_EVENTS, decide=decide_profile),
     "tracking": Kind(TRACKING_EVENTS, initial=Tracking(), evolve=evolve_tracking, decide=decide_tracking),
     "knowledge": Kind(

@@ -36,7 +36,7 @@ from attestream_contracts.proof.merkle import proves_inclusion
 from attestream_contracts.runs.events import Outcome, RunStopped
 from attestream_contracts.spans.events import OtelSpan
 from attestream_contracts.spans.fold import Earlier, SpanRun, Trace
-from attestream_contracts.spans.tree import Outline, outline_of
+from attestream_contracts.spans.outline import Outline, outline_of
 
 Check = Literal["file", "checkpoint", "manifest", "entry", "link", "inclusion", "whole", "pin", "attachment"]
 Place = tuple[str, int]

@@ -1,13 +1,16 @@
 """What the ledger asks of a span, and the ids of the read-only runs that spans give."""
 
 import re
+from collections.abc import Generator
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.log.data import NO_NOTES, Flag, NamespaceSettings, Notes
-from attestream_contracts.log.kind import Facts, Submission
+from attestream_contracts.log.entry import Record
+from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_ids
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.runs.contract import Call, step_breaches
 from attestream_contracts.runs.events import RunStarted
-from attestream_contracts.spans.events import OtelSpan
+from attestream_contracts.spans.events import OtelLost, OtelSpan
 from attestream_contracts.times import parse_time
 
 SPAN_SOURCE = "otlp"
@@ -65,6 +68,7 @@ def check_span(chain: ChainName, span: OtelSpan, event_id: str | None, source: s
             Code.INVALID_EVENT,
             f"a span's id is its span_id, and its source is {SPAN_SOURCE!r}; leave both out",
         )
+    check_ids("otel.span", {"run": span.run})
     parse_time(span.start_time)
     parse_time(span.end_time)
 
@@ -75,8 +79,38 @@ def identify_span(sent: Submission) -> None:
         sent.id, sent.source = span.span_id, SPAN_SOURCE
 
 
-def decide_span(_: None, sent: Submission, facts: Facts) -> Notes:
+def last_seq(_: int, record: Record) -> int:
+    """All that the ledger remembers of a trace."""
+    return record.entry.seq
+
+
+def gather_terms(_: int, sent: Submission) -> Generator[Need, Found, RunStarted | None] | None:
+    """A call that only a span shows is held to the contract of the run that it was made in."""
+    span = sent.event
+    if isinstance(span, OtelSpan) and span.run and span.kind in ("tool", "model") and not span.recorded:
+        return _terms_of(ChainName(sent.chain.namespace, "run", span.run))
+    return None
+
+
+def _terms_of(name: ChainName) -> Generator[Need, Found, RunStarted | None]:
+    run = (yield Need(name, lambda run: run is not None)).state
+    return run.terms if run else None
+
+
+def decide_span(seq: int, sent: Submission, facts: Facts) -> Notes:
     span, blocked = sent.event, facts.settings.blocked_models
-    if blocked and isinstance(span, OtelSpan) and span.kind == "model" and span.model in blocked:
-        return Notes(flags=(Flag.MODEL_BLOCKED,), settings=NamespaceSettings(blocked_models=blocked))
-    return NO_NOTES
+    if isinstance(span, OtelLost) and (span.last_seq != seq or not seq):
+        message = f"trace {sent.chain.id} is not lost: its chain does not end at entry {span.last_seq}"
+        raise Refused(Code.RUN_NOT_LOST, message)
+    if not (isinstance(span, OtelSpan) and (blocked or facts.gathered)):
+        return NO_NOTES
+    if span.kind == "model" and span.model:
+        call = Call(span.model, "model", span.model, False, 0, 0)
+    elif span.kind == "tool" and not span.tool_part and span.ending != "awaiting_input":
+        call = Call(span.tool or span.name, "tool", None, False, 0, 0)
+    else:
+        return NO_NOTES
+    breaches = step_breaches(facts.gathered or RunStarted(), call, facts.settings)
+    flags = tuple(each.flag for each in breaches if each.flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED))
+    rests_on_settings = blocked and Flag.MODEL_BLOCKED in flags
+    return Notes(flags, settings=NamespaceSettings(blocked_models=blocked) if rests_on_settings else None)

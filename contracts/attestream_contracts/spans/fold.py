@@ -1,44 +1,34 @@
 """The read-only runs of an OpenTelemetry trace: a fold of its spans, in whatever order and batches."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
 
+from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Record
-from attestream_contracts.runs.events import Outcome, Usage
-from attestream_contracts.runs.outcome import Claim, Evidence, StopReason, reconcile, trace_status
-from attestream_contracts.runs.views import UsageTotals, to_cost_units, to_dollars
-from attestream_contracts.spans.decide import span_run_id
-from attestream_contracts.spans.events import OtelSpan
-from attestream_contracts.spans.tree import NO_AGENT, EarlierSpans, Outline, Placed, Shape, Tree, outline_of
-
-
-class Sums(msgspec.Struct, array_like=True):
-    """Usage in whole numbers, so that a span can be taken out again and leave no rounding behind."""
-
-    spans: int = 0
-    tokens: tuple[int, ...] = (0, 0, 0, 0)
-    cost_units: int = 0
-
-    def count(self, usage: Usage | None, sign: int) -> None:
-        self.spans += sign
-        if usage:
-            *tokens, cost = (sign * (figure or 0) for figure in astuple(usage)[:5])
-            self.tokens = tuple(map(sum, zip(self.tokens, tokens, strict=True)))
-            self.cost_units += to_cost_units(cost)
-
-    def totals(self) -> UsageTotals:
-        return replace(UsageTotals(*self.tokens), cost_usd=to_dollars(self.cost_units))
+from attestream_contracts.runs.cost import Spent, spent_on
+from attestream_contracts.runs.events import Outcome
+from attestream_contracts.runs.outcome import Claim, Evidence, reconcile, trace_status
+from attestream_contracts.spans.decide import owner_of_run, span_run_id, trace_of_run
+from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_contracts.spans.outline import JOINED_RUN, Outline, outline_of
+from attestream_contracts.spans.placed import NO_AGENT, Placed
+from attestream_contracts.spans.tree import EarlierSpans, Shape, Tree
+from attestream_contracts.spans.verdict import Signs, Verdict, judge, sorts_of
 
 
 class Counts(msgspec.Struct, omit_defaults=True):
-    """Over the spans of one owner, its own among them. Whatever a run's outcome needs is counted here."""
+    """Over the spans of one owner, its own among them."""
 
-    total: Sums = msgspec.field(default_factory=Sums)
-    by_model: dict[str, Sums] = {}
+    spans: int = 0
+    spent: Spent = Spent()
+    spent_by_model: dict[str, Spent] = {}
+    models: dict[str, int] = {}
     flags: dict[str, int] = {}
+    labels: dict[str, int] = {}
+    """How many spans have each model, flag and key of a label."""
     failed: int = 0
     failed_tools: int = 0
     work: int = 0
@@ -46,35 +36,73 @@ class Counts(msgspec.Struct, omit_defaults=True):
 
     def count(self, placed: Placed, sign: int) -> None:
         """With 1 for a span that joins, and -1 for one that leaves."""
-        kind, usage, failed = placed.kind, placed.usage, placed.span.failed
-        self.total.count(usage, sign)
+        kind, usage, failed = placed.kind, placed.usage, placed.failed
+        spent = spent_on(usage, kind == "model")
+        self.spans, self.spent = self.spans + sign, self.spent.plus(spent, sign)
         if model := counted_model(placed):
-            self.by_model.setdefault(model, Sums()).count(usage, sign)
-            if not self.by_model[model].spans:
-                del self.by_model[model]
-        for flag in placed.flags:
-            self.flags[flag] = self.flags.get(flag, 0) + sign
+            _tally(self.models, [model], sign)
+            self.spent_by_model[model] = self.spent_by_model.get(model, Spent()).plus(spent, sign)
+            if model not in self.models:
+                del self.spent_by_model[model]
+        _tally(self.flags, placed.flags, sign)
+        _tally(self.labels, placed.span.labels, sign)
         self.failed += sign * failed
         self.failed_tools += sign * (failed and kind == "tool")
         self.work += sign * (kind != "note" or usage is not None)
+
+
+def _tally(counts: dict[str, int], names: Iterable[str], sign: int) -> None:
+    for name in names:
+        counts[name] = counts.get(name, 0) + sign
+        if not counts[name]:
+            del counts[name]
 
 
 def counted_model(placed: Placed) -> str | None:
     return placed.span.model if placed.kind == "model" or placed.usage else None
 
 
+class Mark(NamedTuple):
+    """Lets a run find its first or last span of some sort, without reading the others."""
+
+    owner: str
+    sort: str
+    order: str
+    """It ends in the span's id."""
+    span: str
+
+
+def _marks(placed: Placed | None) -> set[Mark]:
+    if placed is None:
+        return set()
+    span, owner, order = placed.span, placed.owner, placed.span.order
+    sorts = [f"label {name}" for name in span.labels]
+    if model := counted_model(placed):
+        sorts.append(f"model {model}")
+    marks = {Mark(owner, sort, order, span.id) for sort in sorts}
+    if placed.agent == NO_AGENT:
+        marks.add(Mark(NO_AGENT, "agent" if placed.is_agent else "start", order, span.id))
+    if owner == NO_AGENT:
+        marks.add(Mark(owner, "end", span.end + span.id, span.id))
+    # To the run above it, an agent is a step like any other.
+    return marks | {Mark(placed.agent, sort, order, span.id) for sort in sorts_of(placed)}
+
+
 class SpanRun(NamedTuple):
     trace_id: str
     owner: str
     parent: str | None
-    """The id of the run above it."""
+    """The id of the run above it, which may be the one that its spans were made in."""
     own: Placed | None
-    """The agent span, or the trace's root. None while that root has not come."""
+    """The agent span, or the span at which the trace began here. None while that has not come."""
     counts: Counts
-    rooted: bool
-    """Whether the trace's root has come."""
+    labels: dict[str, str]
+    """Those that its spans give it."""
+    verdict: Verdict | None
+    """None while it is open."""
     whole: bool
-    """Whether the trace has no orphan."""
+    """Whether the trace lacks no span that another names as its parent."""
+    lost: bool
 
     @property
     def id(self) -> str:
@@ -82,7 +110,7 @@ class SpanRun(NamedTuple):
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return tuple(sorted(flag for flag, spans in self.counts.flags.items() if spans))
+        return tuple(sorted(self.counts.flags))
 
     @property
     def not_a_step(self) -> Outline | None:
@@ -91,16 +119,18 @@ class SpanRun(NamedTuple):
 
     @property
     def step_count(self) -> int:
-        return self.counts.total.spans - bool(self.not_a_step)
+        return self.counts.spans - bool(self.not_a_step)
+
+    @property
+    def claim(self) -> Claim:
+        return "complete" if self.own and self.own.span.status == "ok" else "unresolved"
 
     @property
     def outcome(self) -> Outcome | None:
-        """None while it is open. A process that is killed sends no root, so without it nothing completed."""
-        if self.own is None or not (self.own.span.failed or self.rooted):
+        if self.verdict is None:
             return None
-        reason: StopReason = "error" if self.own.span.failed else "completed"
-        claim: Claim = "complete" if self.own.span.status == "ok" else "unresolved"
-        failed_steps = self.counts.failed - bool(self.not_a_step and self.not_a_step.failed)
+        reason, claim = self.verdict.reason, self.claim
+        failed_steps = self.counts.failed - bool(self.own and self.not_a_step and self.own.failed)
         evidence = Evidence(
             work_unfinished=0 < failed_steps == self.step_count,
             tool_failed=self.counts.failed_tools > 0,
@@ -118,57 +148,136 @@ class Earlier(EarlierSpans):
     def counts(self, owner: str) -> Counts:
         return Counts()
 
+    def marks(self, owner: str, sort: str, last: bool) -> Iterable[Mark]:
+        """In order, from the first or from the last. Only the foremost few are taken."""
+        return ()
+
 
 class Trace:
     """A trace after one more batch of spans. It reads from `earlier` only what the batch touches."""
 
-    def __init__(self, trace_id: str, earlier: Earlier, batch: Iterable[Outline] = ()) -> None:
-        self.id, self._shape = trace_id, earlier.shape()
+    def __init__(
+        self, trace_id: str, earlier: Earlier, batch: Iterable[Outline] = (), *, lost: bool = False
+    ) -> None:
+        """`lost`: its lease ran out, and no span has come since."""
+        self.id, self._shape, self._earlier, self._lost = trace_id, earlier.shape(), earlier, lost
         self.touched: dict[str, Counts] = {}
         """The owners that have gained or lost a span, or whose spans show differently."""
-        self._earlier = earlier
+        self.marked, self.unmarked = set[Mark](), set[Mark]()
+        self._new_marks: defaultdict[tuple[str, str], list[Mark]] = defaultdict(list)
+        self._verdicts: dict[str, Verdict] = {}
         shared = self._shared()
         self.tree = Tree(self._shape, earlier, batch)
         for span_id, new in self.tree.changed.items():
-            old = self.tree.before(span_id)
-            if old is None or _shown(old) != _shown(new):
-                self._count(new, 1)
-                if old:
-                    self._count(old, -1)
+            self._change(self.tree.before(span_id), new)
         self.touches_all = shared != self._shared()
-        """Whether the runs of other owners may have changed as well."""
+        """Whether the runs of all other owners may have changed as well."""
 
-    def _count(self, placed: Placed, sign: int) -> None:
-        counts = self.touched[placed.owner] = self._counts(placed.owner)
-        counts.count(placed, sign)
+    def _change(self, old: Placed | None, new: Placed) -> None:
+        if old is None or _shown(old) != _shown(new):
+            for placed, sign in ((new, 1), (old, -1)):
+                if placed:
+                    counts = self.touched[placed.owner] = self._counts(placed.owner)
+                    counts.count(placed, sign)
+        before, after = _marks(old), _marks(new)
+        self.unmarked |= before - after
+        self.marked |= after - before
+        for mark in after - before:
+            self._new_marks[mark.owner, mark.sort].append(mark)
 
     def _counts(self, owner: str) -> Counts:
         return self.touched.get(owner) or self._earlier.counts(owner)
 
-    def _shared(self) -> tuple[bool, bool, bool]:
-        """All that a run depends on beyond its own spans."""
-        return self._shape.root is not None, not self._shape.orphans, self._is_run(NO_AGENT)
+    def _shared(self) -> tuple[object, ...]:
+        """All that a run depends on beyond its own spans and its sub-agents."""
+        return not self._shape.absent_parents, self._is_run(NO_AGENT)
+
+    def affected(self) -> set[str]:
+        """The owners whose runs may have changed, unless `touches_all`. A sub-agent can decide an outcome."""
+        owners = {NO_AGENT, *self.touched, *(mark.owner for mark in self.unmarked)}
+        waiting = [*owners, *(each.owner for each in self.tree.changed.values())]
+        owners.update(waiting)
+        while waiting:
+            if (own := self.tree.get(waiting.pop() or None)) and own.agent not in owners and sorts_of(own):
+                owners.add(own.agent)
+                waiting.append(own.agent)
+        return {owner for owner in owners if owner == NO_AGENT or self.tree[owner].is_agent}
+
+    def first(self, owner: str, sort: str) -> Placed | None:
+        return self._foremost(owner, sort, last=False)
+
+    def last(self, owner: str, sort: str) -> Placed | None:
+        return self._foremost(owner, sort, last=True)
+
+    def _foremost(self, owner: str, sort: str, *, last: bool) -> Placed | None:
+        kept = next(
+            (mark for mark in self._earlier.marks(owner, sort, last) if mark not in self.unmarked), None
+        )
+        marks = [*self._new_marks.get((owner, sort), ()), *([kept] if kept else ())]
+        return self.tree[(max if last else min)(marks).span] if marks else None
 
     def _is_run(self, owner: str) -> bool:
-        """Each agent span has a run. The trace has one if it has no agent, or does work outside them."""
+        """Each agent has a run. The trace has one if it has no agent, or does work outside them."""
         if owner != NO_AGENT:
             return True
         outside = self._counts(NO_AGENT)
-        return (outside.work if self._shape.agents else outside.total.spans) > 0
+        return (outside.work if self._shape.agents else outside.spans) > 0
+
+    def _own(self, owner: str) -> Placed | None:
+        own = self.tree.get(owner or self._shape.plain_root or self._shape.entry)
+        return own if own and own.owner == owner else None
 
     def run(self, owner: str) -> SpanRun | None:
-        """For an agent span that the trace has, or for `NO_AGENT`."""
+        """For an agent that the trace has, or for `NO_AGENT`."""
         if not self._is_run(owner):
             return None
-        shape = self._shape
-        own = self.tree.get(owner or shape.plain_root)
-        parent = span_run_id(self.id, own.agent) if own and owner and self._is_run(own.agent) else None
-        rooted, whole = shape.root is not None, not shape.orphans
-        return SpanRun(self.id, owner, parent, own, self._counts(owner), rooted, whole)
+        own, counts = self._own(owner), self._counts(owner)
+        labels = own.labels if own else {}
+        for name in sorted(counts.labels.keys() - labels.keys()):
+            if labelled := self.first(owner, f"label {name}"):
+                labels[name] = labelled.span.labels[name]
+        parent = labels.pop(JOINED_RUN, None)
+        if own and owner and self._is_run(own.agent):
+            parent = span_run_id(self.id, own.agent)
+        elif parent and trace_of_run(parent) == self.id:
+            parent = None
+        # Calls whose parent has not come are those of an agent that is still running, or was killed.
+        is_open = not owner and Flag.PARENT_ABSENT in counts.flags and not (own and own.failed)
+        verdict, whole = None if is_open else self._verdict(owner), not self._shape.absent_parents
+        return SpanRun(self.id, owner, parent, own, counts, labels, verdict, whole, is_open and self._lost)
+
+    def _verdict(self, owner: str) -> Verdict:
+        """A run whose last turn is a sub-agent needs that one's verdict first, and so on down."""
+        line, below = list[tuple[str, Placed | None]](), owner
+        while below not in self._verdicts:
+            line.append((below, turn := self.last(below, "turn")))
+            if not (turn and turn.is_agent):
+                break
+            below = turn.span.id
+        for each, turn in reversed(line):
+            signs = Signs(
+                self._own(each),
+                turn,
+                self._verdicts[turn.span.id] if turn and turn.is_agent else None,
+                self.tree.get(turn.inside.failure) if turn else None,
+                not self._shape.absent_parents,
+                **{sort: self.last(each, sort) for sort in ("tool", "failure", "pause", "halt")},
+            )
+            self._verdicts[each] = judge(signs)
+        return self._verdicts[owner]
+
+    def leads_to(self, run_id: str) -> str | None:
+        """The run that an id stands for now: an earlier release, or earlier spans, may have made it a run."""
+        span = self.tree.get(owner_of_run(run_id) or None)
+        if span is None and owner_of_run(run_id):
+            return None
+        if self._is_run(owner := span.owner if span else NO_AGENT):
+            return span_run_id(self.id, owner)
+        return span_run_id(self.id, agent.span.id) if (agent := self.first(NO_AGENT, "agent")) else None
 
 
 def _shown(placed: Placed) -> tuple[object, ...]:
-    return placed.agent, placed.orphan, placed.kind, placed.usage
+    return placed.owner, placed.agent, placed.flags, placed.kind, placed.usage, placed.failed
 
 
 class RecordedTrace(Trace):
@@ -177,12 +286,14 @@ class RecordedTrace(Trace):
     def __init__(self, records: Iterable[Record]) -> None:
         self.records: dict[str, Record] = {}
         """By span id. Only a forged chain repeats one, and then the first counts."""
-        outlines, trace_id = [], ""
+        outlines, trace_id, lost = [], "", False
         for record in records:
+            if isinstance(record.event, OtelSpan | OtelLost):
+                lost = isinstance(record.event, OtelLost)
             if isinstance(span := record.event, OtelSpan) and span.span_id not in self.records:
                 self.records[span.span_id], trace_id = record, record.entry.subject.partition("/")[2]
                 outlines.append(outline_of(record, span))
-        super().__init__(trace_id, Earlier(), outlines)
+        super().__init__(trace_id, Earlier(), outlines, lost=lost)
         self.runs = {run.id: run for run in map(self.run, self.touched) if run}
 
     def spans(self, run: SpanRun) -> list[Placed]:

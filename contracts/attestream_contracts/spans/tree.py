@@ -1,4 +1,4 @@
-"""A trace's spans as a tree: which agent each belongs to, and whose tokens count.
+"""A trace's spans as a tree: which agent each belongs to, and which span of a call counts.
 
 The tree depends on which spans there are, never on the order in which they came. A batch visits the spans
 that it moves and their ancestors, and not the rest of the trace.
@@ -6,140 +6,15 @@ that it moves and their ancestors, and not the rest of the trace.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from itertools import pairwise
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from attestream_contracts.log.data import Flag
-from attestream_contracts.log.entry import Record
-from attestream_contracts.runs.events import StepKind, Usage
-from attestream_contracts.spans.events import OtelSpan, SpanKind, SpanStatus
-from attestream_contracts.times import parse_time
+from attestream_contracts.spans.outline import JOINED_RUN, Outline
+from attestream_contracts.spans.placed import NO_AGENT, Inside, Placed, Reports, figures
 
-NO_AGENT = ""
-"""The owner of the spans that lie outside every agent."""
-_MODEL_CALL = "call"
-
-
-class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """All of a span that its trace's runs depend on. None of it can be an attachment."""
-
-    id: str
-    parent: str | None
-    kind: SpanKind
-    name: str
-    """Of its agent or tool, or else its own."""
-    start: str
-    end: str
-    """Both are time keys."""
-    status: SpanStatus
-    error_type: str | None
-    model: str | None
-    usage: Usage | None
-    service: str | None
-    conversation: str | None
-    flags: tuple[str, ...]
-
-    @property
-    def order(self) -> str:
-        """Sorts spans by their start. The id breaks a tie, so that their arrival never does."""
-        return self.start + self.id
-
-    @property
-    def failed(self) -> bool:
-        """Only an explicit `ok` outweighs an error that the span recorded."""
-        return self.status == "error" or (self.status == "unset" and self.error_type is not None)
-
-
-def outline_of(record: Record, span: OtelSpan) -> Outline:
-    start = parse_time(span.start_time).key
-    return Outline(
-        span.span_id,
-        span.parent_span_id,
-        span.kind or "other",
-        (span.agent if span.kind == "agent" else span.tool if span.kind == "tool" else None) or span.name,
-        start,
-        max(start, parse_time(span.end_time).key),
-        span.status or "unset",
-        span.error_type,
-        span.model,
-        span.usage,
-        span.service,
-        span.conversation,
-        record.notes.flags,
-    )
-
-
-class _Reports(NamedTuple):
-    """What a span and those below it report: names of the figures of `Usage`, and `_MODEL_CALL`."""
-
-    anywhere: set[str]
-    within_call: set[str]
-    """Leaving out tools and agents, with all that is below them."""
-
-
-_NO_REPORTS = _Reports(set(), set())
-
-
-class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """A span in its tree."""
-
-    span: Outline
-    above: str | None = None
-    """Its parent, or for an orphan the nearest span that is known to enclose it."""
-    agent: str = NO_AGENT
-    """The nearest agent span above it."""
-    orphan: bool = False
-    """Its parent has not come, or a cycle is cut here."""
-    rooted: bool = False
-    """Its parents lead to a root. Once they do, no later span changes what is above it."""
-    cycle: str | None = None
-    """If its parents lead into a cycle: the lowest `order` among them and itself."""
-    below: dict[str, int] = {}
-    within_call: dict[str, int] = {}
-    """How many of the spans directly below it make each report. Counts, since an orphan can move away."""
-
-    @property
-    def owner(self) -> str:
-        """The agent span whose run it belongs to, which may be itself."""
-        return self.span.id if self.span.kind == "agent" else self.agent
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        return (*self.span.flags, Flag.PARENT_ABSENT) if self.orphan else self.span.flags
-
-    @property
-    def kind(self) -> StepKind:
-        """Of model spans that wrap each other, the innermost is the call."""
-        if self.span.kind == "model" and _MODEL_CALL not in self.within_call:
-            return "model"
-        return "tool" if self.span.kind == "tool" else "note"
-
-    @property
-    def usage(self) -> Usage | None:
-        """The part of its usage that no span below it repeats, as enclosing spans do with their calls'.
-
-        A tool or agent under a model call is what that call asked for: its tokens are others.
-        """
-        usage, inner = self.span.usage, self.within_call if self.span.kind == "model" else self.below
-        if usage is None or not inner:
-            return usage
-        figures = _figures(usage)
-        if figures and figures <= inner.keys():
-            return None
-        return replace(usage, **dict.fromkeys(figures & inner.keys()))
-
-    def reports(self) -> _Reports:
-        own = _figures(self.span.usage) if self.span.usage else set()
-        if self.span.kind == "model":
-            own.add(_MODEL_CALL)
-        in_call = self.span.kind in ("model", "other")
-        return _Reports(own.union(self.below), own.union(self.within_call) if in_call else set())
-
-
-def _figures(usage: Usage) -> set[str]:
-    return {name for name, figure in asdict(usage).items() if figure}
+_NO_REPORTS = Reports(set(), set())
 
 
 def _recount(counts: dict[str, int], old: set[str], new: set[str]) -> dict[str, int]:
@@ -154,10 +29,15 @@ class Shape(msgspec.Struct):
     """The first span that has no parent."""
     plain_root: str | None = None
     """The first such span that is no agent."""
+    entry: str | None = None
+    """The first span that is no agent, and has its parent in another process."""
     outermost: tuple[str, ...] = ()
     """Up to two of the rooted agents that have no agent above them."""
     orphans: int = 0
+    absent_parents: int = 0
+    """The orphans whose parent should have come."""
     agents: int = 0
+    joins_a_run: bool = False
 
 
 class EarlierSpans:
@@ -171,6 +51,10 @@ class EarlierSpans:
         return ()
 
     def orphans(self) -> Iterable[str]:
+        return ()
+
+    def neighbours(self, series: str, order: str) -> Iterable[str]:
+        """The spans of a series that come directly before and after this place in it."""
         return ()
 
 
@@ -207,16 +91,52 @@ class Tree:
             self._read[span.id], self.changed[span.id] = None, Placed(span)
             self._added_children[span.parent].append(span.id)
             shape.agents += span.kind == "agent"
+            shape.joins_a_run |= JOINED_RUN in span.labels
             if span.parent is None:
                 shape.root = self._first(shape.root, span)
                 if span.kind != "agent":
                     shape.plain_root = self._first(shape.plain_root, span)
+            elif span.remote_parent and span.kind != "agent":
+                shape.entry = self._first(shape.entry, span)
+        added = [each.span for each in self.changed.values()]
+        unsettled = [*self._link_series(added), *self._find_graphs(added)]
         for span_id in self._parents_first():
             adopted = () if self.before(span_id) else self._earlier.children(span_id)
             self._settle([span_id, *adopted])
+        self._settle(unsettled)
         if shape.orphans and foster_parents != (shape.root, shape.outermost):
-            added = [each.span.id for each in self.changed.values() if each.orphan]
-            self._settle([*self._earlier.orphans(), *added])
+            orphans = [each.span.id for each in self.changed.values() if each.orphan]
+            self._settle([*self._earlier.orphans(), *orphans])
+
+    def _link_series(self, added: list[Outline]) -> list[str]:
+        """Tell each span which one precedes it in its series. Gives those for which that has changed."""
+        members: defaultdict[str, set[str]] = defaultdict(set)
+        for span in added:
+            if series := span.series:
+                members[series].update((span.id,), self._earlier.neighbours(series, span.order))
+        relinked = []
+        for ids in members.values():
+            for first, second in pairwise(sorted(ids, key=lambda each: self[each].span.order)):
+                if not (self.before(first) and self.before(second)):  # else others may lie between them
+                    self.changed[second] = replace(self[second], previous=first)
+                    relinked.append(second)
+        return relinked
+
+    def _find_graphs(self, added: list[Outline]) -> list[str]:
+        """A graph within another's node shows only by its own nodes. Gives the spans directly below each."""
+        below = []
+        for span in (span for span in added if span.graph_task):
+            for node in (span, *(self[each].span for each in self._earlier.children(span.id))):
+                if (graph := self.get(node.parent)) and not graph.is_graph and _is_node_of(graph.span, node):
+                    # Its reports may have been made, and those of an agent are others.
+                    promoted = self.changed[graph.span.id] = replace(graph, is_graph=True)
+                    self._report(graph.above, graph.reports(), promoted.reports())
+                    self.shape.agents += 1
+                    below += self._children(graph.span.id)
+        return below
+
+    def _children(self, span_id: str) -> list[str]:
+        return [*self._earlier.children(span_id), *self._added_children[span_id]]
 
     def _first(self, known: str | None, span: Outline) -> str:
         return known if known and self[known].span.order < span.order else span.id
@@ -247,33 +167,39 @@ class Tree:
                 continue
             self.changed[new.span.id] = new
             self.shape.orphans += new.orphan - old.orphan
-            if new.rooted and not old.rooted and new.span.kind == "agent" and new.agent == NO_AGENT:
+            self.shape.absent_parents += new.lacks_parent - old.lacks_parent
+            is_outermost = new.span.kind == "agent" and not (new.span.takes_over or new.inside.in_agent)
+            if new.rooted and not old.rooted and is_outermost:
                 self.shape.outermost = (*self.shape.outermost, new.span.id)[:2]
-            if new.above != old.above:
-                reports = new.reports()
-                self._report(old.above, reports, _NO_REPORTS)
-                self._report(new.above, _NO_REPORTS, reports)
-            if (new.owner, new.rooted, new.cycle) != (old.owner, old.rooted, old.cycle):
-                waiting += (*self._earlier.children(new.span.id), *self._added_children[new.span.id])
+            if (new.above, new.repeats) != (old.above, old.repeats):
+                self._report(old.above, old.reports(), _NO_REPORTS)
+                self._report(new.above, _NO_REPORTS, new.reports())
+            if _passed_down(new) != _passed_down(old):
+                waiting += self._children(new.span.id)
 
     def _place(self, placed: Placed) -> Placed:
         """A span follows its parent. On or below a cycle, it is cut off if no ancestor is earlier."""
-        span = placed.span
-        if span.parent is None:
-            return replace(placed, rooted=True)
-        parent = self.get(span.parent)
+        span, parent = placed.span, self.get(placed.span.parent)
         inherited = min(parent.cycle, span.order) if parent and parent.cycle else None
         cycle = span.order if span.id in self._cuts else inherited
-        orphan = parent is None or cycle == span.order
+        orphan = span.parent is not None and (parent is None or cycle == span.order)
         above = self._foster_parent(span) if orphan else parent
-        return replace(
-            placed,
-            above=above.span.id if above else None,
-            agent=above.owner if above else NO_AGENT,
-            orphan=orphan,
-            rooted=parent is not None and parent.rooted,
-            cycle=cycle,
-        )
+        agent, inside = (above.owner, above.enclosure()) if above else (NO_AGENT, Inside())
+        if inside.labels and span.labels:  # most are the same, and need not be kept twice
+            others = {name: value for name, value in inside.labels.items() if name not in span.labels}
+            inside = replace(inside, labels=others)
+        previous, repeats = self.get(placed.previous), None
+        if previous and span.kind == "agent":
+            if span.takes_over and not cycle:
+                agent, inside = previous.span.id, Inside(inside.labels, in_agent=inside.in_agent)
+        elif previous and span.start < previous.span.end:
+            repeats = tuple(sorted(figures(previous.span.usage)))
+            inside = replace(inside, ending=previous.span.ending or inside.ending)
+        elif inside.tool and span.kind == "tool" and _is_same_call(self[inside.tool].span, span):
+            repeats = ()
+        rooted = span.parent is None or (parent is not None and parent.rooted)
+        moved = {"above": above and above.span.id, "agent": agent, "orphan": orphan, "inside": inside}
+        return replace(placed, **moved, rooted=rooted, cycle=cycle, repeats=repeats)
 
     def _foster_parent(self, orphan: Outline) -> Placed | None:
         """The trace's only outermost agent, if the orphan began while that ran. Otherwise the root."""
@@ -282,7 +208,7 @@ class Tree:
                 return self[only]
         return self.get(self.shape.root)
 
-    def _report(self, to: str | None, old: _Reports, new: _Reports) -> None:
+    def _report(self, to: str | None, old: Reports, new: Reports) -> None:
         """Tell a span that the reports of one directly below it have changed, and so on upwards."""
         while to and old != new:
             above = self[to]
@@ -292,3 +218,20 @@ class Tree:
                 within_call=_recount(above.within_call, old.within_call, new.within_call),
             )
             to, old, new = above.above, above.reports(), told.reports()
+
+
+def _passed_down(placed: Placed) -> tuple[object, ...]:
+    return placed.owner, placed.rooted, placed.cycle, placed.enclosure()
+
+
+def _is_node_of(graph: Outline, node: Outline) -> bool:
+    within_a_node = graph.kind == "other" and graph.parent is not None and graph.graph_task is not None
+    return within_a_node and node.graph_task not in (None, graph.graph_task)
+
+
+def _is_same_call(outer: Outline, inner: Outline) -> bool:
+    """As an MCP call's client and server are. A framework may put the server's name before the tool's."""
+    if inner.call_id and outer.call_id:
+        return inner.call_id == outer.call_id
+    prefix = outer.name.removesuffix(inner.name)
+    return inner.tool_part or (prefix != outer.name and not prefix[-1:].isalnum())

@@ -1,94 +1,176 @@
 """The runs and steps of an OpenTelemetry trace, as readers see them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import msgspec
-from msgspec import Raw
+from msgspec import UNSET, Raw
 from msgspec.structs import astuple
 
+from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import raw, text_of, without_nulls
 from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Record
+from attestream_contracts.messages.message import Message, answer_of, plain
+from attestream_contracts.messages.reading import messages_in
 from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN
+from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
-from attestream_contracts.spans.fold import RecordedTrace, SpanRun, counted_model
-from attestream_contracts.spans.tree import Placed
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.spans.conventions.endings import error_message
+from attestream_contracts.spans.conventions.langgraph import structured_response
+from attestream_contracts.spans.conventions.reading import as_read_now
+from attestream_contracts.spans.conventions.seen import Seen
+from attestream_contracts.spans.events import OtelSpan
+from attestream_contracts.spans.fold import RecordedTrace, SpanRun, Trace
+from attestream_contracts.spans.outline import Outline
+from attestream_contracts.spans.placed import NO_AGENT, Placed
+from attestream_contracts.spans.verdict import Verdict
+from attestream_contracts.text import shorten, smart_truncate
 from attestream_contracts.times import elapsed_ms
 
 MAX_SUMMARY_CHARS = 700
+MAX_ERROR_CHARS = 500
 
 _STEP_FIELDS = ("input", "output", "attributes", "parent_span_id")
+_WITH_A_RESULT = ("completed", "budget_exhausted", "unknown")
 
 
-class Content(msgspec.Struct, frozen=True):
-    """What a run shows of its own span beyond the outline, under the names that `RunView` has for it."""
+class Content(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a run may show of a span beyond its outline. A prompt or an answer is text or a structure."""
 
-    contract: dict[str, Raw]
-    result: Raw
-    attachments: dict[str, Attachment]
+    prompt: Raw = NULL
+    answer: Raw = NULL
+    error: str | None = None
+    attachments: dict[str, Attachment] = {}
+    """Under the names that `RunView` has for the span's input and output."""
 
 
-def content_of(record: Record) -> Content:
-    """The input of the run's own span is the run's input, and its output is the run's result."""
-    fields, attachments = without_nulls(record.fields()), record.notes.attachments
+def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
+    error = _error_of(span) if outline.failed else None
+    begins_a_run = outline.parent is None or outline.remote_parent or outline.kind == "agent"
+    may_be_a_graph = outline.kind == "other" and outline.ending is not None
+    if not (begins_a_run or may_be_a_graph or outline.kind == "model"):
+        return Content(error=error)
+    span, attachments = as_read_now(record, span), record.notes.attachments
     attached = {"input": attachments.get("input"), "result": attachments.get("output")}
+    asked = [each for each in messages_in(span.input, "user", span.attributes) if each.role == "user"]
+    said = messages_in(span.output, "assistant", span.attributes)
+    answer = structured_response(plain(span.output)) if outline.ending == "completed" else None
     return Content(
-        {"input": fields["input"]} if "input" in fields else {},
-        fields.get("output", NULL),
+        next((_as_said(each) for each in reversed(asked) if each.text), NULL),
+        raw(answer) if answer is not None else _as_said(said[-1]) if answer_of(said) else NULL,
+        error,
         {name: attachment for name, attachment in attached.items() if attachment},
     )
 
 
-def run_view(run: SpanRun, spans: Sequence[Placed], content: Content | RunView | None) -> RunView:
-    """`content` is that of the run's own span, or an earlier view that shows it.
+def _as_said(message: Message) -> Raw:
+    return raw(message.text if message.data is None else message.data)
 
-    `spans` are the run's, by their start. These are enough: the first, the first with a conversation, the
-    first of each model, and while the run has no span of its own the last to end.
-    """
-    first, own = (run.own or spans[0]).span, run.own.span if run.own else None
-    conversations = (each.conversation for each in (first, *(placed.span for placed in spans)))
-    conversation = next(filter(None, conversations), None)
-    labels = {"trace_id": run.trace_id, "service": first.service, "conversation": conversation}
-    models = list(dict.fromkeys(filter(None, map(counted_model, spans))))[:MAX_MODELS_OF_A_RUN]
+
+def _error_of(span: OtelSpan) -> str | None:
+    message = error_message(Seen({"name": span.name, "attributes": plain(span.attributes)}))
+    return message and shorten(message, MAX_ERROR_CHARS)
+
+
+def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -> RunView:
+    first, last = (run.own or trace.first(NO_AGENT, "start"), run.own or trace.last(NO_AGENT, "end"))
+    assert first
+    assert last
+    own, counts = run.own.span if run.own else None, run.counts
+    callers = filter(None, (trace.first(run.owner, f"model {model}") for model in counts.models))
+    models = [each.span.model or "" for each in sorted(callers, key=lambda each: each.span.order)]
+    labels = {"service": first.span.service, **run.labels, "trace_id": run.trace_id}
     view = RunView(
         id=run.id,
         chain=f"otel/{run.trace_id}",
-        state="open",
-        started_at=first.start,
-        updated_at=own.end if own else max(each.span.end for each in spans),
+        state="lost" if run.lost else "open",
+        started_at=first.span.start,
+        updated_at=last.span.end,
         role=own.name if own else None,
         model=(own and own.model) or next(iter(models), None),
         labels={key: value for key, value in labels.items() if value},
         parent=run.parent,
         relation="spawned" if run.parent else None,
+        attachments=content(run.own).attachments if run.own else {},
         step_count=run.step_count,
-        usage=run.counts.total.totals(),
-        usage_by_model={model: run.counts.by_model[model].totals() for model in models},
+        usage=counts.spent.totals(),
+        usage_by_model={name: counts.spent_by_model[name].totals() for name in models[:MAX_MODELS_OF_A_RUN]},
         flags=run.flags,
     )
-    if own and (outcome := run.outcome):
-        view.state, view.stopped_at = "stopped", own.end
+    prompt = _prompt([content(each).prompt for each in (run.own, trace.first(run.owner, "turn")) if each])
+    named = {"input": prompt, "role": raw(view.role), "model": raw(view.model)}
+    view.contract = without_nulls(named)
+    if run.verdict and (outcome := run.outcome):
+        view.updated_at = max(view.updated_at, run.verdict.until)
+        view.state, view.stopped_at = "stopped", view.updated_at
         view.stop_reason, view.completion_claim, view.trace_status = astuple(outcome)
-        view.summary = own.error_type if own.failed else None
-        # In words from which the ledger reads the same outcome, should the run's trace file be imported.
-        reason = f"span {'failed' if own.failed else 'finished'} with status {own.status}"
-        view.reported = Reported(reason, "complete" if own.status == "ok" else None)
-    if own and content:
-        view.result, view.attachments = content.result, content.attachments
-        given = {"input": content.contract["input"]} if "input" in content.contract else {}
-        named = {"role": view.role, "model": view.model}
-        view.contract = given | {field: raw(name) for field, name in named.items() if name}
-        if not view.summary:
-            is_text = bytes(view.result).startswith(b'"')
-            view.summary = smart_truncate(text_of(view.result), MAX_SUMMARY_CHARS) if is_text else None
+        view.reported = Reported(
+            _in_words(own, outcome.stop_reason), "complete" if run.claim == "complete" else None
+        )
+        view.result = _result(run.own, run.verdict, content)
+        view.summary = _explanation(run.verdict, content) or _beginning(view.result)
     return view
 
 
+def _in_words(own: Outline | None, reason: StopReason) -> str:
+    """From which the ledger reads the same reason, should the run's trace file be imported."""
+    if own and reason == ("error" if own.failed else "completed"):
+        return f"span {'failed' if own.failed else 'finished'} with status {own.status}"
+    return reason
+
+
+def _is_text(value: Raw) -> bool:
+    return bytes(value).startswith(b'"')
+
+
+def _prompt(prompts: list[Raw]) -> Raw:
+    """The run's own if it is a text, or an object of one text. Else its first turn's, before a state."""
+    for prompt in prompts:
+        value = plain(prompt)
+        if isinstance(value, dict) and len(value) == 1:
+            (value,) = value.values()
+        if isinstance(value, str):
+            return raw(value)
+    return next((prompt for prompt in prompts if prompt != NULL), NULL)
+
+
+def _result(own: Placed | None, verdict: Verdict, content: Callable[[Placed], Content]) -> Raw:
+    """A run's own answer comes first, since it may have reworked what the model said."""
+    by, own_answer = verdict.by, content(own).answer if own else NULL
+    if verdict.reason not in _WITH_A_RESULT or (own and own.failed) or (by and by.failed):
+        return NULL
+    if verdict.reason != "completed":
+        is_cut_off = verdict.reason == "budget_exhausted" and by and (by.is_agent or by.span.kind == "model")
+        return content(by).answer if by and is_cut_off else NULL
+    answers = [own_answer, content(by).answer if by else NULL]
+    return next((each for each in (*filter(_is_text, answers), *reversed(answers)) if each != NULL), NULL)
+
+
+def _explanation(verdict: Verdict, content: Callable[[Placed], Content]) -> str | None:
+    """The error, in its own words if they are kept, and the step at which the run ended."""
+    failed = [each for each in (verdict.by, verdict.step) if each and each.failed]
+    described = (_describe(each.span.error_type, content(each).error) for each in failed)
+    error = next(filter(None, described), None)
+    return f"{error or verdict.reason} (at step {quoted(verdict.step.span.name)})" if verdict.step else error
+
+
+def _describe(error_type: str | None, message: str | None) -> str | None:
+    if error_type and message and not message.startswith(error_type.rpartition(".")[2]):
+        return f"{error_type}: {message}"
+    return message or error_type
+
+
+def _beginning(result: Raw) -> str | None:
+    return smart_truncate(text_of(result), MAX_SUMMARY_CHARS) if _is_text(result) else None
+
+
 def step_view(number: int, step: Placed, record: Record) -> StepView:
-    span, fields = step.span, without_nulls(record.fields())
-    given = {"model": span.model, "usage": step.usage, "error_type": span.error_type}
+    span, fields, event = step.span, without_nulls(record.fields()), record.event
+    assert isinstance(event, OtelSpan)
+    event = as_read_now(record, event)
+    error = {"error_type": span.error_type, "error": _error_of(event)} if span.failed else {}
+    given = {"model": span.model, "usage": step.usage, "ending": span.ending, **error}
     derived = {
         "name": span.name,
         "step_id": span.id,
@@ -96,13 +178,14 @@ def step_view(number: int, step: Placed, record: Record) -> StepView:
         "elapsed_ms": elapsed_ms(span.start, span.end),
         "number": number,
         "kind": step.kind,
-        "status": "failed" if span.failed else "completed",
+        "status": step.status,
         "seq": record.entry.seq,
         "time": span.start,
         "updated_at": span.end,
         "flags": step.flags,
         "attachments": record.notes.attachments,
     }
+    fields |= {name: value for name in ("input", "output") if (value := getattr(event, name)) is not UNSET}
     kept = {name: fields[name] for name in _STEP_FIELDS if name in fields}
     return {name: raw(value) for name, value in derived.items()} | kept
 
@@ -111,9 +194,13 @@ class RecordedRun:
     """One run, with its steps, from the entries of its trace's chain."""
 
     def __init__(self, trace: RecordedTrace, run: SpanRun) -> None:
-        self._trace, self._run, self._spans = trace, run, trace.spans(run)
-        content = content_of(trace.records[run.own.span.id]) if run.own else None
-        self.view = run_view(run, self._spans, content)
+        self._trace, self._run = trace, run
+        self.view = run_view(trace, run, self._content)
+
+    def _content(self, placed: Placed) -> Content:
+        record = self._trace.records[placed.span.id]
+        assert isinstance(record.event, OtelSpan)
+        return content_of(record, record.event, placed.span)
 
     @property
     def parent_started_at(self) -> str | None:
@@ -122,11 +209,12 @@ class RecordedRun:
 
     def steps(self, after: int = 0) -> Iterator[StepView]:
         left_out = self._run.not_a_step
-        steps = enumerate((each for each in self._spans if each.span is not left_out), 1)
+        steps = enumerate((each for each in self._trace.spans(self._run) if each.span is not left_out), 1)
         for number, step in islice(steps, after, None):
             yield step_view(number, step, self._trace.records[step.span.id])
 
 
 def recorded_run(records: Iterable[Record], run_id: str) -> RecordedRun | None:
     trace = RecordedTrace(records)
-    return RecordedRun(trace, trace.runs[run_id]) if run_id in trace.runs else None
+    run = trace.runs.get(trace.leads_to(run_id) or "")
+    return RecordedRun(trace, run) if run else None

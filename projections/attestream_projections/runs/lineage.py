@@ -45,16 +45,18 @@ _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__str
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
 _listed = attrgetter("state", "flags", "model")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
+_found_by = attrgetter("model", "labels", "contract", "summary")
 _used = attrgetter("usage", "usage_by_model")
 
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
-    run = tables.require_run(db, namespace, query.run).run
+    run = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run)).run
     shown = shown_run(query.producer, run)
     return ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
 
 
 async def list_steps(log: LogReader, db: Connection, namespace: str, query: ListSteps) -> StepPage:
+    query = replace(query, run=spans.current_id(db, namespace, query.run))
     stored = tables.require_run(db, namespace, query.run)
     if trace_id := trace_of_run(query.run):
         page = await spans.list_steps(log, db, namespace, trace_id, query)
@@ -124,7 +126,7 @@ def count_by_state(db: Connection) -> dict[str, int]:
 
 
 def get_lineage(db: Connection, namespace: str, query: GetLineage) -> Lineage:
-    root = tables.ancestors(db, namespace, query.run)[-1]
+    root = tables.ancestors(db, namespace, spans.current_id(db, namespace, query.run))[-1]
     rows = db.execute(
         "WITH RECURSIVE tree(id) AS (SELECT :root UNION ALL SELECT runs.id FROM tree"
         " CROSS JOIN runs ON runs.namespace = :namespace AND runs.parent = tree.id)"
@@ -163,7 +165,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
         search.forget(db, key)
         return
     node = _node(run)
-    if before is None or (node, run.model, run.labels) != (_node(before), before.model, before.labels):
+    if before is None or node != _node(before) or _found_by(run) != _found_by(before):
         facets = (getattr(run, facet) for facet in _FACETS)
         row = (key, namespace, tables.start_key(run), encode(node), *facets)
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
@@ -172,7 +174,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 9
+    layout = 10
     kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}
@@ -209,6 +211,8 @@ class LineageProjection(Projection):
             return
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
+            for change in spans.flag_joined_runs(db, chain.namespace, records):
+                _index(db, chain.namespace, change.key, change.before, change.after)
             return
         before = tables.find_run(db, chain.namespace, chain.id)
         if (after := tables.fold_run(db, chain, before, position, records)) is None:

@@ -5,55 +5,64 @@ for a transaction, so a run's row is written once however many commits have chan
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from attestream_contracts.api.queries import ListSteps
 from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.views import RunView, StepPage, StepView
-from attestream_contracts.spans.decide import check_span, owner_of_run, span_run_id
-from attestream_contracts.spans.events import OtelSpan
-from attestream_contracts.spans.fold import Counts, Earlier, SpanRun, Trace, counted_model
-from attestream_contracts.spans.tree import NO_AGENT, Placed, Shape, outline_of
-from attestream_contracts.spans.views import Content, content_of, run_view, step_view
+from attestream_contracts.spans.conventions.reading import as_read_now
+from attestream_contracts.spans.decide import check_span, owner_of_run, span_run_id, trace_of_run
+from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_contracts.spans.fold import Counts, Earlier, Mark, Trace
+from attestream_contracts.spans.outline import outline_of
+from attestream_contracts.spans.placed import NO_AGENT, Placed
+from attestream_contracts.spans.tree import Shape
+from attestream_contracts.spans.views import content_of, run_view, step_view
 from attestream_projections.paging import Serial, first, is_full, read_cursor, write_cursor
 from attestream_projections.places import LogReader, Place, place_of
-from attestream_projections.runs import tables
+from attestream_projections.runs import span_contents, tables
 
-SCHEMA = """
+SCHEMA = f"""
 CREATE TABLE traces (
     key INTEGER PRIMARY KEY,  -- that of its first span
-    namespace TEXT NOT NULL, id TEXT NOT NULL, shape BLOB NOT NULL, UNIQUE (namespace, id)
+    namespace TEXT NOT NULL, id TEXT NOT NULL, shape BLOB NOT NULL,
+    lost INTEGER NOT NULL DEFAULT 0, outdated INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (namespace, id)
 );
+CREATE INDEX outdated_traces ON traces (key) WHERE outdated;
 CREATE TABLE spans (
     key INTEGER PRIMARY KEY,  -- in stream order
     trace INTEGER NOT NULL, id TEXT NOT NULL, placed BLOB NOT NULL,
     position INTEGER NOT NULL, seq INTEGER NOT NULL, hash BLOB NOT NULL,
     -- The rest repeats parts of `placed` for the indexes, and is null until the span has been placed.
-    owner TEXT, parent TEXT, orphan INTEGER, start TEXT, end TEXT, model TEXT, in_conversation INTEGER,
+    owner TEXT, parent TEXT, orphan INTEGER, place TEXT, series TEXT,
     UNIQUE (trace, id)
 );
-CREATE INDEX unplaced_spans ON spans (trace) WHERE owner IS NULL;
 CREATE INDEX spans_by_parent ON spans (trace, parent);
-CREATE INDEX spans_by_start ON spans (trace, owner, start, id);
-CREATE INDEX spans_by_end ON spans (trace, end) WHERE owner = '';
-CREATE INDEX spans_by_model ON spans (trace, owner, model, start, id) WHERE model IS NOT NULL;
-CREATE INDEX spans_in_conversations ON spans (trace, owner, start, id) WHERE in_conversation;
+CREATE INDEX spans_in_order ON spans (trace, owner, place);
+CREATE INDEX spans_in_series ON spans (trace, series, place) WHERE series IS NOT NULL;
+CREATE TABLE span_marks (
+    trace INTEGER, owner TEXT, sort TEXT, place TEXT, PRIMARY KEY (trace, owner, sort, place)
+) WITHOUT ROWID;
 CREATE TABLE span_counts (
     trace INTEGER, owner TEXT, counts BLOB NOT NULL, PRIMARY KEY (trace, owner)
 ) WITHOUT ROWID;
--- An agent's until its run's row holds it. A root's stays, because the trace's run can go and come back.
-CREATE TABLE own_contents (span INTEGER PRIMARY KEY, content BLOB NOT NULL);
+{span_contents.SCHEMA}
 """
 
 _TRACE_KEY = "SELECT key FROM traces WHERE namespace = ? AND id = ?"
-_ADD_TRACE = "INSERT INTO traces SELECT ifnull(max(key), 0) + 1, ?, ?, ? FROM spans RETURNING key"
+_ADD_TRACE = (
+    "INSERT INTO traces (key, namespace, id, shape)"
+    " SELECT ifnull(max(key), 0) + 1, ?, ?, ? FROM spans RETURNING key"
+)
+_SPAN_ID_CHARS = 16
 
 _decode_placed = msgspec.json.Decoder(Placed).decode
 _decode_counts = msgspec.json.Decoder(Counts).decode
@@ -68,44 +77,79 @@ class Change(NamedTuple):
 
 
 def add_spans(db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
-    trace = first(db, _TRACE_KEY, chain.namespace, chain.id)
+    trace, lost = first(db, _TRACE_KEY, chain.namespace, chain.id), None
     for record in records:
         if isinstance(span := record.event, OtelSpan):
             check_span(chain, span, record.entry.id, record.entry.source)
             trace = trace or first(db, _ADD_TRACE, chain.namespace, chain.id, encode(Shape()))
-            place, placed = place_of(position, [record]), Placed(outline_of(record, span))
-            added = db.execute(
-                "INSERT OR IGNORE INTO spans (trace, id, placed, position, seq, hash)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (trace, span.span_id, encode(placed), position, place.seq, place.hash),
-            )
-            if not added.rowcount:
-                raise ValueError("the trace already has this span")
-            if span.kind == "agent" or span.parent_span_id is None:
-                row = (added.lastrowid, encode(content_of(record)))
-                db.execute("INSERT INTO own_contents VALUES (?, ?)", row)
+            _add_span(db, trace, position, record, as_read_now(record, span))
+        if isinstance(record.event, OtelSpan | OtelLost):
+            lost = isinstance(record.event, OtelLost)
+    if lost is not None:
+        db.execute("UPDATE traces SET (lost, outdated) = (?, 1) WHERE key = ?", (lost, trace))
+
+
+def _add_span(db: Connection, trace: int, position: int, record: Record[Any], span: OtelSpan) -> None:
+    place, outline = place_of(position, [record]), outline_of(record, span)
+    added = db.execute(
+        "INSERT OR IGNORE INTO spans (trace, id, placed, position, seq, hash) VALUES (?, ?, ?, ?, ?, ?)",
+        (trace, span.span_id, encode(Placed(outline)), position, place.seq, place.hash),
+    )
+    if not added.rowcount:
+        raise ValueError("the trace already has this span")
+    span_contents.keep(db, trace, span.span_id, place.seq, content_of(record, span, outline))
+
+
+def flag_joined_runs(db: Connection, namespace: str, records: Sequence[Record[Any]]) -> Iterator[Change]:
+    """A call that a run forbids flags that run, though only a span shows it."""
+    for record in records:
+        if record.notes.flags and isinstance(span := record.event, OtelSpan) and span.run:
+            breaches = [
+                flag for flag in record.notes.flags if flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED)
+            ]
+            stored = None if trace_of_run(span.run) else tables.find_run(db, namespace, span.run)
+            if stored and (new := [flag for flag in breaches if flag not in stored.run.flags]):
+                flagged = replace(stored.run, flags=(*stored.run.flags, *new))
+                db.execute("UPDATE runs SET view = ? WHERE key = ?", (encode(flagged), stored.key))
+                yield Change(span.run, stored.key, stored.run, flagged)
 
 
 def place_new_spans(db: Connection) -> Iterator[tuple[str, list[Change]]]:
-    """For each trace that has new spans: its namespace, and the runs that they add, change or replace."""
-    rows = db.execute(
-        "SELECT trace, placed FROM spans INDEXED BY unplaced_spans WHERE owner IS NULL ORDER BY trace, key"
-    ).fetchall()
-    for key, batch in groupby(rows, itemgetter(0)):
+    """For each trace that has new entries: its namespace, and the runs that they add, change or replace."""
+    for (key,) in sorted(db.execute("UPDATE traces SET outdated = 0 WHERE outdated RETURNING key")):
         stored = _StoredTrace(db, key)
-        trace = Trace(stored.id, stored, (_decode_placed(placed).span for _, placed in batch))
+        trace = stored.trace([_decode_placed(row).span for row in stored.select("placed", "owner IS NULL")])
         stored.save(trace)
-        owners = sorted({*trace.touched, *(stored.owners() if trace.touches_all else ())})
-        yield stored.namespace, [change for owner in owners if (change := stored.write_run(trace, owner))]
+        owners = trace.affected().union(stored.owners() if trace.touches_all else ())
+        yield stored.namespace, stored.write_runs(trace, owners)
+
+
+def forget_content(db: Connection, chain: ChainName, through: int) -> list[Change]:
+    """Take the content of a trace's entries up to this `seq` out of its runs, and out of the store."""
+    if (key := first(db, _TRACE_KEY, chain.namespace, chain.id)) is None:
+        return []
+    span_contents.forget(db, key, through)
+    stored = _StoredTrace(db, key)
+    return stored.write_runs(stored.trace(), set(stored.owners()))
+
+
+def current_id(db: Connection, namespace: str, run_id: str) -> str:
+    """The id of the run that this one leads to. Any span's leads somewhere, and so does its trace's."""
+    if (trace_id := trace_of_run(run_id)) and (key := first(db, _TRACE_KEY, namespace, trace_id)):
+        return _StoredTrace(db, key).trace().leads_to(run_id) or run_id
+    return run_id
 
 
 class _StoredTrace(Earlier):
     def __init__(self, db: Connection, key: int) -> None:
         self._db, self._key = db, key
-        row = db.execute("SELECT namespace, id, shape FROM traces WHERE key = ?", (key,)).fetchone()
-        self.namespace, self.id, self._shape = row
+        row = db.execute("SELECT namespace, id, shape, lost FROM traces WHERE key = ?", (key,)).fetchone()
+        self.namespace, self.id, self._shape, self._lost = row
 
-    def _select(self, column: str, condition: str, *values: object) -> list[Any]:
+    def trace(self, batch: Sequence[Any] = ()) -> Trace:
+        return Trace(self.id, self, batch, lost=bool(self._lost))
+
+    def select(self, column: str, condition: str, *values: object) -> list[Any]:
         select = f"SELECT {column} FROM spans WHERE trace = ? AND {condition}"
         return [value for (value,) in self._db.execute(select, (self._key, *values))]
 
@@ -113,14 +157,23 @@ class _StoredTrace(Earlier):
         return msgspec.json.decode(self._shape, type=Shape)
 
     def span(self, span_id: str) -> Placed | None:
-        found = self._select("placed", "id = ? AND owner IS NOT NULL", span_id)
+        found = self.select("placed", "id = ? AND +owner IS NOT NULL", span_id)
         return _decode_placed(found[0]) if found else None
 
     def children(self, span_id: str) -> list[str]:
-        return self._select("id", "parent = ?", span_id)
+        return self.select("id", "parent = ?", span_id)
 
     def orphans(self) -> list[str]:
-        return self._select("id", "orphan")
+        return self.select("id", "orphan")
+
+    def neighbours(self, series: str, order: str) -> list[str]:
+        before = self.select("id", "series = ? AND place < ? ORDER BY place DESC LIMIT 1", series, order)
+        return before + self.select("id", "series = ? AND place > ? ORDER BY place LIMIT 1", series, order)
+
+    def marks(self, owner: str, sort: str, last: bool) -> Iterator[Mark]:
+        select = "SELECT place FROM span_marks WHERE (trace, owner, sort) = (?, ?, ?) ORDER BY place"
+        rows = self._db.execute(f"{select} DESC" if last else select, (self._key, owner, sort))
+        return (Mark(owner, sort, place, place[-_SPAN_ID_CHARS:]) for (place,) in rows)
 
     def counts(self, owner: str) -> Counts:
         select = "SELECT counts FROM span_counts WHERE (trace, owner) = (?, ?)"
@@ -131,75 +184,79 @@ class _StoredTrace(Earlier):
         return [owner for (owner,) in rows]
 
     def save(self, trace: Trace) -> None:
-        self._db.execute("UPDATE traces SET shape = ? WHERE key = ?", (encode(trace.tree.shape), self._key))
-        self._db.executemany(
-            "UPDATE spans SET (placed, owner, parent, orphan, start, end, model, in_conversation)"
-            " = (?, ?, ?, ?, ?, ?, ?, ?) WHERE (trace, id) = (?, ?)",
-            ((*_columns(placed), self._key, span_id) for span_id, placed in trace.tree.changed.items()),
+        db, key = self._db, self._key
+        db.execute("UPDATE traces SET shape = ? WHERE key = ?", (encode(trace.tree.shape), key))
+        db.executemany(
+            "UPDATE spans SET (placed, owner, parent, orphan, place, series) = (?, ?, ?, ?, ?, ?)"
+            " WHERE (trace, id) = (?, ?)",
+            ((*_columns(placed), key, span_id) for span_id, placed in trace.tree.changed.items()),
         )
-        counts = ((self._key, owner, encode(counts)) for owner, counts in trace.touched.items())
-        self._db.executemany("REPLACE INTO span_counts VALUES (?, ?, ?)", counts)
-        if (outside := trace.touched.get(NO_AGENT)) and not outside.total.spans:
-            self._db.execute("DELETE FROM span_counts WHERE (trace, owner) = (?, '')", (self._key,))
+        unmark = "DELETE FROM span_marks WHERE (trace, owner, sort, place) = (?, ?, ?, ?)"
+        db.executemany(unmark, ((key, *mark[:3]) for mark in trace.unmarked))
+        db.executemany(
+            "INSERT INTO span_marks VALUES (?, ?, ?, ?)", ((key, *mark[:3]) for mark in trace.marked)
+        )
+        counts = ((key, owner, encode(counts)) for owner, counts in trace.touched.items())
+        db.executemany("REPLACE INTO span_counts VALUES (?, ?, ?)", counts)
+        if (outside := trace.touched.get(NO_AGENT)) and not outside.spans:
+            db.execute("DELETE FROM span_counts WHERE (trace, owner) = (?, '')", (key,))
 
-    def write_run(self, trace: Trace, owner: str) -> Change | None:
+    def write_runs(self, trace: Trace, owners: set[str]) -> list[Change]:
+        changes = [change for owner in sorted(owners) if (change := self._write_run(trace, owner))]
+        return [self._cut_cycle(change) for change in changes] if trace.tree.shape.joins_a_run else changes
+
+    def _write_run(self, trace: Trace, owner: str) -> Change | None:
         run_id, run = span_run_id(self.id, owner), trace.run(owner)
         stored = tables.find_run(self._db, self.namespace, run_id)
         before = stored.run.view() if stored else None
         # Keys are below every ordinary run's, and the same however commits were batched.
-        key = -2 * self._select("key", "id = ?", owner)[0] if owner else -2 * self._key - 1
+        key = -2 * self.select("key", "id = ?", owner)[0] if owner else -2 * self._key - 1
         if run is None:
+            if before is None:
+                return None
             self._db.execute("DELETE FROM runs WHERE key = ?", (key,))
-            return Change(run_id, key, before, None) if before else None
-        view = run_view(run, self._spans_that_show(run), self._take_content(run) or before)
+            return Change(run_id, key, before, None)
+        view = run_view(trace, run, lambda placed: span_contents.find(self._db, self._key, placed.span.id))
         if view == before and owner not in trace.touched:
             return None
-        row = (key, self.namespace, run_id, run.parent, tables.start_key(view), encode(view))
+        return self._put(Change(run_id, key, before, view), view)
+
+    def _put(self, change: Change, view: RunView) -> Change:
+        row = (change.key, self.namespace, view.id, view.parent, tables.start_key(view), encode(view))
         self._db.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
-        return Change(run_id, key, before, view)
+        return change._replace(after=view)
 
-    def _spans_that_show(self, run: SpanRun) -> list[Placed]:
-        """The few that `run_view` needs, each by an index."""
-        earliest = "ORDER BY start, id LIMIT 1"
-        rows = self._select("placed", f"owner = ? AND in_conversation {earliest}", run.owner)
-        for model in run.counts.by_model:
-            rows += self._select("placed", f"owner = ? AND model = ? {earliest}", run.owner, model)
-        if run.own is None:
-            rows += self._select("placed", f"owner = '' {earliest}")
-            rows += self._select("placed", "owner = '' ORDER BY end DESC LIMIT 1")
-        return sorted(map(_decode_placed, rows), key=lambda placed: placed.span.order)
-
-    def _take_content(self, run: SpanRun) -> Content | None:
-        where = "WHERE span = (SELECT key FROM spans WHERE (trace, id) = (?, ?))"
-        keep = f"SELECT content FROM own_contents {where}"
-        take = f"DELETE FROM own_contents {where} RETURNING content"
-        found = first(self._db, take if run.owner else keep, self._key, run.own and run.own.span.id)
-        return msgspec.json.decode(found, type=Content) if found else None
+    def _cut_cycle(self, change: Change) -> Change:
+        """Spans can name a run that is itself below their trace, and no ledger sees that."""
+        view = change.after
+        if view and view.parent and view.id in tables.ancestors(self._db, self.namespace, view.parent):
+            flags = (*view.flags, Flag.PARENT_CYCLE)
+            return self._put(change, replace(view, parent=None, relation=None, flags=flags))
+        return change
 
 
 def _columns(placed: Placed) -> tuple[object, ...]:
-    span, model = placed.span, counted_model(placed) or None
-    times = span.start, span.end if placed.owner == NO_AGENT else None
-    return encode(placed), placed.owner, span.parent, placed.orphan, *times, model, bool(span.conversation)
+    span = placed.span
+    return encode(placed), placed.owner, span.parent, placed.orphan, span.order, span.series
 
 
 async def list_steps(
     log: LogReader, db: Connection, namespace: str, trace_id: str, query: ListSteps
 ) -> StepPage:
     """The cursor carries the last step's number, since counting earlier steps costs more with each page."""
-    number, *after = read_cursor(query.cursor, tuple[Serial, str, str]) if query.cursor else (0, "", "")
+    number, after = read_cursor(query.cursor, tuple[Serial, str]) if query.cursor else (0, "")
     key, owner = first(db, _TRACE_KEY, namespace, trace_id), owner_of_run(query.run)
-    if (run := Trace(trace_id, _StoredTrace(db, key)).run(owner)) is None:
+    if (run := _StoredTrace(db, key).trace().run(owner)) is None:
         raise tables.no_such_run(namespace, query.run)
     rows = db.execute(
         "SELECT placed, position, seq, 1, hash FROM spans"
-        " WHERE (trace, owner) = (?, ?) AND (start, id) > (?, ?) AND id IS NOT ? ORDER BY start, id LIMIT ?",
-        (key, owner, *after, run.not_a_step and run.not_a_step.id, query.limit + 1),
+        " WHERE (trace, owner) = (?, ?) AND place > ? AND id IS NOT ? ORDER BY place LIMIT ?",
+        (key, owner, after, run.not_a_step and run.not_a_step.id, query.limit + 1),
     ).fetchall()
     steps, size = list[StepView](), 0
     async for (record,) in log.read(Place(*place) for _, *place in rows[: query.limit]):
         step, number = _decode_placed(rows[len(steps)][0]), number + 1
         steps.append(step_view(number, step, record))
         if is_full(len(steps), size := size + len(encode(steps[-1])), query.limit) and len(steps) < len(rows):
-            return StepPage(steps, run.step_count, write_cursor([number, step.span.start, step.span.id]))
+            return StepPage(steps, run.step_count, write_cursor([number, step.span.order]))
     return StepPage(steps, run.step_count, None)

@@ -1,9 +1,11 @@
 """The supervisor's projection: which runs hold a lease, and which owe a stop to an ancestor's cancel.
 
 Its runs are outlines. Their `cancel` is also set by an ancestor's request that has yet to reach their chain.
+A trace is watched as one run, which holds a lease while a span that others name as their parent has not come.
 """
 
 from collections.abc import Sequence
+from hashlib import blake2b
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -15,10 +17,13 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.decide import passed_down
-from attestream_contracts.runs.events import DEFAULT_LEASE_S, CancelRequest
+from attestream_contracts.runs.events import DEFAULT_LEASE_S, CancelRequest, RunStarted
 from attestream_contracts.runs.fold import Run, evolve_outline
 from attestream_contracts.runs.views import Cancellation
-from attestream_contracts.spans.decide import check_writable
+from attestream_contracts.spans.conventions.reading import as_read_now
+from attestream_contracts.spans.decide import check_writable, span_run_id
+from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_projections.paging import first
 from attestream_projections.projection import Projection
 from attestream_projections.runs.tables import decode_run, no_such_run
 
@@ -78,6 +83,29 @@ def _save(db: Connection, namespace: str, run: Run) -> None:
     )
 
 
+def _watch_trace(db: Connection, chain: ChainName, records: Sequence[Record[Any]]) -> None:
+    run_id, time = span_run_id(chain.id, None), records[0].entry.time
+    run = find(db, ChainName(chain.namespace, "run", run_id))
+    run = run or Run(id=run_id, chain=chain.subject, state="open", started_at=time, updated_at=time)
+    trace = blake2b(f"{chain.namespace}/{chain.id}".encode(), digest_size=12).digest()
+    came, named = [], []
+    for record in records:
+        run.last_seq = record.entry.seq
+        if isinstance(record.event, OtelLost):
+            run.state = "lost"
+        elif isinstance(record.event, OtelSpan):
+            span, run.alive_seq, run.state = as_read_now(record, record.event), run.last_seq, "running"
+            run.terms = RunStarted(lease_s=span.lease_s or run.terms.lease_s)
+            came.append((trace, bytes.fromhex(span.span_id)))
+            if span.parent_span_id and not span.remote_parent:
+                named.append((trace, bytes.fromhex(span.parent_span_id)))
+    db.executemany("REPLACE INTO span_ids VALUES (?, ?, 0)", came)
+    db.executemany("INSERT OR IGNORE INTO span_ids VALUES (?, ?, 1)", set(named))
+    if not first(db, "SELECT 1 FROM span_ids INDEXED BY awaited_spans WHERE trace = ? AND awaited", trace):
+        run.state = "stopped"
+    _save(db, chain.namespace, run)
+
+
 def _cancel_below(run: Run | None) -> CancelRequest | None:
     return passed_down(run.asked or run.cancel, run.id) if run and run.cancel else None
 
@@ -94,8 +122,8 @@ def _reach_descendants(db: Connection, chain: ChainName, request: CancelRequest)
 
 class SupervisionProjection(Projection):
     name = "supervisor"
-    layout = 3
-    kinds = frozenset({"run"})
+    layout = 4
+    kinds = frozenset({"run", "otel"})
     schema = """
         CREATE TABLE watches (
             namespace TEXT NOT NULL, id TEXT NOT NULL, spawned_by TEXT,
@@ -106,10 +134,17 @@ class SupervisionProjection(Projection):
         CREATE INDEX leases ON watches (leased) WHERE leased;
         CREATE INDEX owed ON watches (owed_cancel) WHERE owed_cancel;
         CREATE INDEX turns ON watches (turn);
+        CREATE TABLE span_ids (
+            trace BLOB, id BLOB, awaited INTEGER NOT NULL, PRIMARY KEY (trace, id)
+        ) WITHOUT ROWID;
+        CREATE INDEX awaited_spans ON span_ids (trace) WHERE awaited;
     """
     answerers = {GetCancellation: get_cancellation}
 
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
+        if chain.kind == "otel":
+            _watch_trace(db, chain, records)
+            return
         before = find(db, chain)
         was_cancelled = before is not None and before.cancel is not None
         if (run := evolve_outline(before, records)) is None:

@@ -125,7 +125,9 @@ class Supervisor:
         for chain in chains:
             if run := supervision.find(self._store.db, chain):
                 data = {"last_seq": run.last_seq}  # the ledger refuses the mark if the chain has moved on
-                events.append((chain, {"type": "run.lost", "id": f"lost-{run.last_seq}", "data": data}))
+                kind = run.chain.partition("/")[0]  # a trace is watched under the id of its run
+                mark = {"type": f"{kind}.lost", "subject": run.chain, "id": f"lost-{run.last_seq}"}
+                events.append((chain, mark | {"data": data}))
         if marked := await self._append(events):
             log.info("marked %d run(s) lost", marked)
 

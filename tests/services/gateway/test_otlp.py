@@ -56,6 +56,7 @@ def recorded():
             pass
         with pytest.raises(KeyError), start("invoke_agent critic", attributes=invoke):
             raise KeyError("draft")
+        planner.set_attribute("output.value", "A plan without a review.")
         planner.set_status(StatusCode.OK)
     return memory.get_finished_spans()
 
@@ -79,7 +80,7 @@ def test_the_real_exporter_records_runs_and_a_retry_adds_nothing(stack, api, rec
     assert (critic["parent"], critic["stop_reason"], critic["summary"]) == (
         planner["id"],
         "error",
-        "KeyError",
+        "KeyError: 'draft'",
     )
     (step,) = api.read(f"/runs/{planner['id']}/steps")["steps"]
     assert (step["usage"], step["input"]) == ({"input_tokens": 7}, "password=[masked]")
@@ -173,7 +174,7 @@ def test_the_collectors_lines_are_imported_around_a_torn_one(api, cli, tmp_path)
 
 
 def test_a_runs_trace_file_imports_as_an_ordinary_run_elsewhere(export, api, cli, tmp_path):
-    export(request(agent(1, status=OK), chat(2, 1, 7)))
+    export(request(agent(1, attributes={"output.value": "A plan."}, status=OK), chat(2, 1, 7)))
     file, elsewhere = tmp_path / "01-planner.trace.md", ("--namespace", f"{api.namespace}-2")
     assert cli("trace", run_id(1), "-o", file).code == 0
     assert "1 unchanged" in cli("import", file).out

@@ -6,7 +6,7 @@ Every encoding of one span gives the same event, so the second is a duplicate.
 import json
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -20,8 +20,10 @@ from attestream_contracts.jsontext import encode, has_more_values, raw
 from attestream_contracts.limits import MAX_OTLP_RECORDS, MAX_OTLP_VALUES, MAX_REQUEST_BYTES, MIB
 from attestream_contracts.log.kind import Event
 from attestream_contracts.masking import mask, mask_if_secret
+from attestream_contracts.spans.conventions.content import take_content
+from attestream_contracts.spans.conventions.reading import is_entry_point, read_conventions
+from attestream_contracts.spans.conventions.seen import MAX_FIELD_CHARS
 from attestream_contracts.spans.decide import SPAN_SOURCE
-from attestream_services.formats.otlp import conventions
 
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 _DECIMAL_TRACE_ID = re.compile("[0-9]{33,39}")
@@ -31,6 +33,7 @@ MessageT = TypeVar("MessageT")
 Object = dict[str, Any]
 _SPAN_KINDS = ("", "internal", "server", "client", "producer", "consumer")
 _STATUSES = ("unset", "ok", "error")
+_KNOWS_IF_PARENT_IS_REMOTE, _PARENT_IS_REMOTE = 0x100, 0x200
 _TOO_DEEP = "its attributes nest too deeply"
 RECORDS = "resources, scopes, spans, events and links"
 _RECORD_LISTS = {"resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans"}
@@ -135,6 +138,7 @@ class Status(Message, frozen=True):
 class Span(Link, frozen=True):
     parent_span_id: Any = ""
     trace_state: str = ""
+    flags: int = 0
     name: str = ""
     kind: int | str = 0
     start_time_unix_nano: Nanoseconds = 0
@@ -286,20 +290,25 @@ def _event(span: Span, origin: Object) -> Event:
         raise invalid(f"its status code {written} is none of 0 (unset), 1 (ok) and 2 (error)")
     data = ids | _given(
         parent_span_id=parent,
-        name=name[: conventions.MAX_FIELD_CHARS],
+        name=name[:MAX_FIELD_CHARS],
         start_time=_time(span.start_time_unix_nano),
         end_time=_time(span.end_time_unix_nano),
         status=status,
-        error_type=_error_type(attributes, events),
-        service=conventions.text_in(origin.get("resource", {}), "service.name"),
-        **conventions.meaning_of(name, attributes),
+        remote_parent=parent and _has_remote_parent(span.flags, rest.get("kind")),
     )
-    data |= _take_content(attributes, events)
-    long_name = name if len(name) > conventions.MAX_FIELD_CHARS else None
+    content = take_content(attributes, events)
+    long_name = name if len(name) > MAX_FIELD_CHARS else None
     rest |= _given(events=events, name=long_name, attribute=attributes.pop("otel", None))
-    data |= _given(attributes=attributes | _given(otel=rest))
+    data |= content | _given(attributes=attributes | _given(otel=rest))
+    read_conventions(data)
     subject = f"otel/{ids['trace_id']}"
     return Event("otel.span", subject, raw(data), ids["span_id"], SPAN_SOURCE, raw(data["end_time"]))
+
+
+def _has_remote_parent(flags: int, span_kind: object) -> bool:
+    return (
+        bool(flags & _PARENT_IS_REMOTE) if flags & _KNOWS_IF_PARENT_IS_REMOTE else is_entry_point(span_kind)
+    )
 
 
 def _given(**fields: object) -> Object:
@@ -346,25 +355,3 @@ def _time(nanoseconds: int) -> str:
 @lru_cache(maxsize=256)
 def _second(unix_seconds: int) -> str:
     return f"{datetime.fromtimestamp(unix_seconds, UTC):%Y-%m-%dT%H:%M:%S}"
-
-
-def _error_type(attributes: Mapping[str, object], events: list[Object]) -> str | None:
-    raised = [event.get("attributes", {}) for event in events if event.get("name") == "exception"]
-    return conventions.text_in(attributes, "error.type") or (
-        conventions.text_in(raised[-1], "exception.type") or "exception" if raised else None
-    )
-
-
-def _take_content(attributes: Object, events: list[Object]) -> Object:
-    """Move prompts and results out, so that keeping `input` and `output` private covers them."""
-    found: dict[str, Object] = {field: {} for field in conventions.CONTENT}
-    for key in list(attributes):
-        if field := conventions.content_field(key):
-            found[field][key] = attributes.pop(key)
-    given, events[:] = list(events), []
-    for event in given:
-        field = conventions.content_field(event.get("name", ""))
-        (found[field].setdefault("events", []) if field else events).append(event)
-    return {
-        field: next(iter(held.values())) if len(held) == 1 else held for field, held in found.items() if held
-    }

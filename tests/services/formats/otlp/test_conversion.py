@@ -33,7 +33,7 @@ def data(one):
                 "llm.token_count.prompt_details.cache_read": 4,
                 "llm.cost.prompt": 0.25,
             },
-            {"usage": {"cached_tokens": 4, "cost_usd": 0.25}},
+            {"usage": {"input_tokens": 4, "cached_tokens": 4, "cost_usd": 0.25}},
         ),
         ("x", {"input.value": "q", "output.value": False}, {"input": "q", "output": False}),
         (

@@ -1,0 +1,31 @@
+"""Agents of the real frameworks that know nothing of attestream, and export their spans over OTLP."""
+
+from uuid import uuid4
+
+from opentelemetry import propagate, trace
+
+SCENARIOS = {}
+PROMPT, ANSWER = "Weather in Oslo?", "Sleet."
+ANY = "whatever it is"
+
+
+def scenario(*replies, ends="completed", **truth):
+    """The model's script, and what the program really does: `ends` has an outcome for each invocation.
+
+    The rest of the truth is the number of `runs`, the `tools` that ran, the `failed` ones and the `answer`.
+    """
+
+    def register(program):
+        name = f"{program.__module__.rpartition('.')[2]}.{program.__name__}"
+        SCENARIOS[name] = program, replies, {"ends": ends.split(), **truth}
+        return program
+
+    return register
+
+
+def request_from_another_service():
+    """The span of a web request whose caller exports elsewhere."""
+    caller = propagate.extract({"traceparent": f"00-{uuid4().hex}-{'ab' * 8}-01"})
+    return trace.get_tracer("web").start_as_current_span(
+        "POST /chat", caller, trace.SpanKind.SERVER, {"user.id": "ann"}
+    )
