@@ -1,8 +1,6 @@
 """Any Python value as plain, readable JSON data, copied at once so that a later change cannot alter it."""
 
-import dataclasses
 import math
-import sys
 from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable, Mapping, Set, ValuesView
@@ -14,6 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from attestream_contracts.limits import MAX_NESTING_LEVELS
+from attestream_contracts.objects import content_of, shown_fields
 
 MAX_LEVELS = MAX_NESTING_LEVELS // 2
 MAX_VALUES = 2_000_000
@@ -81,8 +80,8 @@ class _Capture:
         # Each container is copied in one step first, because another thread may be changing it.
         if isinstance(value, dict | Mapping):
             return self._pairs(list(value.items()))
-        if (names := _field_names(value)) is not None:
-            return self._pairs((name, getattr(value, name, None)) for name in names)
+        if type(value) not in (list, tuple) and (shown := shown_fields(value)) is not None:
+            return self._pairs(shown.items()) if isinstance(shown, dict) else self.take(shown)
         if isinstance(value, list | tuple | deque | ValuesView):
             return [self.take(item) for item in list(value)]
         if isinstance(value, Set):
@@ -103,20 +102,6 @@ def _set_order(item: Any) -> tuple[bool, Any]:
     return (False, item) if isinstance(item, int | float) else (True, str(item))
 
 
-def _field_names(value: Any) -> Iterable[str] | None:
-    kind = type(value)
-    if kind in (list, tuple):
-        return None
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    if (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
-        declared = [name for name, field in kind.model_fields.items() if not field.exclude]
-        return [*declared, *(value.model_extra or ())]
-    if attributes := getattr(kind, "__attrs_attrs__", None):
-        return [attribute.name for attribute in attributes]
-    return getattr(kind, "__struct_fields__", None) or getattr(kind, "_fields", None)
-
-
 def _simpler(value: Any) -> Any:
     match value:
         case Enum():
@@ -135,7 +120,8 @@ def _simpler(value: Any) -> Any:
             return str(value)
         case BaseException():
             return describe_error(value)
-    return value.tolist() if hasattr(type(value), "tolist") else _describe(value)
+    content = content_of(value, MAX_VALUES)
+    return _describe(value) if content is None else content
 
 
 def _bytes(value: bytes) -> str | dict[str, str]:

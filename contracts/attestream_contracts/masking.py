@@ -1,6 +1,7 @@
-"""Masking well-known shapes of keys and passwords. Nothing can be taken out of an entry later."""
+"""Masking well-known shapes of keys and passwords. Prose, code and encoded media stay as they are."""
 
 import re
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
@@ -18,9 +19,9 @@ _SECRET_HEADER = re.compile(r"(?:proxy-)?authorization|(?:set-)?cookie|(?:x-)?ap
 # Every pattern begins with literal text and has no nested repetition, so the time is linear in the text.
 _KEYS = re.compile(
     # OpenAI, Anthropic and others. Not the end of a word ("task-"), unless that is an escape ("\nsk-").
-    r"(?:sk-(?:(?<![A-Za-z]sk-)|(?<=\\.sk-))[A-Za-z0-9_-]{20,}"
+    r"(?:sk-(?:(?<![A-Za-z]sk-)|(?<=\\.sk-)|(?<=%..sk-)|(?<=\dmsk-))[A-Za-z0-9_-]{20,}"
     r"|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}"  # Stripe
-    r"|A[KS]IA[A-Z0-9]{16}"  # AWS
+    r"|A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"  # AWS
     r"|AIza[A-Za-z0-9_-]{35}|ya29\.[A-Za-z0-9_-]{20,}"  # Google
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}"
     r"|xox[abeprs]-[A-Za-z0-9-]{10,}"  # Slack
@@ -28,18 +29,40 @@ _KEYS = re.compile(
     r"|ats_[0-9a-f]{16}_[0-9a-f]{64}|SUA[A-Z2-7]{55}(?![A-Z2-7])"  # our own tokens, and NATS users' keys
     # A JSON Web Token. Not inside a word, or each of many beginnings would be followed to the word's end.
     r"|eyJ(?:(?<![A-Za-z0-9_-]eyJ)|(?<=\\.eyJ)|(?<=%..eyJ))[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"
-    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,50}-----|\Z))"
+    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?P<armoured>(?s:(?!-----).)*+)"
+    r"(?P<end>-----END [A-Z ]{0,50}-----)?)"
 )
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]*")
+_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{32}|\A(?:\s|\\+[rn])++[A-Za-z0-9+/=]++(?:\s|\\+[rn])*+\Z")
+_MIME_LINE_CHARS = (64, 76)
+_BLOB_CHARS = 64
+"""This much Base64 around the shape of a key shows that the shape is there by chance."""
+_LONGEST_KEY_CHARS = 400
+
 _AFTER_A_CUE = (
-    ("://", re.compile(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}(?=@)")),
-    ("bearer ", re.compile(r"(bearer +)(?=[a-z]*[0-9._~+/-][a-z0-9])[a-z0-9._~+/=-]{12,}", re.IGNORECASE)),
-    ("basic ", re.compile(r"""(?i)(authorization\\?["']?\s{0,3}[:=]\s{0,3}\\?["']?basic +)[a-z0-9+/=]+""")),
+    ("://", re.compile(r"(://[^\s/:@]{0,256}+:)([^\s/]{1,256})(?=@)")),
+    # Words have no digit, and no capital after their first letter.
+    ("bearer ", re.compile(r"((?i:bearer) +)(?=[\w.~+/-]+?[0-9A-Z])([\w.~+/=-]{12,})", re.ASCII)),
+    ("basic ", re.compile(r"""(?i)(authorization\\?["']?\s{0,3}[:=]\s{0,3}\\?["']?basic +)([a-z0-9+/=]+)""")),
 )
 _ASSIGNED = re.compile(
-    rf"""((?:{_SECRET_WORDS}|(?<=[?&_])token)\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
-    r"""(?:b?(\\?["'])(?:(?!\2)[^\n]){1,512}+\2|\\?["'][\w+/-][^\s"'\\]*+(?!\\?["'])|[^\s"'\\,;&=][^\s"'\\,;&]*)""",
+    rf"""(?P<name>{_SECRET_WORDS}|(?<=[?&_])token)(?P<sign>\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
+    r"""(?:[bf]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\n]){1,512}+)(?P=quote)"""
+    r"""|\\?["'](?P<cut_off>[\w+/-][^\s"'\\]*+)(?!\\?["'])|(?P<bare>[^\s"'\\,;&=][^\s"'\\,;&]*))""",
     re.IGNORECASE,
 )
+_PLACEHOLDER = re.compile(
+    r"\$?\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$\d|<[^>]*>?|%(?:s|\(\w+\)s|\w+%)|\[[A-Za-z ]*\]?|[\W_]*|[xX]+"
+)
+_EXPRESSION = re.compile(
+    r"[(\[].*|[A-Za-z_][\w.:]*[(\[<].*|[A-Za-z_]+(?:(?:\??\.|->|::)[A-Za-z_]+)+!?|\d{1,3}"
+    r"|(?i:none|null|nil|undefined|true|false|str|string|bytes|int|any|bool|text|secretstr|required|optional)"
+)
+_WORD = re.compile(
+    r"[$@:]?(?:[A-Z]?[a-z]{2,}+(?:[A-Z][a-z]{2,}+)*+|[A-Z]+|[A-Za-z]+(?:_[A-Za-z]+\d*)+|[^\W!-~]+|\w)"
+)
+_VARIABLE = re.compile(r"(?i)_|^[$@:]|^.{1,4}$|pass|secret|key|token")
+_ENDS_A_VALUE = re.compile(r"[ \t]*(?:$|[\r\n,;#\"'\\]|\w+:)")
 # Searching for one literal word is many times quicker than `_ASSIGNED`, which most texts never need.
 _ASSIGNMENT_CUES = [
     re.compile(rf"""{word}\\?["']?[ \t]{{0,3}}[:=]""")
@@ -53,7 +76,7 @@ def mask(value: Any) -> Any:
     if isinstance(value, str):
         return mask_text(value)
     if isinstance(value, dict):
-        return _mask_fields(value)
+        return _mask_object(value)
     if isinstance(value, list):
         if len(value) == 2 and isinstance(value[0], str) and _SECRET_HEADER.fullmatch(value[0]):
             return [value[0], _mask_secret(value[1])]
@@ -61,16 +84,22 @@ def mask(value: Any) -> Any:
     return value
 
 
+def mask_fields(data: dict[str, Any], kept: Container[str]) -> tuple[dict[str, Any], list[str]]:
+    """An event's data, masked but for the fields `kept`, and the names of the fields that this changed."""
+    masked = _mask_object(data) | {name: value for name, value in data.items() if name in kept}
+    return masked, [name for name, value in masked.items() if name not in data or value != data[name]]
+
+
 def mask_if_secret(name: str, value: Any) -> Any:
     """By the name alone. What is inside the value is left to `mask`."""
     return _mask_secret(value) if _is_secret_name(name[-40:]) else value
 
 
-def _mask_fields(fields: dict[str, Any]) -> dict[str, Any]:
+def _mask_object(fields: dict[str, Any]) -> dict[str, Any]:
     masked: dict[str, Any] = {}
     for name, value in fields.items():
         is_secret = _is_secret_name(name[-40:]) and not (name == "token" and "logprob" in fields)
-        shown = _KEYS.sub(MASK, name) if len(name) >= 20 else name
+        shown = _KEYS.sub(_masked_key, name) if len(name) >= 20 else name
         unique = f"{shown} {len(masked)}" if shown in masked else shown
         masked[unique] = _mask_secret(value) if is_secret else mask(value)
     return masked
@@ -87,14 +116,72 @@ def _mask_secret(value: Any) -> Any:
 def mask_text(text: str) -> str:
     if len(text) < _SHORTEST_SECRET_CHARS:
         return text
-    text = _KEYS.sub(MASK, text)
+    text = _KEYS.sub(_masked_key, text)
     lower = text.lower()
     for cue, pattern in _AFTER_A_CUE:
         if cue in lower:
-            text = pattern.sub(rf"\1{MASK}", text)
+            text = pattern.sub(_masked_after_cue, text)
     if (":" in text or "=" in text) and any(cue.search(lower) for cue in _ASSIGNMENT_CUES):
-        text = _ASSIGNED.sub(rf"\1\2{MASK}\2", text)
+        text = _ASSIGNED.sub(_masked_assignment, text)
     return text
+
+
+def _masked_key(found: re.Match[str]) -> str:
+    if (armoured := found["armoured"]) is not None:
+        return MASK if _KEY_MATERIAL.search(armoured) else found[0]  # or it is code that names the armour
+    is_words = found[0].startswith(("sk-", "pypi-")) and not re.search("[0-9A-Z]", found[0])
+    return found[0] if is_words or _is_inside_base64(found) else MASK
+
+
+def _is_inside_base64(found: re.Match[str]) -> bool:
+    text, (start, end) = found.string, found.span()
+    before = _leading_base64(text[max(0, start - 2 * _BLOB_CHARS) : start][::-1])
+    if not before or _leading_base64(found[0]) != found[0]:
+        return False
+    if len(found[0]) > _LONGEST_KEY_CHARS:  # the shape has no end of its own, and took the rest along
+        return True
+    after = _leading_base64(text[end : end + 2 * _BLOB_CHARS])
+    around, follows = before + after, text[end + len(after) : end + len(after) + 1]
+    is_line = len(around) + len(found[0]) in _MIME_LINE_CHARS and follows in ("\r", "\n")
+    # A path has few capitals, and the name of a variable no small letters.
+    is_random = sum(map(str.isupper, around)) / len(around) > 0.15 and not around.isupper()
+    return is_random and (len(around) >= _BLOB_CHARS or is_line)
+
+
+def _leading_base64(text: str) -> str:
+    found = _BASE64.match(text)
+    return found[0] if found else ""
+
+
+def _masked_after_cue(found: re.Match[str]) -> str:
+    return found[0] if _PLACEHOLDER.fullmatch(found[2]) else found[1] + MASK
+
+
+def _masked_assignment(found: re.Match[str]) -> str:
+    if not _assigns_a_secret(found):
+        return found[0]
+    quote = found["quote"] or ""
+    return f"{found['name']}{found['sign']}{quote}{MASK}{quote}"
+
+
+def _assigns_a_secret(found: re.Match[str]) -> bool:
+    """Not a sentence that goes on after a colon, and not code that only says where the secret is."""
+    before = found.string[max(0, found.start() - 40) : found.start()]
+    is_colon = found["sign"].strip() == ":"
+    in_sentence = is_colon and found["name"].lower() == "secret" and re.search(r"\w $", before) is not None
+    if literal := found["quoted"] or found["cut_off"]:
+        return not (_PLACEHOLDER.fullmatch(literal) or (in_sentence and " " in literal))
+    value = found["bare"].rstrip(")]}.:?`*")
+    if _PLACEHOLDER.fullmatch(value) or _EXPRESSION.fullmatch(value):
+        return False
+    if not _WORD.fullmatch(value.replace("-", "").rstrip("!") if in_sentence else value):
+        return True
+    # One plain word: a weak password, a variable, or the beginning of a sentence.
+    after = found.string[found.end() : found.end() + 40]
+    if found["sign"] == "=":
+        is_argument = ")" in found["bare"] or after.startswith(",") or re.search(r"(?:\(|, )\w*$", before)
+        return not ((is_argument or "_" in value) and _VARIABLE.search(value))
+    return not (in_sentence or _VARIABLE.search(value)) and _ENDS_A_VALUE.match(after) is not None
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,21 @@
+import base64
+import io
 import json
+import random
+import sqlite3
 import sys
 from collections import namedtuple
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePosixPath
+from typing import Annotated
 
+import attrs
 import pydantic
+import pydantic.v1
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,6 +80,73 @@ def test_any_value_is_recorded_readably(value, expected):
     assert recorded(value) == expected
 
 
+@dataclass
+class Door:
+    room: int = 12
+    code: str = field(default="hidden", repr=False)
+
+
+@attrs.define
+class Safe:
+    code: str = attrs.field(default="hidden", repr=False)
+    owner: str = attrs.field(default="hidden", repr=lambda name: name[0])
+
+
+class Patient(pydantic.BaseModel):
+    ward: str = "B"
+    diagnosis: str = pydantic.Field("hidden", repr=False)
+    notes: str = pydantic.Field("hidden", exclude=True)
+
+
+class OldPatient(pydantic.v1.BaseModel):
+    ward: str = "B"
+    diagnosis: str = pydantic.v1.Field("hidden", repr=False)
+
+
+class Card(pydantic.BaseModel):
+    number: str = "hidden"
+    holders: list[Patient] = [Patient()]
+
+    @pydantic.field_serializer("number")
+    def last_two(self, number):
+        return number[-2:]
+
+
+@pydantic.dataclasses.dataclass
+class Wallet:
+    pins: list[Annotated[str, pydantic.PlainSerializer(len, when_used="json")]]
+
+
+class Broken(pydantic.BaseModel):
+    number: str = "hidden"
+
+    @pydantic.model_serializer
+    def fails(self):
+        raise KeyError
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (Door(), {"room": 12}),
+        (Safe(), {"owner": "h"}),
+        (Patient(), {"ward": "B"}),
+        (OldPatient(), {"ward": "B"}),
+        (Card(), {"number": "en", "holders": [{"ward": "B"}]}),
+        (Wallet(["hidden"]), {"pins": [6]}),
+        (Broken(), "<Broken whose serializer raised PydanticSerializationError>"),
+    ],
+)
+def test_what_an_object_hides_is_not_recorded(value, expected):
+    assert recorded([value]) == [expected]
+
+
+def test_an_object_whose_repr_is_an_outline_is_recorded_by_its_content():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        assert recorded([db.execute("SELECT 1 AS n").fetchone(), io.StringIO("text")]) == [{"n": 1}, "text"]
+
+
 _LEAVES = st.none() | st.integers() | st.floats() | st.binary() | st.text(st.characters()) | st.decimals()
 
 
@@ -133,12 +208,49 @@ def test_a_key_is_masked_by_its_shape(key, around):
         "/cb?token={}&page=2",
         "Login(password=b'{}')",
         'cut off at password="{}',
+        "The secret: {} is for the staging hook",
+        "connect(user='app', password={})",
     ],
 )
 def test_a_password_is_masked_by_what_comes_before_it(text):
     masked = mask_text(text.format("hunter2hunter2"))
     assert "hunter" not in masked
     assert masked.startswith(text.format(MASK).partition(MASK)[0].rstrip("b'\""))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "POSTGRES_PASSWORD=swordfish ./run",
+        "host=db password=swordfish dbname=app",
+        "Server=db;Password=swordfish;",
+        "db:\n  password: swordfish\n  port: 1",
+        "[db]\npassword = swordfish\n",
+        "my password: swordfish, thanks",
+        "password: $w0rdfish!",
+        'password = "a swordfish too"',
+        "secret: sWoRdfish is it",
+    ],
+)
+def test_a_weak_password_is_masked_too(text):
+    assert "fish" not in mask_text(text)
+
+
+@pytest.mark.parametrize("key", KEYS[:7])
+@pytest.mark.parametrize(
+    "before", ["\x1b[32m", "key%3D", "MY_KEY_", "https://example.com/" + "projects/" * 12]
+)
+def test_what_comes_right_before_a_key_does_not_hide_it(key, before):
+    assert mask_text(before + key) == before + MASK
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
+def test_an_image_that_holds_the_shape_of_a_key_by_chance_is_left_alone(encode):
+    chance = random.Random(7)
+    for shape in ("AI" + "za" + "Qw7k" * 9, "AK" + "IA" + "A1" * 8 + "aaaa", "/sk-" + "Qw7k" * 9):
+        pixels = chance.randbytes(57 * 20 + 9) + base64.urlsafe_b64decode(shape) + chance.randbytes(999)
+        image = "data:image/png;base64," + encode(pixels).decode()
+        assert mask_text(f"{image} {KEYS[0]}") == f"{image} {MASK}"
 
 
 def test_a_value_is_masked_by_its_name():
@@ -159,6 +271,18 @@ def test_a_value_is_masked_by_its_name():
         "https://example.com:8080/a@b",
         'if password == "": ask()',
         "9f2c" * 16,
+        "the secret: is in the sauce",
+        "Here is her secret: patience.",
+        'The secret: "add salt late"',
+        "Forgot your password: click the link below",
+        "It uses Bearer authentication/authorization, and sk-learn-compatible-estimators-too",
+        "def login(user, password: str, api_key: Optional[str] = None, secret=None) -> None:",
+        "api_key = os.environ['KEY']\npassword = getpass()\nself.password = password\n",
+        "Client(api_key=api_key, password=pw, secret=settings.SECRET, access_token=ACCESS_TOKEN)",
+        "const client = new Client({ apiKey: process.env.API_KEY, password: userPassword });",
+        'DB_PASSWORD=${DB_PASSWORD} API_KEY="$API_KEY" run postgres://app:${PASS}@db --password=<yours>',
+        'password: ${{ secrets.DB }}\npad_token="<pad>", eos_token=2',
+        'if pem.startswith("-----BEGIN ' + 'PRIVATE KEY-----"):\n    load(pem)',
         {"max_tokens": 5, "key": "name", "next_page_token": "p2", "password": None},
         {"token": "Hello", "logprob": -0.1},
         {"properties": {"password": {"type": "string"}}, "required": ["password", "email"]},
@@ -180,12 +304,24 @@ def test_ordinary_content_is_left_alone(value):
         'token\\"',
         "-----BEGIN ",
         "ask-",
+        "bearer a",
+        "secret:a(",
+        "/AIza",
+        "-----BEGIN " + "PRIVATE KEY-----\n",
         " ",
     ],
 )
 def test_masking_a_megabyte_of_near_misses_ends(piece):
     """Quadratic time would take hours, and meet the test's timeout."""
     assert mask_text("bearer key " + piece * (2**20 // len(piece))).startswith("bearer ")
+
+
+def test_a_step_says_which_of_its_fields_were_masked(ledger):
+    with ledger.run() as run:
+        with run.tool("log in", input={"password": "hunter2"}) as call:
+            call.output = KEYS[0]
+        run.step("plain", input="the secret: is in the sauce")
+    assert [step.get("masked") for step in ledger.steps(run.id)] == [["input", "output"], None]
 
 
 def test_masking_can_be_turned_off():

@@ -23,7 +23,7 @@ from attestream_contracts.limits import MAX_ATTACHMENT_BYTES, MIB
 from attestream_contracts.log.attachments import ATTACHABLE
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.subjects import NAME_RULE, is_name
-from attestream_contracts.masking import mask
+from attestream_contracts.masking import mask_fields
 from attestream_contracts.runs.events import CancelRequest
 from attestream_contracts.times import format_time
 
@@ -84,7 +84,9 @@ class Encoder:
     def _encode(self, item: Item) -> bytes:
         data = item.data
         if self.mask:
-            data = mask(data) | {name: data[name] for name in _REFERENCES if name in data}
+            data, touched = mask_fields(data, _REFERENCES)
+            if touched and item.type.startswith("run."):
+                data["masked"] = touched
         if self.redact and data:
             data = _redacted(self.redact, item, data)
         time = item.time or format_time(datetime.fromtimestamp(item.at, UTC))
