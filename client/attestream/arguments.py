@@ -1,11 +1,18 @@
 """The keywords of the SDK's calls, and the `data` of events that they become. Values are captured here."""
 
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
+import msgspec
+
 from attestream_contracts.capture import capture, text
 from attestream_contracts.log.attachments import ATTACHABLE
+from attestream_contracts.runs import events
 from attestream_contracts.runs.events import InputMode, StepKind, ValidationMode
+from attestream_contracts.runs.usage import read_usage
+
+log = logging.getLogger("attestream")
 
 Private = Collection[str] | bool | None
 """Fields to keep out of the entry, as attachments that can be erased. True stands for all content."""
@@ -53,6 +60,7 @@ def check_keywords(options: Mapping[str, object], known: type) -> None:
         raise TypeError(f"unexpected keyword argument {name!r}")
 
 
+_OWN_FIGURES = frozenset(events.Usage.__struct_fields__)
 _VALUES = ("task", "context", "input_mode", "validation_mode", "lease_s")
 _TEXTS = ("role", "model", "profile")
 _LIMITS = ("max_steps", "max_tool_calls", "max_depth", "max_tokens", "max_cost_usd")
@@ -103,6 +111,16 @@ def step_data(name: str, kind: StepKind, input: object, model: str | None, mutat
     return data
 
 
+def usage_data(usage: object) -> Any:
+    """Our own figures as they were given, or a provider's as ours. None if there are none to be read."""
+    if usage is None or (type(usage) is dict and usage.keys() <= _OWN_FIGURES):
+        return capture(usage)
+    if figures := read_usage(usage):
+        return msgspec.to_builtins(figures)
+    log.warning("a step is recorded without its usage: no figure was found in the %s", type(usage).__name__)
+    return None
+
+
 def report_data(claim: str | None, summary: object, result: object, missing: Sequence[str]) -> dict[str, Any]:
     return captured(claim=claim, summary=summary, result=result, missing=names(missing) or None)
 
@@ -111,6 +129,11 @@ def private_names(private: Private) -> list[str]:
     if not private:
         return []
     return list(ATTACHABLE) if private is True else names(private)
+
+
+def private_of_start(private: Private) -> list[str] | None:
+    """A start names all of them, so that the ledger can pass them down. None leaves that to the parent."""
+    return None if private is None else [name for name in private_names(private) if name != "error"]
 
 
 def private_fields(data: dict[str, Any], wanted: list[str]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from attestream.transport.settings import RUN_VARIABLE
 from attestream_contracts.errors import quoted
 from attestream_contracts.log.subjects import NAMESPACE_PATTERN, escape, is_name, unescape
+from attestream_contracts.runs.reuse import MARK_CHARS
 
 log = logging.getLogger("attestream")
 
@@ -20,7 +21,8 @@ RUN_HEADER = "Attestream-Run"
 _REFERENCE = re.compile(
     rf"({NAMESPACE_PATTERN})/([A-Za-z0-9_~-]+);depth=([0-9]{{1,9}})(?:;left=(-?[0-9]{{1,16}}))?(;.*)?"
 )
-_BOUNDS = re.compile(r";bounds=([^;]*)")
+_PARAMETER = re.compile(r";(\w+)=([^;]*)")
+_MARK = re.compile(f"[0-9a-f]{{{MARK_CHARS}}}")
 
 
 class Reference(NamedTuple):
@@ -33,25 +35,33 @@ class Reference(NamedTuple):
     depth_left: int | None = None
     bounds: str | None = None
     """What it imposes on its children, as `budgets` writes it. None where that is not known."""
+    mark: str = ""
+    """Tells a run whose id was chosen from an earlier one of that id."""
+    private: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         left = "" if self.depth_left is None else f";left={self.depth_left}"
         bounds = "" if self.bounds is None else f";bounds={self.bounds}"
-        return f"{self.namespace}/{escape(self.id)};depth={self.depth}{left}{bounds}"
+        mark = self.mark and f";mark={self.mark}"
+        private = f";private={','.join(map(escape, self.private))}" if self.private else ""
+        return f"{self.namespace}/{escape(self.id)};depth={self.depth}{left}{bounds}{mark}{private}"
 
 
 def parse_reference(text: str) -> Reference | None:
     found = _REFERENCE.fullmatch(text.strip())
     if not found or not is_name(run_id := unescape(found[2])):
         return None
-    left, bounds = None if found[4] is None else int(found[4]), _BOUNDS.search(found[5] or "")
-    return Reference(found[1], run_id, int(found[3]), left, bounds[1] if bounds else None)
+    left, given = None if found[4] is None else int(found[4]), dict(_PARAMETER.findall(found[5] or ""))
+    mark = given["mark"] if _MARK.fullmatch(given.get("mark", "")) else ""
+    private = tuple(filter(is_name, map(unescape, re.findall(r"[A-Za-z0-9_~-]+", given.get("private", "")))))
+    return Reference(found[1], run_id, int(found[3]), left, given.get("bounds"), mark, private)
 
 
 def _received(text: str | None, through: str) -> Reference | None:
     reference = parse_reference(text) if text else None
     if text and not reference:
-        log.warning("%s holds %s, which names no run, and is ignored", through, quoted(text))
+        form = "NAMESPACE/RUN_ID;depth=N, such as default/r1;depth=0"
+        log.warning("%s holds %s, which names no run, and is ignored; write %s", through, quoted(text), form)
     return reference
 
 

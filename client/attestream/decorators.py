@@ -1,11 +1,14 @@
-"""Putting a function's whole body inside a block: plain, async, generator and async generator alike."""
+"""Putting a function's whole work inside a block: its body, and a coroutine or a stream that it returns."""
 
+import asyncio
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, TypeVar
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any, Self, TypeVar
 
 from attestream.context import Scope, scope
 from attestream.run import Call, Run
@@ -13,119 +16,203 @@ from attestream_contracts.capture import capture
 
 MAX_YIELDS_RECORDED = 1000
 
+_STREAMS = (GeneratorType, AsyncGeneratorType)
+_STREAM_ATTRIBUTES = (
+    "body_iterator",  # responses of Starlette and FastAPI
+    "response",  # of Flask
+    "iterator",  # of Litestar
+    "_iterator",  # of Django, and the streams of OpenAI's and Anthropic's clients
+)
+
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-Block = Run | Call | None
-Open = Callable[[str, dict[str, Any]], Block]
-"""Takes the function's name and its arguments. None lets the function run unrecorded."""
+Open = Callable[[str, dict[str, Any]], "Invocation"]
+"""Takes the function's name and its arguments."""
+
+
+class Invocation:
+    """One call of a decorated function: a run, a step, or a step in a run of its own.
+
+    While it rests, at a `yield` or before what it returned is used, its caller is outside its run and safe
+    from its cancel. Leaving it then ends nothing, and entering it again goes on with it.
+    """
+
+    def __init__(self, run: Run | None = None, call: Call | None = None) -> None:
+        self._run, self._call = run, call
+        self._blocks: list[Any] = [block for block in (run, call) if block]
+        self._callers_scope = scope.get()
+        self._own_scope: Scope | None = None
+        self._resting = False
+        self._unused: weakref.finalize[..., Any] | None = None
+        self._yielded: list[Any] = []
+        self._yields = 0
+
+    def __enter__(self) -> Self:
+        if self._resting:
+            self._resume()
+        else:
+            with ExitStack() as entered:
+                for block in self._blocks:
+                    entered.enter_context(block)
+                entered.pop_all()
+        return self
+
+    async def __aenter__(self) -> Self:
+        if self._resting:
+            self._resume()
+        else:
+            async with AsyncExitStack() as entered:
+                for block in self._blocks:
+                    await entered.enter_async_context(block)
+                entered.pop_all()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._resting:
+            return
+        try:
+            if self._call:
+                self._call.__exit__(kind, error, trace)
+        finally:
+            try:
+                if self._run:
+                    self._run.__exit__(kind, self._error_of_run(error), trace)
+            finally:
+                scope.set(self._callers_scope)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._resting:
+            return
+        try:
+            if self._call:
+                await self._call.__aexit__(kind, error, trace)
+        finally:
+            try:
+                if self._run:
+                    await self._run.__aexit__(kind, self._error_of_run(error), trace)
+            finally:
+                scope.set(self._callers_scope)
+
+    def _error_of_run(self, error: BaseException | None) -> BaseException | None:
+        """A step's reader may stop where it likes. Only an agent is cut short by that."""
+        return None if self._call and isinstance(error, GeneratorExit) else error
+
+    def returned(self, value: Any) -> Any:
+        """What the caller gets. Where the work is yet to come, the invocation goes along with it."""
+        if inspect.iscoroutine(value):
+            return self._carried_on(_coroutine, value, asyncio.CancelledError())
+        if isinstance(value, _STREAMS):
+            return self._streamed(value)
+        if type(attributes := getattr(value, "__dict__", None)) is dict:
+            for name in _STREAM_ATTRIBUTES:
+                if isinstance(attributes.get(name), _STREAMS):
+                    attributes[name] = self._streamed(attributes[name])
+                    return value
+        self._keep(value)
+        return value
+
+    def _keep(self, value: object) -> None:
+        if self._call:
+            self._call.output = value
+        elif self._run:
+            self._run._result = value
+
+    def _streamed(self, stream: Any) -> Any:
+        self.begin_stream()
+        wrap = _generator if isinstance(stream, GeneratorType) else _async_generator
+        wrapped = self._carried_on(wrap, stream, GeneratorExit())
+        if self._call:
+            self._call._rest()
+        return wrapped
+
+    def _carried_on(self, wrap: Any, inner: Any, if_unused: BaseException) -> Any:
+        wrapped = wrap(lambda: inner, lambda *_: self)()
+        self._rest()
+        # What is dropped before its first step runs no code, so nothing else would end the invocation.
+        self._unused = weakref.finalize(wrapped, self._end_unused, if_unused)
+        self._unused.atexit = False
+        return wrapped
+
+    def _end_unused(self, error: BaseException) -> None:
+        self._callers_scope, self._resting = scope.get(), False
+        self.__exit__(None, error, None)
+
+    def begin_stream(self) -> None:
+        self._keep(self._yielded)
+
+    @contextmanager
+    def yielding(self, value: object) -> Iterator[None]:
+        self._yields += 1
+        if self._yields <= MAX_YIELDS_RECORDED:
+            self._yielded.append(capture(value))
+        else:
+            self._yielded[MAX_YIELDS_RECORDED:] = [f"<{self._yields - MAX_YIELDS_RECORDED} more>"]
+        self._rest()
+        if self._call:
+            self._call._rest()
+        try:
+            yield
+        finally:
+            self._resume()
+
+    def _rest(self) -> None:
+        self._own_scope, self._resting = scope.get(), True
+        scope.set(self._callers_scope)
+        if self._run:
+            self._run._cancellation.release_task(None)
+
+    def _resume(self) -> None:
+        self._callers_scope, self._resting = scope.get(), False
+        scope.set(self._own_scope)
+        if self._unused:
+            self._unused.detach()
+        if self._call:
+            self._call._resume()
+        if self._run:
+            self._run._cancellation.bind_task()
 
 
 def decorator(function: Any, open_block: Open) -> Any:
-    """The function wrapped. With None, as for a decorator that was given options, what will wrap it."""
+    """The function wrapped. With None, as for a decorator that was given options, what will wrap it.
+
+    A wrapper may be pickled by value, with every global that it names. So it names no `ContextVar`.
+    """
     if function is None:
         return functools.partial(decorator, open_block=open_block)
     name, signature = getattr(function, "__name__", type(function).__name__), inspect.signature(function)
 
-    def block(args: Any, kwargs: Any) -> Any:
+    def invoke(args: Any, kwargs: Any) -> Invocation:
         try:
             arguments = signature.bind(*args, **kwargs).arguments
         except TypeError:  # the call itself will say what is wrong
             arguments = {"args": args, "kwargs": kwargs}
-        given = {key: value for key, value in arguments.items() if key not in ("self", "cls")}
-        return open_block(name, given) or nullcontext()
+        return open_block(
+            name, {key: value for key, value in arguments.items() if key not in ("self", "cls")}
+        )
 
     fitting = (each for is_kind, each in _WRAPPERS if is_kind(function) or is_kind(type(function).__call__))
-    return functools.wraps(function)(next(fitting, _plain)(function, block))
+    return functools.wraps(function)(next(fitting, _plain)(function, invoke))
 
 
-def _returned(block: Block, value: object) -> None:
-    if isinstance(block, Call):
-        block.output = value
-    elif block is not None:
-        block._result = value
-
-
-def _plain(function: Any, block: Any) -> Any:
+def _plain(function: Any, invoke: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Suspension(), ExitStack() as stack:
-            opened = stack.enter_context(block(args, kwargs))
-            value = function(*args, **kwargs)
-            # An async function behind a plain wrapper: its work is yet to come.
-            if inspect.iscoroutine(value):
-                _release_task(opened)
-                return _awaited(value, opened, stack.pop_all(), scope.get())
-            _returned(opened, value)
-            return value
+        with invoke(args, kwargs) as invocation:
+            return invocation.returned(function(*args, **kwargs))
 
     return wrapper
 
 
-async def _awaited(coroutine: Any, block: Block, stack: ExitStack, inside: Scope | None) -> Any:
-    with _Suspension(), stack:
-        scope.set(inside)
-        _bind_task(block)
-        _returned(block, value := await coroutine)
-        return value
-
-
-def _release_task(block: Block) -> None:
-    if isinstance(block, Run):
-        block._cancellation.release_task(None)
-
-
-def _bind_task(block: Block) -> None:
-    if isinstance(block, Run):
-        block._cancellation.bind_task()
-
-
-def _coroutine(function: Any, block: Any) -> Any:
+def _coroutine(function: Any, invoke: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        async with block(args, kwargs) as opened:
-            _returned(opened, value := await function(*args, **kwargs))
-            return value
+        async with invoke(args, kwargs) as invocation:
+            return invocation.returned(await function(*args, **kwargs))
 
     return wrapper
 
 
-class _Suspension:
-    """While a generator rests at a `yield`, its consumer is outside its run, and safe from its cancel."""
-
-    def __init__(self) -> None:
-        self._consumers_scope = scope.get()
-        self._yielded: list[Any] = []
-        self._count = 0
-
-    def opened(self, block: Block) -> None:
-        self._block = block
-        _returned(block, self._yielded)
-
-    @contextmanager
-    def at(self, value: object) -> Iterator[None]:
-        self._count += 1
-        if self._count <= MAX_YIELDS_RECORDED:
-            self._yielded.append(capture(value))
-        else:
-            self._yielded[MAX_YIELDS_RECORDED:] = [f"<{self._count - MAX_YIELDS_RECORDED} more>"]
-        own = scope.get()
-        scope.set(self._consumers_scope)
-        _release_task(self._block)
-        try:
-            yield
-        finally:
-            self._consumers_scope = scope.get()
-            scope.set(own)
-            _bind_task(self._block)
-
-    def __enter__(self) -> "_Suspension":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        scope.set(self._consumers_scope)
-
-
-def _generator(function: Any, block: Any) -> Any:
+def _generator(function: Any, invoke: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with _Suspension() as suspension, block(args, kwargs) as opened:
-            suspension.opened(opened)
+        with invoke(args, kwargs) as invocation:
+            invocation.begin_stream()
             inner = function(*args, **kwargs)
             resume, given = inner.send, None
             while True:
@@ -134,7 +221,7 @@ def _generator(function: Any, block: Any) -> Any:
                 except StopIteration as end:
                     return end.value
                 try:
-                    with suspension.at(value):
+                    with invocation.yielding(value):
                         resume, given = inner.send, (yield value)
                 except GeneratorExit:
                     inner.close()
@@ -155,26 +242,25 @@ def _first_step(inner: AsyncGenerator[Any, Any], given: object) -> Awaitable[Any
         sys.set_asyncgen_hooks(*hooks)
 
 
-def _async_generator(function: Any, block: Any) -> Any:
+def _async_generator(function: Any, invoke: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with _Suspension() as suspension:
-            async with block(args, kwargs) as opened:
-                suspension.opened(opened)
-                inner = function(*args, **kwargs)
-                resume, given = functools.partial(_first_step, inner), None
-                while True:
-                    try:
-                        value = await resume(given)
-                    except StopAsyncIteration:
-                        return
-                    try:
-                        with suspension.at(value):
-                            resume, given = inner.asend, (yield value)
-                    except GeneratorExit:
-                        await inner.aclose()
-                        raise
-                    except BaseException as thrown:
-                        resume, given = inner.athrow, thrown
+        async with invoke(args, kwargs) as invocation:
+            invocation.begin_stream()
+            inner = function(*args, **kwargs)
+            resume, given = functools.partial(_first_step, inner), None
+            while True:
+                try:
+                    value = await resume(given)
+                except StopAsyncIteration:
+                    return
+                try:
+                    with invocation.yielding(value):
+                        resume, given = inner.asend, (yield value)
+                except GeneratorExit:
+                    await inner.aclose()
+                    raise
+                except BaseException as thrown:
+                    resume, given = inner.athrow, thrown
 
     return wrapper
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 from traceback import walk_tb
 from typing import Any
 
+from attestream import timeouts
 from attestream_contracts.capture import describe_error
 from attestream_contracts.runs.events import CancelRequest
 from attestream_contracts.runs.outcome import StopReason
@@ -38,18 +39,14 @@ class BoundExceeded(Exception):
         return str(self.args[0])
 
 
-_CANCELLATIONS = (
-    RunCancelled,
-    KeyboardInterrupt,
-    GeneratorExit,
-    asyncio.CancelledError,
-    concurrent.futures.CancelledError,
-)
+_CUT_SHORT = (GeneratorExit, asyncio.CancelledError, concurrent.futures.CancelledError)
 
 
 def reason_for(error: BaseException) -> StopReason:
-    if isinstance(error, _CANCELLATIONS) or is_signalled_exit(error):
+    if isinstance(error, RunCancelled | KeyboardInterrupt):
         return "user_cancelled"
+    if isinstance(error, _CUT_SHORT) or is_signalled_exit(error):
+        return "unknown"  # it does not say who wanted that, or why
     if isinstance(error, BoundExceeded):
         return error.stop_reason
     if isinstance(error, BaseExceptionGroup):
@@ -82,6 +79,8 @@ def failure_data(error: BaseException) -> dict[str, Any]:
     summary = f"{described['type']}: {described['message']}".removesuffix(": ")
     if isinstance(error, GeneratorExit):
         summary = "The generator was closed before its end."
+    elif isinstance(error, asyncio.CancelledError) and not error.args:
+        summary = "The run's task was cancelled."
     elif is_signalled_exit(error):
         summary = "A signal's handler ended the process."
     return {"reason": reason_for(error), "summary": summary, "result": {"error": described}}
@@ -100,6 +99,7 @@ class Cancellation:
         self._passed_on: dict[str, Any] = {}
         """The copy of the request for its descendants, as the supervisor would write it."""
         self.requested = False
+        self._cause: dict[str, Any] = {"reason": "user_cancelled"}
         self.noticed = False
         """The code has been told, so a normal end of its block is no longer a completion."""
         self.too_late = False
@@ -107,6 +107,8 @@ class Cancellation:
         self._children: set[Cancellation] = set()
         self._parent: Cancellation | None = None
         self._task: asyncio.Task[Any] | None = None
+        self._timeouts: list[asyncio.Timeout] | None = []
+        """Those around the run, in its task. None until the task has paused, and can be looked at."""
         self._cancels_before = 0
         self._task_cancelled = self._task_knows = False
         self._spent: BoundExceeded | None = None
@@ -115,6 +117,11 @@ class Cancellation:
         """From any thread. Children in this process hear of it at once, and not by way of the ledger."""
         fields = {name: getattr(request, name, None) for name in ("by", "via", "reason", "origin")}
         self._spread({"origin": self._run_id} | {name: value for name, value in fields.items() if value})
+
+    def wind_down(self, error: asyncio.CancelledError) -> None:
+        """The run's task was cancelled, and a thread of it can be told only as it would be of a request."""
+        self._cause = self.explain(error)
+        self.request()
 
     def _inherit(self, data: dict[str, Any]) -> None:
         if not self.requested:
@@ -161,8 +168,26 @@ class Cancellation:
     def bind_task(self) -> None:
         self._task = _current_task()
         self._cancels_before = self._task.cancelling() if self._task else 0
+        if self._task and self._timeouts is not None:
+            self._timeouts = None
+            self._task.get_loop().call_soon(self._note_timeouts)
         if self.requested:
             self._interrupt()
+
+    def _note_timeouts(self) -> None:
+        self._timeouts = timeouts.timeouts_around(self._task) if self._task else []
+
+    def explain(self, error: BaseException) -> dict[str, Any]:
+        """Why the run's code was cut short, as fields of its stop. Empty where that cannot be known."""
+        if self.requested:
+            return self._cause
+        if isinstance(error, asyncio.CancelledError) and (task := _current_task()):
+            # anyio says it in the message.
+            if timeouts.is_timing_out(task, self._timeouts or []) or "deadline exceeded" in str(error):
+                return {"reason": "timed_out", "summary": "A timeout around the run expired."}
+            if timeouts.is_interrupted():
+                return {"reason": "user_cancelled", "summary": "The process was interrupted."}
+        return {}
 
     def release_task(self, error: BaseException | None) -> Exception | None:
         """The request was for the run, not for the task around it, which goes on with `RunCancelled`."""

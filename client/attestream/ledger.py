@@ -8,9 +8,10 @@ from concurrent.futures import Future, wait
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self, Unpack, overload
+from uuid import uuid4
 
 from attestream.arguments import Contract, Private, check_keywords, names, texts
-from attestream.decorators import FunctionT, decorator
+from attestream.decorators import FunctionT, Invocation, decorator
 from attestream.delivery.recorder import Encoder, Recorded, Recorder, Redact, Stats
 from attestream.delivery.sender import Sender
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
@@ -23,6 +24,7 @@ from attestream.transport.settings import Settings
 from attestream.waiting import Awaited, Blocking, PendingRun, waits
 from attestream_contracts.api.queries import GetLineage, GetPolicyHistory, GetProfile, GetTrajectory
 from attestream_contracts.capture import capture, text
+from attestream_contracts.log.data import Flag
 from attestream_contracts.log.subjects import check_namespace
 from attestream_contracts.profiles.decide import DEFAULT_PROFILE
 from attestream_contracts.profiles.views import AxisChange, PolicyChange, ProfileState
@@ -67,6 +69,15 @@ class Recording:
         self._recorder = self._recorder_type(settings, encoder, strict, blocking, handle_sigterm)
         self._producer = Producer(self._recorder)
         weakref.finalize(self._producer, self._recorder.retire).atexit = False
+        self._arguments = given | {"namespace": self.namespace, "url": url if url == "" else settings.url}
+        self._arguments |= {"source": source, "strict": strict, "mask": mask, "redact": redact}
+        self._arguments |= {"handle_sigterm": handle_sigterm}
+        self._key = uuid4().hex
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes a ledger from the same arguments, once. In this one, a copy is itself."""
+        _pickled[self._key] = self
+        return _unpickle, (type(self), self._key, self._arguments)
 
     @property
     def stats(self) -> Stats:
@@ -136,7 +147,9 @@ class Recording:
     def agent(self, function: Any = None, /, **options: Any) -> Any:
         """Decorate a function so that each call is a run. Its role is the function's name, unless given."""
         check_keywords(options, RunOptions)
-        return decorator(function, lambda name, given: self._producer.start(given, {"role": name, **options}))
+        return decorator(
+            function, lambda name, given: Invocation(self._producer.start(given, {"role": name, **options}))
+        )
 
     @overload
     def tool(self, function: FunctionT, /) -> FunctionT: ...
@@ -170,10 +183,12 @@ class Recording:
         return self._steps(lambda run, _, **given: run.model(named, **given), model, private=private)
 
     def _steps(self, call: Callable[..., Call], name: Any, **options: object) -> Any:
-        def open_call(function_name: str, arguments: dict[str, Any]) -> Call | None:
-            run = self._producer.enclosing()
-            named = name if isinstance(name, str) else function_name
-            return call(run, named, input=arguments, **options) if isinstance(run, Run) else None
+        def open_call(function_name: str, arguments: dict[str, Any]) -> Invocation:
+            named, own_run = name if isinstance(name, str) else function_name, None
+            if not isinstance(run := self._producer.enclosing(), Run):
+                terms = {"role": function_name, "private": options["private"]}
+                run = own_run = self._producer.start(None, terms, Flag.NO_CURRENT_RUN)
+            return Invocation(own_run, call(run, named, input=arguments, **options))
 
         return decorator(name if callable(name) else None, open_call)
 
@@ -226,6 +241,18 @@ class Recording:
         """As it stands, as it stood `at` a time, or as a `run` saw it."""
         query = GetProfile(profile=profile, at=None if at is None else text(capture(at)), run=run)
         return self._recorder.read(lambda ask: ask(query))
+
+
+_pickled: weakref.WeakValueDictionary[str, Recording] = weakref.WeakValueDictionary()
+_unpickled: dict[str, Recording] = {}
+"""They are kept, so that a worker does not connect anew for each task."""
+
+
+def _unpickle(kind: type[Recording], key: str, arguments: dict[str, Any]) -> Recording:
+    if (ledger := _pickled.get(key) or _unpickled.get(key)) is None:
+        ledger = _unpickled[key] = kind(**arguments)
+        ledger._key = key
+    return ledger
 
 
 class Ledger(Recording, Blocking):

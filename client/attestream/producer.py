@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from attestream import arguments
-from attestream.arguments import Private, private_fields, private_names, start_data
+from attestream.arguments import Private, private_names, private_of_start, start_data
 from attestream.budgets import Guard, Meter, bound_exceeded
 from attestream.context import Reference, enclosing, parse_reference
 from attestream.delivery.critical import uninterrupted
@@ -28,6 +28,7 @@ from attestream_contracts.capture import capture, text
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import decode_fields, encode, raw
 from attestream_contracts.log.data import Flag
+from attestream_contracts.runs import reuse
 from attestream_contracts.runs.contract import (
     Contract,
     contract_of,
@@ -63,7 +64,9 @@ class Producer:
         self, type: str, subject: str, data: dict[str, Any], private: Sequence[str] = (), time: object = None
     ) -> Recorded:
         written = None if time is None else text(capture(time))
-        recorded = self.recorder.put(type, subject, data, private, wait=self.recorder.strict, time=written)
+        recorded = self.recorder.put(
+            type, subject, data, private or None, wait=self.recorder.strict, time=written
+        )
         return self.recorder.waited(recorded)
 
     def enclosing(self) -> Run | Reference | None:
@@ -88,7 +91,7 @@ class Producer:
         here = self.recorder.runs.get(text(run), [None])[0]
         return here if isinstance(here, Run) else Reference(self.namespace, text(run))
 
-    def start(self, input: object, options: Mapping[str, Any]) -> Run:
+    def start(self, input: object, options: Mapping[str, Any], flag: Flag | None = None) -> Run:
         given = options.get("parent")
         named = None if given is None else self._named(given)
         parent = named if "parent" in options else self.enclosing()
@@ -106,21 +109,36 @@ class Producer:
         breach = fault or self._breach(replace(contract, terms=guard.terms), left)
         if breach and breach.bound == Flag.OVER_MAX_DEPTH and isinstance(parent, Run):
             parent._skip({"name": f"spawn {data.get('role', 'a run')}", "kind": "note"}, (), breach)
-        reference = Reference(self.namespace, guard.run_id, above.depth + 1 if above else 0, left)
+        private = options.get("private")
+        if private is None and above and above.private:
+            private = above.private
+        reference = self._reference(guard.run_id, options, private)
+        reference = reference._replace(depth=above.depth + 1 if above else 0, depth_left=left)
         with uninterrupted(), self.recorder.lock:  # no sign of life, and no stop, may come before the start
-            run = Run(self, self._meter, reference, options.get("private"), contract.terms)
+            run = Run(self, self._meter, reference, contract.terms)
             run.contract, run._guard = dict(data), guard
-            recorded = run._record("run.started", data)
+            marks = run._marks + (reuse.PARENT + above.mark if above and above.mark else "")
+            data |= {"flagged": [flag.value]} if flag else {}
+            recorded = run._put("run.started", data, private_of_start(private), marks)
         if isinstance(parent, Run):
             run._cancellation.follow(parent._cancellation)
         with run._ended_unless_it_starts():
             self.recorder.waited(recorded)
         return _stop_on_breach(breach, run)
 
+    def _reference(self, run_id: str, options: Mapping[str, Any], private: Private) -> Reference:
+        mark = "" if options.get("id") is None else uuid4().hex[: reuse.MARK_CHARS]
+        return Reference(self.namespace, run_id, mark=mark, private=tuple(private_names(private)))
+
     def continue_run(self, parent: Run | str, input: object, overrides: arguments.Contract) -> Future[Run]:
         arguments.check_keywords(overrides, arguments.Contract)
-        parent_id, data = parent.id if isinstance(parent, Run) else text(parent), start_data(input, overrides)
-        return self.recorder.read(lambda ask: self._continue(ask, parent_id, data, overrides))
+        data = start_data(input, overrides)
+        # Only once its events have been sent is a run's id certain.
+        return self.recorder.read(
+            lambda ask: self._continue(
+                ask, parent.id if isinstance(parent, Run) else text(parent), data, overrides
+            )
+        )
 
     async def _continue(
         self, ask: Reader, parent: str, data: dict[str, Any], options: Mapping[str, Any]
@@ -130,13 +148,14 @@ class Producer:
         if before.state != "stopped":
             rule = "only a run that has stopped can be continued"
             raise Refused(Code.PARENT_NOT_STOPPED, f"run {quoted(parent)} is {before.state}, and {rule}")
-        run_id, private = _new_id(options), private_names(options.get("private"))
+        run_id, private = _new_id(options), options.get("private")
         data["parent"] = {"run": parent, "relation": "continues"}
         # It is watched before it starts, so that no cancel request can pass unseen.
-        run = Run(self, self._meter, Reference(self.namespace, run_id), private, RunStarted())
-        attached = private and private_fields(data, private)
+        run = Run(self, self._meter, self._reference(run_id, options, private), RunStarted())
         with run._ended_unless_it_starts():
-            await self.recorder.put("run.started", run._subject, data, attached, wait=True)
+            await self.recorder.put(
+                "run.started", run._subject, data, private_of_start(private), wait=True, marks=run._marks
+            )
         try:
             contract = self._adopt(run, view := await ask(GetRun(run=run_id)))
         except BaseException as error:  # the start is stored, so even after a refusal the run is ours to stop
@@ -154,10 +173,16 @@ class Producer:
             message = f"there is no run to attach to; name one, or pass it in the header or in {RUN_VARIABLE}"
             raise Refused(Code.NOT_FOUND, message)
         reference = found._reference if isinstance(found, Run) else found
-        return self.recorder.read(lambda ask: self._attach(ask, reference, private))
+        if private is not None:
+            reference = reference._replace(private=tuple(private_names(private)))
+        return self.recorder.read(lambda ask: self._attach(ask, reference))
 
-    async def _attach(self, ask: Reader, reference: Reference, private: Private) -> Run:
-        run = Run(self, self._meter, reference, private, None)
+    async def _attach(self, ask: Reader, reference: Reference) -> Run:
+        if reference.mark:  # its id may have been taken
+            with ignoring(Code.NOT_FOUND):
+                substitute = await ask(GetRun(run=reuse.substitute_id(reference.id, reference.mark)))
+                reference = reference._replace(id=substitute.id)
+        run = Run(self, self._meter, reference, None)
         try:
             view = await _once_started(ask, reference.id, self.recorder.start_wait_s)
             if self._adopt(run, view).terms.budget:

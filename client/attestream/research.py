@@ -143,7 +143,7 @@ async def _until_returned(run: Run, call: Callable[[], object]) -> object:
             await returned.wait()
         except asyncio.CancelledError as error:  # it can come twice: for this run, and for the fan-out's
             interruption = error
-            run._on_cancel()
+            run._cancellation.wind_down(error)
     if interruption:
         raise interruption
     return outcome.result()

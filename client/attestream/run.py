@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 from attestream import arguments
-from attestream.arguments import Private, Usage, private_fields, private_names, report_data, step_data
+from attestream.arguments import Private, private_fields, private_names, report_data, step_data, usage_data
 from attestream.budgets import Guard, Meter
 from attestream.context import RUN_HEADER, Reference, Scope, leave, scope, scopes
 from attestream.delivery.critical import uninterrupted
@@ -18,7 +18,8 @@ from attestream.transport.link import is_refusal
 from attestream.transport.settings import RUN_VARIABLE
 from attestream_contracts.capture import capture, describe_error, text
 from attestream_contracts.errors import Refused
-from attestream_contracts.runs import events
+from attestream_contracts.log.data import Flag
+from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted, StepKind, StepStatus
 from attestream_contracts.runs.fold import NOT_RUN
 
@@ -34,17 +35,21 @@ class Call:
     """Recorded as `attempted` before its body, so that a crash leaves a trace, and updated after it."""
 
     output: object = None
-    usage: Usage | None = None
+    usage: object = None
+    """A `Usage`, or any provider's usage object or response, as it is."""
 
     def __init__(self, run: "Run", data: dict[str, Any], private: list[str]) -> None:
         self._run, self._data, self._private = run, data, private
         self._failure: str | None = None
+        self._left_early = False
 
     def fail(self, message: str) -> None:
         """Record the call as failed although its body raised nothing."""
         self._failure = message
 
     def __enter__(self) -> Self:
+        if "model" in self._data or self._data["kind"] == "model":
+            self._run._recorder.wait_for_settings()
         if question := self._run._guard.question(self._data):
             question.wait()
         with self._entering() as recorded:
@@ -56,6 +61,8 @@ class Call:
             self._close(error)._wait()
 
     async def __aenter__(self) -> Self:
+        if "model" in self._data or self._data["kind"] == "model":
+            await self._run._recorder.await_settings()
         if question := self._run._guard.question(self._data):
             await question.wait_async()
         with self._entering() as recorded:
@@ -85,14 +92,29 @@ class Call:
                 run._record("run.step", self._same_step | why)
             raise
 
+    def _rest(self) -> None:
+        """Its stream waits for the reader. If the run ends first, the reader has had all that it wanted."""
+        self._run._resting.add(self)
+
+    def _resume(self) -> None:
+        self._run._resting.discard(self)
+
     def _close(self, error: BaseException | None) -> Recorded:
+        self._resume()
+        was_closed, self._left_early = self._left_early, isinstance(error, GeneratorExit)
+        if was_closed and self._left_early:
+            return TAKEN
         data: dict[str, Any] = {**self._same_step, "status": "completed"}
         data["elapsed_ms"] = round((time.perf_counter() - self._began) * 1000, 3)
-        if error is not None and not is_clean_exit(error):
+        if was_closed or self._left_early:
+            data["left_early"] = self._left_early
+        if error is not None and not self._left_early and not is_clean_exit(error):
             data |= {"status": "failed", "error": describe_error(error)}
         elif self._failure is not None:
             data |= {"status": "failed", "error": {"message": capture(self._failure)}}
-        data |= arguments.captured(output=self.output, usage=self.usage)
+        data |= arguments.captured(output=self.output)
+        if (usage := usage_data(self.usage)) is not None:
+            data["usage"] = usage
         if self._run._guard.allowances:
             self._run._spend(self._data | data)
         return self._run._record("run.step", data, self._private)
@@ -108,11 +130,10 @@ class Run:
     carried: tuple[Carried, ...] = ()
     """For a continuation: how the runs before it ended, its parent last."""
 
-    def __init__(
-        self, keeper: object, meter: Meter, at: Reference, private: Private, terms: RunStarted | None
-    ) -> None:
+    def __init__(self, keeper: object, meter: Meter, at: Reference, terms: RunStarted | None) -> None:
         """Without `terms`, the run is another process's, which keeps it alive and ends it."""
-        self.id, self._subject, self._private = at.id, f"run/{at.id}", private_names(private)
+        self.id, self._subject, self._private = at.id, f"run/{at.id}", at.private
+        self._marks = at.mark and reuse.RUN + at.mark
         self._keeper = keeper  # the sender retires once nothing refers to this
         self._recorder = recorder = meter.recorder
         self._reference, self._guard = at, Guard(meter, at.id, terms or RunStarted())
@@ -120,13 +141,18 @@ class Run:
         self._lease_s = (terms.lease_s or events.DEFAULT_LEASE_S) if terms else None
         self._last_event = time.time()
         self._stopped = False
-        self._cancellation = Cancellation(at.id, partial(recorder.put, "run.cancel_requested", self._subject))
+        self._cancellation = Cancellation(
+            at.id, partial(recorder.put, "run.cancel_requested", self._subject, marks=self._marks)
+        )
         self._finished: dict[str, Any] | None = None
         self._result: object = None
         """What a decorated function returned."""
         self._scope: Scope | None = None
         self._unanswered: deque[Recorded] = deque()
+        self._resting: set[Call] = set()
         recorder.watch(self)
+        if terms and at.mark:
+            recorder.marked[at.mark] = self
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r}>"
@@ -161,7 +187,7 @@ class Run:
         kind: StepKind = "note",
         status: StepStatus = "completed",
         model: str | None = None,
-        usage: Usage | None = None,
+        usage: object = None,
         elapsed_ms: float | None = None,
         mutates: bool = False,
         private: Private = None,
@@ -169,9 +195,13 @@ class Run:
         """Record something that has happened. After a cancel or a spent budget, it then raises."""
         data = step_data(name, kind, input, model, mutates)
         data["status"] = capture(status)
-        for field, value in (("output", output), ("usage", usage), ("elapsed_ms", elapsed_ms)):
+        for field, value in (("output", output), ("elapsed_ms", elapsed_ms)):
             if value is not None:
                 data[field] = capture(value)
+        if usage is not None and (figures := usage_data(usage)) is not None:
+            data["usage"] = figures
+        if model or kind == "model":
+            self._recorder.wait_for_settings()
         if question := self._guard.question(data):
             question.wait()
         refusal = self._exhausted(data)
@@ -278,6 +308,7 @@ class Run:
         replacement = self._cancellation.release_task(error)
         if self._owner != self._recorder.pid:  # attached to, or inherited by a fork
             self._close()
+            self._hand_over()
         elif error is None or is_clean_exit(error):
             self._stop(self._normal_end(report_data(None, None, self._result, ()) | (self._finished or {})))
         else:
@@ -294,7 +325,9 @@ class Run:
     def _failure(self, error: BaseException) -> dict[str, Any]:
         """What goes wrong after a budget is spent follows from that."""
         data, spent = failure_data(error), self._guard.spent
-        if spent and data["reason"] == "error":
+        if data["reason"] == "unknown":
+            data |= self._cancellation.explain(error)
+        if spent and data["reason"] in ("error", "unknown"):
             data |= {"reason": spent.stop_reason, "summary": f"{spent}; then {data['summary']}"}
         return data
 
@@ -303,23 +336,35 @@ class Run:
             if self._stopped:
                 return TAKEN
             self._close()
-            return self._record("run.stopped", data)
+            recorded, handed_over = self._record("run.stopped", data), self._hand_over()
+            return handed_over if recorded is TAKEN else recorded
+
+    def _hand_over(self) -> Recorded:
+        """The end of a run that has none around it may be the last code that a host lets run."""
+        around = self._cancellation._parent
+        handed_over = TAKEN if around and not around.too_late else self._recorder.hand_over_if_due()
+        if handed_over is not TAKEN:
+            self._unanswered.append(handed_over)
+        return handed_over
 
     def _close(self) -> None:
         with self._recorder.lock:
+            for call in list(self._resting):
+                call._close(GeneratorExit())
             self._stopped, self._lease_s = True, None
             self._recorder.unwatch(self)
             self._cancellation.end()
 
     def _abandon(self, reason: str, summary: str) -> None:
         if self._owner == self._recorder.pid:
-            self._stop({"reason": reason, "summary": summary})
+            asked = reason == "unknown" and self._cancellation.requested
+            self._stop({"reason": "user_cancelled" if asked else reason, "summary": summary})
 
     def _keep_alive(self) -> None:
         with self._recorder.lock:
             if self._lease_s:
                 self._last_event = time.time()
-                self._recorder.put("run.alive", self._subject, {})
+                self._recorder.put("run.alive", self._subject, {}, marks=self._marks)
 
     def _exhausted(self, data: dict[str, Any]) -> BoundExceeded | None:
         if not (self._guard.spent or self._guard.allowances):
@@ -336,6 +381,8 @@ class Run:
             breach = None if data["status"] in NOT_RUN else self._guard.admit(data)
             if breach:
                 self._skip(data, private, breach)
+            if not self._recorder.knows_settings and ("model" in data or data["kind"] == "model"):
+                data["flagged"] = [Flag.SETTINGS_UNKNOWN.value]
             return self._record("run.step", data, private)
 
     def _skip(self, data: dict[str, Any], private: Sequence[str], why: Exception) -> NoReturn:
@@ -349,8 +396,13 @@ class Run:
 
     def _record(self, type: str, data: dict[str, Any], private: Sequence[str] = ()) -> Recorded:
         self._last_event = time.time()
-        private = private_fields(data, [*private, *self._private]) if private or self._private else ()
-        recorded = self._recorder.put(type, self._subject, data, private, wait=self._recorder.strict)
+        named = private_fields(data, [*private, *self._private]) if private or self._private else None
+        return self._put(type, data, named or None, self._marks)
+
+    def _put(self, type: str, data: dict[str, Any], private: list[str] | None, marks: str) -> Recorded:
+        recorded = self._recorder.put(
+            type, self._subject, data, private, wait=self._recorder.strict, marks=marks
+        )
         if recorded is not TAKEN:
             with self._recorder.lock:
                 while self._unanswered and self._unanswered[0]._is_settled:
@@ -361,10 +413,16 @@ class Run:
     def _on_cancel(self, request: CancelRequest | None = None) -> None:
         self._cancellation.request(request)
 
+    def _rename(self, run_id: str) -> None:
+        """Its id was taken. Its events still name that id, or they could overtake those being sent again."""
+        self.id = self._guard.run_id = self._cancellation._run_id = run_id
+        self._reference = self._reference._replace(id=run_id)
+
     def _after_fork(self) -> None:
         """The parent keeps the run alive, and gets the receipts that it was waiting for."""
         self._lease_s = None
         self._unanswered.clear()
+        self._resting.clear()
 
 
 def current_run() -> Run | None:

@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from attestream.delivery.outbox import log_refusal
 from attestream.delivery.recorder import Item, Recorder, Stats, settled
+from attestream.delivery.reused_ids import redirected
 from attestream.ledger import AsyncLedger, Ledger, Recording
 from attestream.transport.reading import Reader, attachments_of, filled
 from attestream_contracts.api.queries import GetProposal, GetRun, ListRuns, ListSteps, Query
@@ -26,6 +28,7 @@ from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.kind import Facts, Found, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
 from attestream_contracts.runs.fold import Run, show_steps
+from attestream_contracts.runs.labels import Labels, Link
 from attestream_contracts.runs.views import RunPage, RunView, StepPage, StepView
 from attestream_contracts.times import format_time
 
@@ -74,7 +77,12 @@ class MemoryLedger:
         run: Run | None = self.chain(f"run/{run_id}").state
         if run is None:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
-        return filled(run.view(), self._contents(run.attachments))
+        view = replace(run.view(), labels=dict(sorted(Labels(self._link).of(run_id).items())))
+        return filled(view, self._contents(run.attachments))
+
+    def _link(self, run_id: str) -> Link | None:
+        run: Run | None = self.chain(f"run/{run_id}").state
+        return Link(run.parent, run.labels) if run else None
 
     def steps(self, run_id: str) -> list[StepView]:
         steps: dict[int, StepView] = {}
@@ -106,28 +114,31 @@ class _MemoryRecorder(Recorder):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._ledger = MemoryLedger(self.settings.namespace, lambda _: format_time(datetime.now(UTC)))
+        self.learn_settings(self.namespace_settings)
         self.lines: list[bytes] = []
         self.refusals: list[Refused] = []
 
     def _take(self, item: Item) -> None:
         with self.lock:
-            item.answer(self._store(item))
+            item.answer(self._store(item, self.encoder.line(item)))
 
-    def _store(self, item: Item) -> Result:
-        line = self.encoder.line(item)
+    def _store(self, item: Item, line: bytes) -> Result:
         try:
             record = self._ledger.append(line)
         except Refused as refusal:
+            if again := redirected(item, line, refusal.error):
+                return self._store(item, again)
             self.refusals.append(refusal)
             log_refusal(item.type, item.subject, refusal.error)
             return Rejection(refusal.error)
         self.lines.append(line)
-        chain = self._ledger.chain(item.subject)
+        chain = self._ledger.chain(subject := record.entry.subject)
+        self.note_stored(subject.removeprefix("run/"))
         if item.type == "namespace.configured":
             self.namespace_settings = chain.state
         if isinstance(run := chain.state, Run) and run.asked:
             self.cancel(run.id, run.asked)
-        return Receipt(item.subject, *record.head, str(chain.position), False)
+        return Receipt(subject, *record.head, str(chain.position), False)
 
     def read(self, reading: Callable[[Reader], Awaitable[_AnswerT]]) -> Future[_AnswerT]:
         answer: Future[_AnswerT] = Future()

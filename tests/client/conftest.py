@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,8 @@ import pytest
 
 from attestream import Ledger
 from attestream.testing import AsyncRecordingLedger, RecordingLedger
+from attestream.transport.home import Home
+from attestream.transport.settings import Settings
 from tests.client.relay import Relay
 
 PRELUDE = "import os, signal, sys, time\nfrom attestream import *\n"
@@ -40,6 +43,20 @@ def connect(stack, namespace):
             return ledgers.enter_context(Ledger(**defaults | options))
 
         yield make
+
+
+@pytest.fixture
+def send_spool(stack, connect):
+    """As if the shared stack were an `up` that starts on the test's home. Gives a ledger of that home."""
+
+    def send():
+        Settings().home.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Home(stack.home).addresses_file, Settings().home)
+        ledger = connect(nats_url="")
+        assert ledger.flush()
+        return ledger
+
+    return send
 
 
 @pytest.fixture

@@ -128,17 +128,17 @@ def test_a_leading_task_is_only_flagged_under_warn(ledger):
     assert (only_run(ledger).stop_reason, only_run(ledger).flags) == ("completed", ("leading_task",))
 
 
-def test_a_continuation_inherits_and_an_override_replaces_a_whole_field(ledger):
+def test_a_continuation_inherits_and_a_keyword_overrides_only_itself(ledger):
     with ledger.run("first", role="analyst", max_steps=1, max_tool_calls=9, block_tools=["rm"]) as parent:
         parent.stop("awaiting_input", "Which region?")
     before = ledger.events(run=parent.id)
-    with ledger.continue_run(parent, "eu-west", max_tool_calls=2) as child:
+    with ledger.continue_run(parent, "eu-west", max_steps=20, allow_tools=["rm"]) as child:
         child.step("one")
         child.step("two")
-        with pytest.raises(BoundExceeded), child.tool("rm"):
+        with pytest.raises(BoundExceeded, match="is blocked"), child.tool("rm"):
             pass
-    assert (child.inherited, child.overridden) == (("role", "tools"), ("budget",))
-    assert child.contract["budget"] == {"max_tool_calls": 2}
+    assert (child.inherited, child.overridden) == (("role",), ("budget", "tools"))
+    assert child.contract["budget"] == {"max_steps": 20, "max_tool_calls": 9}
     assert (child.carried[-1].stop_reason, child.carried[-1].summary) == ("awaiting_input", "Which region?")
     assert ledger.events(run=parent.id) == before
 

@@ -93,3 +93,17 @@ async def test_the_faststream_middleware_carries_the_run(ledger, broker):
         await bus.publish("without", "jobs")
         await async_wait_until(lambda: len(ledger.runs()) == 3)
     assert [ledger.get_run(job).parent for job in ("with", "without")] == [run.id, None]
+
+
+def test_private_reaches_children_here_and_through_the_header_unless_they_say_otherwise(ledger):
+    with ledger.run(private=["input", "output"]) as parent, ledger.run("Ann") as here:
+        header = parent.headers["Attestream-Run"]
+    with received(header), ledger.run("Ann") as there, ledger.run("Ann", private=False) as open_child:
+        pass
+    starts = [ledger.events("run.started", run=run.id)[0] for run in (here, there, open_child)]
+    assert [start["private"] for start in starts] == [["input", "output"], ["input", "output"], []]
+
+
+def test_the_warning_about_a_malformed_header_gives_its_form(caplog):
+    with received("r1"):
+        assert "NAMESPACE/RUN_ID;depth=N" in caplog.text

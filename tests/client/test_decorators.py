@@ -1,11 +1,14 @@
 import asyncio
 import functools
 import inspect
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+from starlette.responses import StreamingResponse
 
 from attestream import BoundExceeded, current_run
-from tests.client.reading import only_run
+from tests.client.reading import only_run, statuses
 
 
 def plain(a, b=2):
@@ -69,7 +72,8 @@ async def test_an_agent_that_raises_is_an_error(ledger, function):
 async def test_a_call_is_a_step_of_the_current_run(ledger, function, decorator, kind):
     decorated = getattr(ledger, decorator)("add")(function)
     outside = await drained(decorated(1))
-    assert ledger.events() == []
+    alone = only_run(ledger)
+    assert (alone.flags, alone.stop_reason, alone.step_count) == (("no_current_run",), "completed", 1)
     async with ledger.run() as run:
         assert await drained(decorated(1)) == outside
     [step] = ledger.steps(run.id)
@@ -126,7 +130,7 @@ def test_a_generator_takes_what_is_sent_and_thrown_and_its_consumer_is_outside_i
 
 def test_a_generator_that_is_dropped_half_way_is_not_completed(ledger):
     next(ledger.agent(generator)(1))
-    assert only_run(ledger).stop_reason == "user_cancelled"
+    assert only_run(ledger).stop_reason == "unknown"
 
 
 def test_an_async_generator_left_to_the_end_of_its_loop_cleans_up_once(ledger, caplog):
@@ -145,7 +149,7 @@ def test_an_async_generator_left_to_the_end_of_its_loop_cleans_up_once(ledger, c
         await anext(kept[0])
 
     asyncio.run(main())
-    assert (only_run(ledger).stop_reason, cleaned, caplog.text) == ("user_cancelled", [True], "")
+    assert (only_run(ledger).stop_reason, cleaned, caplog.text) == ("unknown", [True], "")
 
 
 def test_a_long_stream_is_cut_short_in_the_record_only(ledger):
@@ -155,3 +159,55 @@ def test_a_long_stream_is_cut_short_in_the_record_only(ledger):
 
     assert len(list(count())) == 1005
     assert only_run(ledger).result[-2:] == [999, "<5 more>"]
+
+
+def test_a_call_in_a_thread_pool_is_held_to_the_namespaces_rules(ledger):
+    ledger.emit("namespace.configured", "settings/namespace", {"changes": {"blocked_models": ["old"]}})
+    with ThreadPoolExecutor() as pool, pytest.raises(BoundExceeded):
+        pool.submit(ledger.model("old")(lambda: pytest.fail("the body ran"))).result()
+    assert (only_run(ledger).stop_reason, only_run(ledger).flags) == ("policy_stop", ("no_current_run",))
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+@pytest.mark.parametrize("function", [generator, async_generator, lambda a: generator(a)])
+async def test_a_tool_whose_reader_stops_early_has_not_failed(ledger, function, is_kept):
+    with ledger.run() as run:
+        rows = ledger.tool(function)(1)
+        await anext(rows) if inspect.isasyncgen(rows) else next(rows)
+        if not is_kept:
+            del rows
+        run.finish("Found one.")
+    rows = None
+    await asyncio.sleep(0)
+    [step] = ledger.steps(run.id)
+    assert (step["status"], step["output"], step["left_early"]) == ("completed", [3], True)
+    assert (only_run(ledger).trace_status, len(ledger.events("run.step"))) == ("trace-supported", 2)
+
+
+async def test_a_run_lasts_as_long_as_the_response_that_it_streams(ledger):
+    @ledger.model
+    async def words():
+        yield "The refund "
+        raise ConnectionError
+
+    @ledger.agent
+    async def chat():
+        return StreamingResponse(words())
+
+    response = await chat()
+    assert (only_run(ledger).state, current_run()) == ("running", None)
+    with pytest.raises(ConnectionError):
+        await drained(response.body_iterator)
+    run = only_run(ledger)
+    assert (run.stop_reason, statuses(ledger, run)) == ("error", [("model", "failed")])
+
+
+def test_a_stream_in_a_returned_object_is_the_calls_output_and_one_never_read_ends_its_run(ledger):
+    def respond():
+        return SimpleNamespace(_iterator=generator(1))
+
+    with ledger.run() as run:
+        assert list(ledger.model(respond)()._iterator) == [3]
+    assert ledger.steps(run.id)[0]["output"] == [3]
+    ledger.agent(id="unread")(respond)()
+    assert ledger.get_run("unread").stop_reason == "unknown"

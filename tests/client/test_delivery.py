@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from attestream import AsyncLedger, BoundExceeded, Ledger, Refused, RunCancelled, Unreachable
-from attestream.delivery import outbox, sender, worker
+from attestream.delivery import outbox, recorder, sender, worker
+from attestream.delivery.destination import Destination
 from attestream.transport.settings import Settings
 from tests.client.reading import entries, outcome, story
 from tests.support import history, wait_until
@@ -227,7 +228,7 @@ def test_a_strict_generator_that_is_collected_on_the_senders_thread_does_not_han
     ledger = connect(strict=True, redact=lambda event: held.clear() if event["type"] == "x.drop" else None)
     next(held[0])
     ledger.emit("x.drop", "run/dropped", 1)
-    assert outcome(ledger, "dropped")[0] == "user_cancelled"
+    assert outcome(ledger, "dropped")[0] == "unknown"
 
 
 def test_a_ledger_that_nothing_refers_to_sends_the_rest_and_ends_its_thread(stack, namespace, api):
@@ -268,8 +269,76 @@ def test_a_cancel_made_while_disconnected_arrives_at_owned_and_attached_runs(con
         wait_until(lambda: ours.cancelled and theirs.cancelled)
 
 
-def test_a_new_ledger_goes_by_the_settings_that_the_last_one_saw(connect, api):
+def test_a_new_ledger_goes_by_the_settings_that_the_last_one_saw(connect, relay, api):
     api.record(history.configured(blocked_models=["old"]))
-    assert connect().flush()
+    assert connect(nats_url=relay.url).flush()
+    relay.cut()
     with pytest.raises(BoundExceeded, match="in this namespace"):
-        connect(nats_url="").run(model="old")
+        connect(nats_url=relay.url).run(model="old")
+
+
+async def test_the_first_model_call_on_a_new_home_waits_for_the_settings(connect, api, tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "SETTINGS_WAIT_S", 30)
+    api.record(history.configured(blocked_models=["old"]))
+    with pytest.raises(BoundExceeded), connect(home=tmp_path / "a").run() as run, run.model("old"):
+        pytest.fail("the body ran")
+    with pytest.raises(BoundExceeded):
+        async with connect(home=tmp_path / "b").run() as run, run.model("old"):
+            pytest.fail("the body ran")
+
+
+def test_a_model_call_is_flagged_if_the_settings_did_not_come(connect, relay):
+    relay.cut()
+    ledger = connect(nats_url=relay.url)
+    with ledger.run() as run:
+        run.step("note")
+        run.step("blind", model="small")
+        relay.restore()
+        assert ledger.flush()
+        run.step("informed", model="small")
+    assert [step["flags"] for step in ledger.steps(run.id)] == [[], ["settings_unknown"], []]
+
+
+def test_a_spool_goes_only_to_the_ledger_that_it_was_written_for(connect, relay, api, stack):
+    def spool(run_id, **options):
+        with connect(**options) as ledger, ledger.run(id=run_id):
+            pass
+
+    relay.cut()
+    spool("for the home's own", nats_url="")
+    spool("for an address", nats_url=relay.url)
+    known = Destination(Settings(nats_url=relay.url)).memory
+    known.remember_ledger_id("earlier")
+    spool("for an earlier ledger at that address", nats_url=relay.url)
+    assert connect().runs() == []
+    relay.restore()
+    assert [run.id for run in connect(nats_url=relay.url).runs()] == ["for an address"]
+    relay.cut()
+    spool("for this ledger, by any address", nats_url=relay.url)
+    assert len(connect().runs()) == 2
+    assert outbox.home_spool(Settings()).unsent() == {api.namespace: 4}
+
+
+@pytest.mark.parametrize("through_the_spool", [False, True])
+def test_a_reused_id_neither_reaches_the_earlier_run_nor_loses_the_new(
+    connect, relay, api, through_the_spool
+):
+    api.record(history.started("r"), history.started("done"), history.stopped("done", "completed"))
+    ledger = connect(nats_url=relay.url)
+    if through_the_spool:
+        relay.cut()
+    with ledger.run(id="r") as run:
+        run.step("a")
+        with ledger.run(id="done") as child, ledger.run() as grandchild:
+            grandchild.step("deep")
+        run.step("b")
+    if through_the_spool:
+        ledger.close()
+        relay.restore()
+        ledger = connect(nats_url=relay.url)
+    assert ledger.flush()
+    assert [len(entries(api, earlier)) for earlier in ("r", "done")] == [1, 2]
+    top, middle, bottom = ledger.lineage(grandchild.id).nodes
+    assert (story(api, top.id), story(api, bottom.id)) == (["a", "b", "completed"], ["deep", "completed"])
+    assert [ledger.get_run(node.id).flags for node in (top, middle)] == [("id_reused",)] * 2
+    assert through_the_spool or (run.id, child.id) == (top.id, middle.id)

@@ -3,7 +3,9 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
+import anyio
 import httpx
 import pytest
 
@@ -37,7 +39,7 @@ def test_finish_claims_complete(ledger):
         (SystemExit(2), "error"),
         (SystemExit("no key"), "error"),
         (KeyboardInterrupt(), "user_cancelled"),
-        (asyncio.CancelledError(), "user_cancelled"),
+        (asyncio.CancelledError(), "unknown"),
         (TimeoutError(), "timed_out"),
         (subprocess.TimeoutExpired("make", 1), "timed_out"),
         (httpx.ReadTimeout("slow"), "timed_out"),
@@ -68,7 +70,7 @@ def test_a_signal_handler_that_exits_completes_nothing(ledger, handler):
             signal.raise_signal(signal.SIGUSR1)
     finally:
         signal.signal(signal.SIGUSR1, previous)
-    assert outcome(ledger, run) == ("user_cancelled", "unresolved")
+    assert outcome(ledger, run) == ("unknown", "unresolved")
     assert statuses(ledger, run) == [("deploy", "failed")]
 
 
@@ -87,14 +89,65 @@ def test_a_run_without_a_block_ends_at_finish(ledger):
     assert outcome(ledger, run) == ("completed", "complete")
 
 
-async def test_a_timeout_inside_times_out_and_one_outside_cancels(ledger):
-    with pytest.raises(TimeoutError):
-        async with ledger.run() as inside, asyncio.timeout(0):
+async def within_timeout(work):
+    async with asyncio.timeout(0.01):
+        await work
+
+
+async def in_a_group(work):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(work)
+
+
+async def within_anyio(work):
+    with anyio.fail_after(0.01):
+        await work
+
+
+async def cancelled_in_good_time(work):
+    task = asyncio.create_task(asyncio.wait_for(work, 600))
+    asyncio.get_running_loop().call_later(0.01, task.cancel)
+    async with asyncio.timeout(600):
+        await task
+
+
+@pytest.mark.parametrize(
+    ("around", "reason"),
+    [
+        (within_timeout, "timed_out"),
+        (lambda work: asyncio.wait_for(work, 0.01), "timed_out"),
+        (lambda work: asyncio.wait_for(asyncio.gather(work), 0.01), "timed_out"),
+        (lambda work: within_timeout(in_a_group(work)), "timed_out"),
+        (within_anyio, "timed_out"),
+        (cancelled_in_good_time, "unknown"),
+    ],
+)
+async def test_a_timeout_around_a_run_is_told_from_any_other_cancellation(ledger, around, reason):
+    async def work():
+        with ledger.run():
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0)
+
+    with pytest.raises((TimeoutError, asyncio.CancelledError)):
+        await around(work())
+    assert only_run(ledger).stop_reason == reason
+
+
+def test_ctrl_c_in_async_code_is_the_users_doing(ledger):
+    async def work():
+        async with ledger.run():
+            signal.raise_signal(signal.SIGINT)
             await asyncio.Event().wait()
-    with pytest.raises(TimeoutError):
-        async with asyncio.timeout(0), ledger.run() as outside:
-            await asyncio.Event().wait()
-    assert [outcome(ledger, run)[0] for run in (inside, outside)] == ["timed_out", "user_cancelled"]
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            asyncio.run(work())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert only_run(ledger).stop_reason == "user_cancelled"
 
 
 def test_a_dropped_generator_is_not_completed(ledger):
@@ -103,7 +156,7 @@ def test_a_dropped_generator_is_not_completed(ledger):
             yield from range(3)
 
     next(stream())
-    assert only_run(ledger).stop_reason == "user_cancelled"
+    assert only_run(ledger).stop_reason == "unknown"
     assert current_run() is None
 
 
@@ -147,6 +200,30 @@ def test_a_strict_run_whose_id_is_taken_leaves_the_other_alone():
     with pytest.raises(Refused, match="already started"):
         ledger.run(id="r")
     assert ledger.get_run("r").state == "running"
+
+
+def test_two_open_runs_of_one_id_each_keep_their_own_steps_and_cancel(ledger):
+    first, second = ledger.run(id="r"), ledger.run(id="r")
+    first.step("one")
+    with ledger.attach(second.headers["Attestream-Run"]) as attached:
+        attached.step("two")
+    ledger.cancel("r")
+    assert [statuses(ledger, run) for run in (first, second)] == [
+        [("one", "completed")],
+        [("two", "completed")],
+    ]
+    assert (first.cancelled, second.cancelled, ledger.refusals) == (True, False, [])
+
+
+def test_a_providers_usage_is_taken_as_it_is(ledger, caplog):
+    details = SimpleNamespace(cached_tokens=3)
+    with ledger.run() as run:
+        with run.model("small") as call:
+            call.usage = SimpleNamespace(prompt_tokens=5, completion_tokens=2, prompt_tokens_details=details)
+        run.step("unreadable", usage=object())
+    usage = ledger.get_run(run.id).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.cached_tokens) == (5, 2, 3)
+    assert (len(ledger.steps(run.id)), "without its usage" in caplog.text) == (2, True)
 
 
 def test_a_misspelt_keyword_is_an_error(ledger):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import textwrap
 
 import pytest
 
@@ -39,7 +40,8 @@ def test_with_the_broker_down_the_next_processes_send_it_once_and_in_order(scrip
     relay.cut()
     ended(script(THOUSAND_STEPS, relay.url))
     assert entries(api, "r") == []
-    for process in [script(NO_HURRY + "    ledger = Ledger()") for _ in range(2)]:
+    relay.restore()
+    for process in [script(NO_HURRY + "    ledger = Ledger()", relay.url) for _ in range(2)]:
         ended(process)
     assert story(api, "r") == ALL_OF_THEM
 
@@ -64,12 +66,12 @@ def test_a_stopped_broker_does_not_keep_a_process_from_exiting(own_stack, script
     ]
 
 
-def test_processes_that_share_a_full_spool_keep_their_endings_and_exact_gaps(script, connect):
+def test_processes_that_share_a_full_spool_keep_their_endings_and_exact_gaps(script, send_spool):
     scripts = [
         script(THOUSAND_STEPS.replace('"r"', f'"{n}"'), "", ATTESTREAM_SPOOL_BYTES="20000") for n in "ab"
     ]
     assert all("the spool is full" in ended(process)[1] for process in scripts)
-    runs = connect().runs()
+    runs = send_spool().runs()
     assert [(run.stop_reason, run.step_count + run.events_dropped) for run in runs] == [
         ("completed", 1000)
     ] * 2
@@ -87,14 +89,14 @@ def test_sigterm_ends_open_runs_and_then_the_process_even_if_it_comes_again(scri
     wait_until(is_gone)
     ended(process, -signal.SIGTERM)
     assert connect().flush()
-    assert story(api, "r") == ["work", "user_cancelled"]
+    assert story(api, "r") == ["work", "unknown"]
 
 
 @pytest.mark.parametrize(
     ("setup", "told"),
     [
-        ("handle(lambda *_: sys.exit(0)); ledger = Ledger()", ["work", "user_cancelled"]),
-        ("ledger = Ledger(); handle(lambda *_: sys.exit(0))", ["work", "user_cancelled"]),
+        ("handle(lambda *_: sys.exit(0)); ledger = Ledger()", ["work", "unknown"]),
+        ("ledger = Ledger(); handle(lambda *_: sys.exit(0))", ["work", "unknown"]),
         ("handle(lambda *_: os._exit(0)); ledger = Ledger()", ["work"]),
         ("ledger = Ledger(); ours = handle(lambda *a: (ours(*a), os._exit(0)))", ["work"]),
     ],
@@ -112,7 +114,7 @@ def test_the_applications_own_handler_decides_what_follows_sigterm(script, conne
     assert story(api, "r") == told
 
 
-def test_sigterm_in_the_middle_of_a_write_to_the_spool_waits_for_it(script, connect, api):
+def test_sigterm_in_the_middle_of_a_write_to_the_spool_waits_for_it(script, send_spool, api):
     code = """
         import threading
         from attestream.delivery import sender, spool
@@ -127,16 +129,16 @@ def test_sigterm_in_the_middle_of_a_write_to_the_spool_waits_for_it(script, conn
                 run.step("work")
     """
     assert "cannot" not in ended(script(code, ""), -signal.SIGTERM)[1]
-    assert connect().flush()
-    assert story(api, "r")[-2:] == ["work", "user_cancelled"]
+    send_spool()
+    assert story(api, "r")[-2:] == ["work", "unknown"]
 
 
-def test_kill_loses_nothing_that_reached_the_spool(script, connect, api):
+def test_kill_loses_nothing_that_reached_the_spool(script, send_spool, api):
     process = ready(script("    ledger = Ledger()" + WAITS.replace("print", "ledger.flush(0.3); print"), ""))
     wait_until(lambda: b'"work"' in Settings().paths.spool_file.read_bytes())
     process.kill()
     process.wait()
-    assert connect().flush()
+    send_spool()
     assert story(api, "r") == ["work"]
 
 
@@ -196,6 +198,90 @@ def test_multiprocessing_loses_nothing(script, connect, method):
     assert ended(script(code)) == ("", "")
     children = connect().runs(parent="root")
     assert [(run.stop_reason, run.step_count) for run in children] == [("completed", 1)] * 5
+
+
+def test_workers_that_leave_by_os_exit_lose_nothing(script, api):
+    code = """
+        def work(ledger, run_id):
+            with ledger.run(id=run_id) as run:
+                run.step("work")
+            os._exit(0)
+
+        if os.fork() == 0:
+            work(Ledger(), "made after the fork")
+        ledger = Ledger()
+        if os.fork() == 0:
+            work(ledger, "made before it")
+        assert [os.wait()[1], os.wait()[1]] == [0, 0]
+        assert ledger.flush()
+    """
+    ended(script(code))
+    assert story(api, "made after the fork") == story(api, "made before it") == ["work", "completed"]
+
+
+@pytest.mark.parametrize(("last_line", "host"), [("pass", {"K_SERVICE": "x"}), ("ledger.flush()", {})])
+def test_a_run_is_stored_before_a_host_can_freeze_its_process(script, api, last_line, host):
+    code = f"""
+        ledger = Ledger()
+
+        @ledger.agent(id="r")
+        def handler():
+            current_run().step("work")
+            {last_line}
+
+        handler()
+        os.kill(os.getpid(), signal.SIGSTOP)
+    """
+    process = script(textwrap.dedent(NO_HURRY) + textwrap.dedent(code), **host)
+    os.waitpid(process.pid, os.WUNTRACED)
+    assert story(api, "r") == ["work", "completed"]
+
+
+def test_an_agent_that_is_pickled_by_value_records_in_the_other_process(script, api):
+    code = """
+        import cloudpickle, subprocess
+        ledger = Ledger(namespace=os.environ.pop("ATTESTREAM_NAMESPACE"))
+
+        @ledger.tool
+        def words():
+            yield "word"
+
+        @ledger.agent(id="r")
+        def grade():
+            return list(words())
+
+        worker = "import pickle, sys; print(pickle.load(sys.stdin.buffer)())"
+        subprocess.run([sys.executable, "-c", worker], input=cloudpickle.dumps(grade), check=True)
+        assert cloudpickle.loads(cloudpickle.dumps(ledger)) is ledger and ledger.flush()
+    """
+    assert ended(script(code))[0] == "['word']\n"
+    assert story(api, "r") == ["words", "words", "completed"]
+
+
+@pytest.mark.parametrize(
+    "order", ["patch(); ledger = Ledger()", "ledger = Ledger(); ledger.flush(); patch()"]
+)
+def test_under_gevent_the_application_keeps_asyncio_and_its_greenlets_their_runs(script, connect, order):
+    code = f"""
+        import asyncio, gevent
+        from gevent.monkey import patch_all as patch
+        {order}
+
+        @ledger.agent
+        def serve(number):
+            gevent.sleep(0)
+            current_run().step("work", output=number)
+
+        gevent.joinall([gevent.spawn(serve, number) for number in range(3)], raise_error=True)
+        if os.fork() == 0:
+            serve(3)
+            os._exit(0)
+        os.wait()
+        assert ledger.flush(30)
+        print(asyncio.run(asyncio.sleep(0, len(ledger.runs()))))
+    """
+    assert ended(script(code))[0] == "4\n"
+    assert [(run.parent, run.step_count) for run in connect().runs()] == [(None, 1)] * 4
 
 
 def test_importing_it_loads_no_server_library(script):

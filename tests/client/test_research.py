@@ -169,7 +169,7 @@ async def test_cancelling_the_fan_out_stops_every_researcher(stack, namespace, t
             await contest
         runs = await ledger.runs()
         (last_step,) = await ledger.steps(next(run.id for run in runs if run.role == "works"))
-    assert [run.stop_reason for run in runs] == ["user_cancelled"] * 3
+    assert [run.stop_reason for run in runs] == ["user_cancelled" if through_ledger else "unknown"] * 3
     assert last_step["flags"] == []  # not late: the run outlasted its thread
 
 

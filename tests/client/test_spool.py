@@ -25,11 +25,11 @@ def item(type, run="r", **data):
 
 
 def add(spool, *items, owner="me"):
-    spool.add("default", owner, items, ENCODER)
+    spool.add("home", "default", owner, items, ENCODER)
 
 
 def kept(spool):
-    return [json.loads(event.line) for event in spool.take("default", 0, ())]
+    return [json.loads(event.line) for event in spool.take(["home"], "default", 0, ())]
 
 
 @given(st.lists(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 900)), max_size=9), max_size=9))
@@ -45,7 +45,7 @@ def test_a_full_spool_keeps_starts_and_stops_and_its_gaps_are_exact(writes):
         assert (first["type"], last["type"]) == ("run.started", "run.stopped")
         told = sum(event["data"].get("count", 1) for event in middle)
         assert told == sum(each == run for steps in writes for each, _ in steps)
-    assert sum(len(event.line) for event in spool.take("default", 0, ())) <= 2500
+    assert sum(len(event.line) for event in spool.take(["home"], "default", 0, ())) <= 2500
 
 
 def test_the_rest_of_a_run_whose_start_was_dropped_pushes_nothing_out():
@@ -68,10 +68,22 @@ def test_what_may_be_on_its_way_is_never_dropped_or_changed():
     assert kept(spool)[: len(sent)] == sent
 
 
+def test_a_gap_goes_where_the_steps_that_it_stands_for_would_have_gone():
+    spool = Spool(None, 1000)
+    for ledger, mark in (("home", ";run=" + "a" * 12), ("home", ""), ("other", "")):
+        spool.add(
+            ledger, "default", "me", [Item("run.step", "run/r", {"name": "x" * 999}, f"e{mark}", 0)], ENCODER
+        )
+    assert [(gap["id"][32:], gap["data"]["count"]) for gap in kept(spool)] == [
+        (";run=" + "a" * 12, 1),
+        ("", 1),
+    ]
+
+
 def test_a_refusal_that_two_senders_got_counts_once():
     spool = Spool(None, 1000)
     add(spool, item("step"))
-    taken = spool.take("default", 0, ())
+    taken = spool.take(["home"], "default", 0, ())
     spool.remove([], taken)
     spool.remove([], taken)
     assert spool.account("me") == (0, 0, 1)

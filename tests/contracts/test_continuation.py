@@ -34,12 +34,21 @@ def test_a_continuation_inherits_all_but_input_parent_labels_and_the_export_labe
     assert contract(history, "c") == {
         "task": "Find the cause",
         "role": "analyst",
-        "budget": {"max_steps": 9},
+        "budget": {"max_steps": 9, "max_tool_calls": 2},
         "export": {"folder": "incidents"},
         "parent": {"run": "b"},
         "read_only": True,
     }
-    assert (list(child.notes.inherited), child.notes.overridden) == (["task", "role", "export"], ("budget",))
+    run = history.chain("run/c").state
+    assert (run.inherited, child.notes.overridden) == (("export", "role", "task"), ("budget",))
+
+
+def test_a_continuation_overrides_only_the_parts_that_it_gives():
+    history = History(started("a", tools={"block": ["rm"]}, models={"block": ["big"]}), stopped("a"))
+    history.add(continues("b", "a", tools={"allow": ["rm"], "block": None}, models={"block": []}))
+    assert contract(history, "b")["tools"] == {"allow": ["rm"], "block": ["rm"]}
+    assert contract(history, "b")["models"] == {"block": []}
+    assert history.add(step("b", "rm", kind="tool")).notes.flags == ("tool_blocked",)
 
 
 @pytest.mark.parametrize(("asked", "inherited"), [(None, "ran"), ("asked", "asked")])

@@ -16,6 +16,11 @@ class _Sections(threading.local):
 _sections = _Sections()
 
 
+def is_safe() -> bool:
+    """Whether this thread is outside every critical section."""
+    return not _sections.depth
+
+
 def when_safe(action: Callable[[], None]) -> None:
     """For a signal handler: act now, or as soon as the interrupted code has left its critical section."""
     if _sections.depth:

@@ -53,7 +53,9 @@ class Destination:
         if found and found != before and self.address != HOME:
             self.memory.remember_ledger_id(found)
             if before:
-                message = "%s now leads to the ledger %s; what was spooled for the ledger %s stays in the spool"
+                message = (
+                    "%s now leads to the ledger %s; what was spooled for the ledger %s stays in the spool"
+                )
                 log.warning(message, self.address, found, before)
         return found != before
 

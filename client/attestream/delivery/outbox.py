@@ -12,7 +12,9 @@ from typing import Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
 from attestream.delivery.critical import holding
+from attestream.delivery.destination import Destination
 from attestream.delivery.recorder import Encoder, Item
+from attestream.delivery.reused_ids import redirected
 from attestream.delivery.spool import MAX_AGE_S, Spool, Spooled
 from attestream.transport.client import MAX_BATCH_EVENTS, Client, batches
 from attestream.transport.link import Unreachable
@@ -42,6 +44,7 @@ class Outbox:
 
     def __init__(self, settings: Settings, encoder: Encoder) -> None:
         self._settings, self._encoder = settings, encoder
+        self.destination = Destination(settings)
         self.owner = uuid4().hex[:16]
         self.memory: list[Item] = []
         self.lock = threading.RLock()
@@ -108,13 +111,17 @@ class Outbox:
             return False
         try:
             self._return_to_disk()
-            self.spools[0].add(self._settings.namespace, self.owner, kept, self._encoder)
+            self.spools[0].add(
+                self.destination.label, self._settings.namespace, self.owner, kept, self._encoder
+            )
         except (sqlite3.Error, OSError) as error:
             if len(self.spools) == 1:
                 home = self.spools[0]
                 log.error("cannot use the spool %s (%s); unsent events stay in memory", home.path, error)
                 self.spools = [home, Spool(None, self._settings.spool_bytes)]
-            self.spools[1].add(self._settings.namespace, self.owner, kept, self._encoder)
+            self.spools[1].add(
+                self.destination.label, self._settings.namespace, self.owner, kept, self._encoder
+            )
         self.spooled += len(kept)
         self.count_losses()
         for item in kept:
@@ -170,12 +177,11 @@ class Dispatcher:
 
     async def send(self, events: Sequence[EventT], lines: Sequence[bytes]) -> Answers[EventT]:
         """Raises `Refused` only for what is worth trying again, if only with another token."""
-        try:
-            results = await self._client.append(self._namespace, b"\n".join(lines))
-        except Refused as refusal:
-            if refusal.retryable or refusal.code in DENIALS:
-                raise
-            results = [Rejection(refusal.error)] * len(lines)
+        results = await self._append(lines)
+        again = dict(enumerate(lines))
+        while again := _to_send_again(events, again, results):
+            for index, result in zip(again, await self._append(list(again.values())), strict=True):
+                results[index] = result
         answers = Answers[EventT](results, [], [], [])
         for event, result in zip(events, results, strict=True):
             if isinstance(result, Receipt):
@@ -184,6 +190,14 @@ class Dispatcher:
             else:
                 (answers.waiting if self._waits(event, result.error) else answers.refused).append(event)
         return answers
+
+    async def _append(self, lines: Sequence[bytes]) -> list[Result]:
+        try:
+            return await self._client.append(self._namespace, b"\n".join(lines))
+        except Refused as refusal:
+            if refusal.retryable or refusal.code in DENIALS:
+                raise
+            return [Rejection(refusal.error)] * len(lines)
 
     def _waits(self, event: Item | Spooled, error: Error) -> bool:
         can_wait = not event.waiter if isinstance(event, Item) else time.time() - event.at < MAX_AGE_S
@@ -212,14 +226,15 @@ class Dispatcher:
     def due(self) -> bool:
         return any(hold.until <= time.monotonic() for hold in self.holds.values())
 
-    async def empty(self, spools: Sequence[Spool]) -> None:
+    async def empty(self, spools: Sequence[Spool], destination: Destination) -> None:
         """Go through the spools once, in order. Raises `Refused` at an outage."""
         due = [subject for subject, hold in self.holds.items() if hold.until <= time.monotonic()]
         released = {subject: self.holds.pop(subject) for subject in due}
+        labels = destination.labels_taken()
         for spool in spools:
             try:
                 after = 0
-                while events := spool.take(self._namespace, after, self.holds):
+                while events := spool.take(labels, self._namespace, after, self.holds):
                     answers = await self.send(events, [event.line for event in events])
                     spool.remove(answers.stored, answers.refused)
                     self.hold_waiting(answers, released)
@@ -228,6 +243,21 @@ class Dispatcher:
                 if _remember(self._logged, (str(spool.path), str(error))):
                     log.error("cannot send from the spool %s: %s", spool.path, error)
                 self._hold(str(spool.path), released)  # it is tried again as a waiting chain is
+
+
+def _to_send_again(
+    events: Sequence[Item | Spooled], sent: Mapping[int, bytes], results: Sequence[Result]
+) -> dict[int, bytes]:
+    """By index: the lines that a reused id has changed, and those that failed only for coming after one."""
+    again, moved = {}, set()
+    for index, line in sent.items():
+        if isinstance(result := results[index], Rejection):
+            if changed := redirected(events[index], line, result.error):
+                again[index] = changed
+                moved.add(events[index].subject)
+            elif result.error.retryable and events[index].subject in moved:
+                again[index] = line
+    return again
 
 
 def log_refusal(event_type: str, subject: str, error: Error) -> None:
@@ -249,8 +279,9 @@ def home_spool(settings: Settings) -> Spool:
 
 
 async def deliver_spool(settings: Settings) -> None:
-    """Send what the processes of a home leave in its spool, for ever."""
+    """Send what the processes of a home leave in its spool for its own ledger, for ever."""
     spool, trouble = home_spool(settings), None
+    destination = Destination(settings.changed(url=None, token=None, nats_url=None))
     async with Client(settings, "attestream-spool") as client:
         dispatcher_of = cache(lambda namespace: Dispatcher(client, namespace, lambda _: None))
         while True:
@@ -258,7 +289,9 @@ async def deliver_spool(settings: Settings) -> None:
                 for namespace in spool.unsent():
                     with suppress(Refused):
                         await client.link()  # what has been taken can no longer make room for a stop
-                        await dispatcher_of(namespace).empty([spool])
+                        if not destination.ledger_id:
+                            await destination.identify(client, namespace)
+                        await dispatcher_of(namespace).empty([spool], destination)
             except (sqlite3.Error, OSError) as error:
                 if trouble != (trouble := str(error)):
                     log.warning("cannot read the spool %s: %s", spool.path, error)

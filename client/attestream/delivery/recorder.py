@@ -6,12 +6,14 @@ import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import time as now
 from typing import Any, NamedTuple, Protocol, TypeVar
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from attestream.transport.link import as_exception
 from attestream.transport.reading import Reader
@@ -25,6 +27,7 @@ from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.subjects import NAME_RULE, is_name
 from attestream_contracts.masking import mask_fields
 from attestream_contracts.runs.events import CancelRequest
+from attestream_contracts.runs.reuse import MARK_CHARS
 from attestream_contracts.times import format_time
 
 log = logging.getLogger("attestream")
@@ -37,6 +40,8 @@ _REFERENCES = ("parent", "profile", "step_id")
 _FREE_TEXT = frozenset({*ATTACHABLE, "name", "error", "old_value", "new_value"})
 
 SENDER_THREAD = "attestream-sender"
+SETTINGS_WAIT_S = 2.0
+"""How long the first model call of a process waits to learn which models are blocked."""
 
 AnswerT = TypeVar("AnswerT")
 
@@ -49,7 +54,7 @@ class Item:
     """Already captured: nothing else refers to it."""
     id: str
     at: float
-    private: Sequence[str] = ()
+    private: Sequence[str] | None = None
     time: str | None = None
     """When it happened, if that is not `at`, when it was recorded."""
     waiter: Future[Receipt] | None = None
@@ -91,7 +96,7 @@ class Encoder:
             data = _redacted(self.redact, item, data)
         time = item.time or format_time(datetime.fromtimestamp(item.at, UTC))
         event = {"type": item.type, "subject": item.subject, "id": item.id, "source": self.source}
-        head = {**event, "time": time, **({"private": item.private} if item.private else {})}
+        head = {**event, "time": time, **({} if item.private is None else {"private": item.private})}
         line = encode({**head, "data": data})
         return line if len(line) <= MAX_ATTACHMENT_BYTES else encode({**head, "data": _fitted(data)})
 
@@ -142,6 +147,7 @@ class Watched(Protocol):
 
     def _on_cancel(self, request: CancelRequest | None = None) -> None: ...
     def _after_fork(self) -> None: ...
+    def _rename(self, run_id: str) -> None: ...
     def _keep_alive(self) -> None: ...
     def _abandon(self, reason: str, summary: str) -> None: ...
 
@@ -149,6 +155,13 @@ class Watched(Protocol):
 def settled(answer: AnswerT) -> Future[AnswerT]:
     future: Future[AnswerT] = Future()
     future.set_result(answer)
+    return future
+
+
+def uncancellable() -> Future[Any]:
+    """Its work goes on even if one who waits for it gives up."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
     return future
 
 
@@ -162,7 +175,7 @@ class Recorded:
 
     __slots__ = ("_receipt", "_seen")
 
-    def __init__(self, receipt: Future[Receipt] | None) -> None:
+    def __init__(self, receipt: Future[Any] | None) -> None:
         self._receipt = receipt
         self._seen = False
 
@@ -205,7 +218,10 @@ class Recorder:
 
     def __post_init__(self) -> None:
         self.namespace_settings = NamespaceSettings()
+        self.knows_settings = False
         self.runs: dict[str, list[Watched]] = {}
+        self.marked: WeakValueDictionary[str, Watched] = WeakValueDictionary()
+        """By their marks, the runs whose ids may turn out to be taken."""
         self._begin_process()
 
     def _begin_process(self) -> None:
@@ -215,6 +231,30 @@ class Recorder:
         """Makes a run's check of its bounds and the event that follows one step."""
         self._prefix, self._serials = uuid4().hex[:16], itertools.count(1)
         self._recorded = self._lost_before = 0
+        self.flushed_at = -1
+        """How many events had been recorded at the last flush."""
+        self._settings_asked = uncancellable()
+
+    def learn_settings(self, settings: NamespaceSettings) -> None:
+        self.namespace_settings, self.knows_settings = settings, True
+        self.stop_waiting_for_settings()
+
+    def stop_waiting_for_settings(self) -> None:
+        with suppress(InvalidStateError):
+            self._settings_asked.set_result(None)
+
+    def wait_for_settings(self) -> None:
+        """Until the ledger has first answered or failed to. Only one wait of a process takes any time."""
+        if not self._settings_asked.done() and not on_sender_thread():
+            self.listen()
+            wait([self._settings_asked], SETTINGS_WAIT_S)
+            self.stop_waiting_for_settings()
+
+    async def await_settings(self) -> None:
+        if not self._settings_asked.done():
+            self.listen()
+            await asyncio.wait([asyncio.wrap_future(self._settings_asked)], timeout=SETTINGS_WAIT_S)
+            self.stop_waiting_for_settings()
 
     def next_id(self) -> str:
         return f"{self._prefix}-{next(self._serials)}"
@@ -228,6 +268,17 @@ class Recorder:
             self.runs[run.id] = [other for other in self.runs.get(run.id, ()) if other is not run]
             if not self.runs[run.id]:
                 del self.runs[run.id]
+
+    def note_stored(self, run_id: str) -> None:
+        """An id that ends with a run's mark is the one under which that run is being recorded."""
+        if run := self.marked.get(run_id[-MARK_CHARS:]):
+            with self.lock:
+                del self.marked[run_id[-MARK_CHARS:]]
+                is_open = run in self.runs.get(run.id, ())
+                self.unwatch(run)
+                run._rename(run_id)
+                if is_open:
+                    self.watch(run)
 
     def watched(self) -> list[Watched]:
         return [run for runs in list(self.runs.values()) for run in runs]
@@ -244,16 +295,16 @@ class Recorder:
         type: str,
         subject: str,
         data: dict[str, Any],
-        private: Sequence[str] = (),
+        private: Sequence[str] | None = None,
         *,
         wait: bool = False,
         time: str | None = None,
+        marks: str = "",
     ) -> Recorded:
         """Take an event, whose data has been captured. With `wait`, its receipt can be waited for."""
-        item = Item(type, subject, data, self.next_id(), now(), private, time)
+        item = Item(type, subject, data, self.next_id() + marks, now(), private, time)
         if wait:
-            item.waiter = Future()
-            item.waiter.set_running_or_notify_cancel()  # the event goes out even if its caller gives up
+            item.waiter = uncancellable()
         self._recorded += 1
         self._take(item)
         return Recorded(item.waiter) if wait else TAKEN
@@ -262,6 +313,10 @@ class Recorder:
         if recorded is not TAKEN and self.blocking:
             recorded._wait()
         return recorded
+
+    def hand_over_if_due(self) -> Recorded:
+        """After the last event of an outermost run: what to wait for, if this process may not run on."""
+        return TAKEN
 
     def _none_lost(self) -> bool:
         """Since it was last asked."""

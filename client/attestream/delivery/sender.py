@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import operator
 import os
 import signal
 import sys
@@ -11,12 +12,21 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
-from attestream.delivery.critical import uninterrupted, when_safe
+from attestream.delivery.critical import is_safe, uninterrupted, when_safe
 from attestream.delivery.outbox import Outbox
-from attestream.delivery.recorder import Item, Recorder, Stats, on_sender_thread, settled
+from attestream.delivery.recorder import (
+    TAKEN,
+    Item,
+    Recorded,
+    Recorder,
+    Stats,
+    on_sender_thread,
+    settled,
+    uncancellable,
+)
 from attestream.delivery.worker import Worker
 from attestream.transport.link import Unreachable
 from attestream.transport.reading import Reader
@@ -25,6 +35,19 @@ EXIT_WAIT_S = 2.0
 """How long the end of a process waits for the ledger before it turns to the spool."""
 MAX_MEMORY_EVENTS = 50_000
 """A caller that gets this far ahead of the sender writes to the spool itself."""
+
+_FREEZING_HOSTS = (
+    "AWS_LAMBDA_FUNCTION_NAME",  # Netlify too
+    "FUNCTION_TARGET",  # Google Cloud Functions
+    "K_SERVICE",  # Cloud Run and Knative
+    "FUNCTIONS_WORKER_RUNTIME",  # Azure Functions
+    "VERCEL",
+    "__OW_ACTION_NAME",  # OpenWhisk and DigitalOcean
+    "FC_FUNCTION_NAME",  # Alibaba
+    "SCF_FUNCTIONNAME",  # Tencent
+    "FN_FN_ID",  # Oracle
+)
+"""Variables of hosts that give a process no CPU between one request and the next."""
 
 AnswerT = TypeVar("AnswerT")
 _inherited: list[Worker] = []
@@ -41,7 +64,9 @@ class Sender(Recorder):
         if self.handle_sigterm:
             _watch_sigterm()
         super().__post_init__()
-        self.namespace_settings = self.settings.client_paths.known_settings(self.settings.namespace)
+        self._may_freeze = any(map(os.environ.get, _FREEZING_HOSTS))
+        if known := self._outbox.destination.memory.known_settings(self.settings.namespace):
+            self.namespace_settings, self.knows_settings = known, True
         self._start()
 
     def _begin_process(self) -> None:
@@ -53,6 +78,8 @@ class Sender(Recorder):
 
     def _start(self) -> Worker | None:
         with self.lock:
+            if self._worker and self._worker.lock_type is not threading.Lock:
+                self.retire()
             if self._worker is None and _exiting_pid != os.getpid():
                 _register(self)
                 with suppress(RuntimeError):  # Python is exiting, and starts no thread
@@ -65,7 +92,7 @@ class Sender(Recorder):
 
     def _take(self, item: Item) -> None:
         self._outbox.memory.append(item)
-        worker = self._worker or self._start()
+        worker = self._start() if item.waiter or not self._worker else self._worker
         if worker is None or len(self._outbox.memory) > MAX_MEMORY_EVENTS:
             self._outbox.spill("the ledger has not answered in time")
         if worker:
@@ -88,10 +115,23 @@ class Sender(Recorder):
             sent = await worker.flush(timeout_s, through_outage=True)
             return self._none_lost() and sent
 
+        self.flushed_at = self._recorded
         try:
             return self._on_worker(all_stored)
         except Unreachable:
             return settled(self.stats() == (self._recorded, 0, 0, 0))
+
+    def hand_over_if_due(self) -> Recorded:
+        # Code that flushed as its last line wants its run's stop to be stored too.
+        if not (self._may_freeze or self._recorded == self.flushed_at + 1):
+            return TAKEN
+        handed_over = uncancellable()
+        try:
+            job = self._on_worker(lambda worker: worker.hand_over(EXIT_WAIT_S))
+        except Unreachable:
+            return TAKEN
+        job.add_done_callback(lambda _: handed_over.set_result(None))
+        return Recorded(handed_over)
 
     def stats(self) -> Stats:
         box = self._outbox
@@ -123,6 +163,7 @@ def _register(sender: Sender) -> None:
     _senders[id(sender)] = sender
     if not _hooked_pid:
         atexit.register(_at_exit)
+        os._exit = partial(_drain_and_exit, os._exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=_after_fork)
     if _hooked_pid != os.getpid() and (pool := sys.modules.get("multiprocessing.util")):
@@ -175,6 +216,16 @@ def _at_exit() -> None:
         _end("unknown", "The process exited while the run was open.")
 
 
+def _drain_and_exit(exit: Callable[[int], NoReturn], status: int) -> NoReturn:
+    """In place of `os._exit`, by which workers of Celery, RQ and forking servers leave, past all hooks."""
+    status = operator.index(status)
+    try:
+        if is_safe() and not on_sender_thread():
+            _drain(_registered(), last=True)
+    finally:
+        exit(status)
+
+
 def _after_fork() -> None:
     """The parent sends what was unsent, keeps its runs alive, and ends them."""
     for sender in _registered():
@@ -214,7 +265,7 @@ def _spill_early() -> None:
 
 def _terminate() -> None:
     try:
-        _end("user_cancelled", "The process received SIGTERM.")
+        _end("unknown", "The process received SIGTERM.")
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)

@@ -1,6 +1,7 @@
 """Events that wait for the ledger: one bounded SQLite file for all the processes of a home.
 
-Anyone may send from it, even several at once. Each sends in order, and the ledger stores an id once.
+Anyone who reaches an event's ledger may send it, even several at once. Each sends in order, and the
+ledger stores an id once.
 """
 
 import logging
@@ -22,6 +23,7 @@ from attestream.delivery.recorder import Encoder, Item
 from attestream.transport.home import make_private_folder
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
+from attestream_contracts.runs.reuse import RUN, mark_in
 
 log = logging.getLogger("attestream")
 
@@ -32,7 +34,7 @@ MAX_AGE_S = 7 * 24 * 3600
 MAX_REMEMBERED_RUNS = 10_000
 """How many runs that lost their start are known as such."""
 
-_OPEN_GAP = "gap AND NOT taken AND namespace = ? AND subject = ?"
+_OPEN_GAP = "gap AND NOT taken AND namespace = ? AND subject = ? AND ledger IS ? AND mark = ?"
 _GAP_ENCODER = Encoder("attestream-spool", mask=False, redact=None)
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -55,11 +57,15 @@ CREATE TRIGGER IF NOT EXISTS grow AFTER INSERT ON events
     BEGIN UPDATE size SET bytes = bytes + length(new.line); END;
 CREATE TRIGGER IF NOT EXISTS shrink AFTER DELETE ON events
     BEGIN UPDATE size SET bytes = bytes - length(old.line); END;
-PRAGMA user_version = 1;
 COMMIT;
 """
-_COLUMNS = "namespace, owner, type, subject, at, worth, taken, gap, line"
-_INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SECOND_VERSION = (
+    "ALTER TABLE events ADD ledger TEXT",  # a destination's label. Without one, any ledger may have the event
+    "ALTER TABLE events ADD mark TEXT NOT NULL DEFAULT ''",  # of its run, which a gap must have too
+    "PRAGMA user_version = 2",
+)
+_COLUMNS = "namespace, subject, ledger, mark, owner, type, at, worth, taken, gap, line"
+_INSERT = f"INSERT INTO events ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 # A process that forks in the middle of a transaction hands its child a lock that nobody will release.
@@ -123,11 +129,23 @@ class Spool:
                 log.error("the spool is damaged (%s); it is kept as %s, and a new one begins", error, aside)
             raise
 
-    def add(self, namespace: str, owner: str, items: Sequence[Item], encoder: Encoder) -> None:
+    def add(self, ledger: str, namespace: str, owner: str, items: Sequence[Item], encoder: Encoder) -> None:
         lines = list(map(encoder.line, items))  # before the lock: this runs the user's redact hook
         with self._transaction() as db:
             rows = [
-                (namespace, owner, item.type, item.subject, item.at, worth_of(item), False, 0, line)
+                (
+                    namespace,
+                    item.subject,
+                    ledger,
+                    mark_in(item.id, RUN),
+                    owner,
+                    item.type,
+                    item.at,
+                    worth_of(item),
+                    False,
+                    0,
+                    line,
+                )
                 for item, line in zip(items, lines, strict=True)
                 if can_be_stored(db, namespace, item)
             ]
@@ -153,15 +171,18 @@ class Spool:
         with self._transaction() as db:
             return dict(db.execute("SELECT namespace, count(*) FROM events GROUP BY namespace"))
 
-    def take(self, namespace: str, after: int, held: Collection[str]) -> list[Spooled]:
+    def take(
+        self, ledgers: Sequence[str], namespace: str, after: int, held: Collection[str]
+    ) -> list[Spooled]:
         """The next request's worth of events. They stay until they are removed."""
         if not self.exists:
             return []
         with self._transaction() as db:
             rows = db.execute(
                 "SELECT number, owner, type, subject, at, line FROM events WHERE number > ? AND namespace = ?"
+                " AND (ledger IS NULL OR ledger IN (SELECT value FROM json_each(?)))"
                 " AND subject NOT IN (SELECT value FROM json_each(?)) ORDER BY number LIMIT ?",
-                (after, namespace, encode(list(held)).decode(), MAX_TAKEN_EVENTS),
+                (after, namespace, encode(ledgers).decode(), encode(list(held)).decode(), MAX_TAKEN_EVENTS),
             )
             taken: list[Spooled] = []
             size = 0
@@ -194,9 +215,20 @@ class Spool:
 
 def _prepared(db: Connection) -> Connection:
     db.execute("PRAGMA secure_delete = ON")  # a private value leaves no copy once it has been sent
-    if db.execute("PRAGMA user_version").fetchone()[0] == 0:
+    if _version(db) == 0:
         db.executescript(_SCHEMA)
+    if _version(db) < 2:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for statement in (
+                _SECOND_VERSION if _version(db) < 2 else ()
+            ):  # another process may have been first
+                db.execute(statement)
     return db
+
+
+def _version(db: Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 # What a full spool gives up, and the gaps that say so. Each function below runs inside a transaction.
@@ -210,6 +242,13 @@ class Worth(IntEnum):
     """A start, a stop, or a change of a profile."""
     GAP = 2
     """Last, because without it a run would look whole."""
+
+
+class _Run(NamedTuple):
+    namespace: str
+    subject: str
+    ledger: str | None
+    mark: str
 
 
 def worth_of(item: Item) -> Worth:
@@ -240,43 +279,43 @@ def note_losses(db: Connection, dropped: Counter[str], refused: Counter[str]) ->
 def _drop(db: Connection, excess: int, worth: Worth) -> bool:
     """Drop the newest events of one worth, up to `excess` bytes of them. Give whether there were any."""
     candidates = db.execute(
-        "SELECT number, namespace, subject, owner, at, type, length(line) FROM events"
+        "SELECT number, owner, at, type, length(line), namespace, subject, ledger, mark FROM events"
         " WHERE NOT taken AND worth = ? ORDER BY number DESC",
         (worth,),
     )
     numbers, starts, owners = [], [], Counter[str]()
-    gaps: dict[tuple[str, str], tuple[int, str, float, int]] = {}
-    for number, namespace, subject, owner, at, event_type, size in candidates:
+    gaps: dict[_Run, tuple[int, str, float, int]] = {}
+    for number, owner, at, event_type, size, *names in candidates:
+        run = _Run(*names)
         numbers.append((number,))
         owners[owner] += worth != Worth.GAP
         if worth == Worth.STEP:
-            gaps[namespace, subject] = number, owner, at, gaps.get((namespace, subject), (0,))[-1] + 1
+            gaps[run] = number, owner, at, gaps.get(run, (0,))[-1] + 1
         elif event_type == "run.started":
-            starts.append((namespace, subject))
+            starts.append(run)
         if (excess := excess - size) <= 0 or starts:  # a start takes its gap along, which may be enough
             break
     db.executemany("DELETE FROM events WHERE number = ?", numbers)
     db.executemany(f"DELETE FROM events WHERE {_OPEN_GAP}", starts)
-    db.executemany("REPLACE INTO unstarted VALUES (?, ?)", starts)
+    db.executemany("REPLACE INTO unstarted VALUES (?, ?)", [run[:2] for run in starts])
     db.execute(
         "DELETE FROM unstarted WHERE rowid <= (SELECT max(rowid) FROM unstarted) - ?", (MAX_REMEMBERED_RUNS,)
     )
     note_losses(db, owners, Counter())
-    for (namespace, subject), gap in gaps.items():
-        _leave_gap(db, namespace, subject, *gap)
+    for run, gap in gaps.items():
+        _leave_gap(db, run, *gap)
     return bool(numbers)
 
 
-def _leave_gap(
-    db: Connection, namespace: str, subject: str, number: int, owner: str, at: float, count: int
-) -> None:
+def _leave_gap(db: Connection, run: _Run, number: int, owner: str, at: float, count: int) -> None:
     """In the place of the earliest event that it stands for, so that it comes before the run's stop."""
-    earlier = db.execute(f"SELECT number, at, gap FROM events WHERE {_OPEN_GAP}", (namespace, subject))
+    earlier = db.execute(f"SELECT number, at, gap FROM events WHERE {_OPEN_GAP}", run)
     for other_number, other_at, other_count in earlier.fetchall():
         number, at, count = min(number, other_number), min(at, other_at), count + other_count
-    db.execute(f"DELETE FROM events WHERE {_OPEN_GAP}", (namespace, subject))
-    line = _GAP_ENCODER.line(Item("run.gap", subject, {"count": count}, uuid4().hex, at))
+    db.execute(f"DELETE FROM events WHERE {_OPEN_GAP}", run)
+    event_id = uuid4().hex + (run.mark and RUN + run.mark)
+    line = _GAP_ENCODER.line(Item("run.gap", run.subject, {"count": count}, event_id, at))
     db.execute(
-        "INSERT INTO events VALUES (?, ?, ?, 'run.gap', ?, ?, ?, 0, ?, ?)",
-        (number, namespace, owner, subject, at, Worth.GAP, count, line),
+        f"INSERT INTO events (number, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, 'run.gap', ?, ?, 0, ?, ?)",
+        (number, *run, owner, at, Worth.GAP, count, line),
     )

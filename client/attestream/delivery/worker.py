@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import selectors
-import socket
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -13,6 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from attestream.delivery.loop import SenderLoop
 from attestream.delivery.outbox import Dispatcher, Outbox
 from attestream.delivery.recorder import SENDER_THREAD, Item, Recorder, Watched
 from attestream.transport.client import Client
@@ -38,16 +37,6 @@ MAX_RESUBSCRIBE_S = 30.0
 AnswerT = TypeVar("AnswerT")
 
 
-class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self) -> None:
-        # An epoll set is shared with forked children, whose exit would empty it. `poll` keeps no such state.
-        super().__init__(getattr(selectors, "PollSelector", selectors.SelectSelector)())
-        self.set_exception_handler(lambda _, context: log.debug("%s", context))
-
-    async def getaddrinfo(self, host: Any, port: Any, **hints: Any) -> Any:
-        return socket.getaddrinfo(host, port, **hints)  # Python starts no helper thread once it is exiting
-
-
 class Worker:
     def __init__(self, recorder: Recorder, outbox: Outbox, retired: Sequence[Future[bool]]) -> None:
         self._recorder, self._outbox, self._retired = recorder, outbox, retired
@@ -66,7 +55,9 @@ class Worker:
         self._woken = self._retiring = self._in_outage = False
         self._warned: str | None = None
         self.ended: Future[bool] = Future()
-        self.loop = _Loop()
+        self.loop = SenderLoop()
+        self.lock_type = threading.Lock
+        """gevent and eventlet replace it. Their locks cannot wait for a thread that began before that."""
         self._note_spools()
         threading.Thread(target=self._run, name=SENDER_THREAD, daemon=True).start()
 
@@ -103,8 +94,7 @@ class Worker:
 
     def _run(self) -> None:
         try:
-            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                runner.run(self._serve())
+            self.loop.serve(self._serve())
         finally:
             self.ended.set_result(True)
 
@@ -137,6 +127,7 @@ class Worker:
             await self._deliver()
         except Exception as error:
             outage = error if isinstance(error, Refused) else Unreachable(f"the sender failed: {error!r}")
+            self._recorder.stop_waiting_for_settings()
             self._outbox.spill(outage.message)
             self._outbox.backlog |= bool(self._outbox.spooled)
             self._settings_due, self._may_have_missed = 0.0, True  # asking for them shows when it is back
@@ -172,7 +163,7 @@ class Worker:
         with outbox.lock:  # before, not after: another thread may add to the spool meanwhile
             outbox.emptying, outbox.backlog = True, False
         try:
-            await self._dispatcher.empty(outbox.spools)
+            await self._dispatcher.empty(outbox.spools, outbox.destination)
         except BaseException:
             outbox.backlog = True
             raise
@@ -196,8 +187,11 @@ class Worker:
         if time.monotonic() >= self._settings_due:
             self._settings_due = time.monotonic() + SETTINGS_REFRESH_S  # first, so that a notice can undo it
             settings = await self._client.ask(self._namespace, GetSettings())
-            self._recorder.namespace_settings = settings
-            self._recorder.settings.client_paths.remember_settings(self._namespace, settings)
+            destination = self._outbox.destination
+            destination.memory.remember_settings(self._namespace, settings)
+            self._recorder.learn_settings(settings)
+            if await destination.identify(self._client, self._namespace):
+                self._note_spools()
         if self._may_have_missed:
             self._may_have_missed = False
             self._ask_for_missed_cancels(after_outage=listened_before or self._in_outage)
@@ -247,6 +241,7 @@ class Worker:
 
     def _on_receipt(self, receipt: Receipt) -> None:
         run_id = receipt.subject.removeprefix("run/")
+        self._recorder.note_stored(run_id)
         if receipt.cancel_requested:
             self._recorder.cancel(run_id)
         if Flag.LATE in receipt.flags:  # someone else has stopped it
@@ -283,6 +278,14 @@ class Worker:
                         return not self._outbox.spooled
                     await asyncio.sleep(RETRY_S)
         return not (self._outbox.memory or self._outbox.spooled)
+
+    async def hand_over(self, timeout_s: float) -> None:
+        """Leave nothing in memory. The first attempt may only find that a thawed connection is dead."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                if await self._next_round():
+                    await self._next_round()
+        self._outbox.spill("the ledger has not answered in time")
 
     async def read(self, reading: Callable[[Reader], Awaitable[AnswerT]]) -> AnswerT:
         outage = await self._next_round()

@@ -58,6 +58,7 @@ class Home:
         self.credential_file = root / "broker.credential"
         """What the broker of a running `up --auth` asks of its clients."""
         self.broker = root / "broker"
+        self.ledger_id_file = root / "ledger.id"
         self.logs = root / "logs"
         self.notary = root / "notary"
         self.projections = root / "projections"
@@ -71,24 +72,28 @@ class Home:
     def settings_file(self, namespace: str) -> Path:
         return self.root / "settings" / f"{namespace}.json"
 
-    def known_settings(self, namespace: str) -> NamespaceSettings:
+    def known_settings(self, namespace: str) -> NamespaceSettings | None:
         """The namespace's settings as a client last saw them, without those that only a newer one knows."""
         try:
             fields = decode_fields(self.settings_file(namespace).read_bytes())
             known = {name: fields[name] for name in NamespaceSettings.__struct_fields__ if name in fields}
             return msgspec.json.decode(encode(known), type=NamespaceSettings)
         except (OSError, ValueError):
-            return NamespaceSettings()
+            return None
 
     def remember_settings(self, namespace: str, settings: NamespaceSettings) -> None:
-        """A new process then enforces them before it has reached the ledger."""
+        """A new process then enforces them although it cannot reach the ledger."""
         if settings != self.known_settings(namespace):
-            path = self.settings_file(namespace)
-            draft = path.with_suffix(f".{os.urandom(4).hex()}")
-            with suppress(OSError):  # a read-only home costs only the head start
-                make_private_folder(path.parent)
-                draft.write_bytes(encode(settings))
-                draft.replace(path)
+            _remember(self.settings_file(namespace), encode(settings))
+
+    def known_ledger_id(self) -> str | None:
+        try:
+            return self.ledger_id_file.read_text().strip() or None
+        except (OSError, UnicodeError):
+            return None
+
+    def remember_ledger_id(self, ledger_id: str) -> None:
+        _remember(self.ledger_id_file, ledger_id.encode())
 
     def credential(self) -> str | None:
         try:
@@ -98,11 +103,11 @@ class Home:
 
     def for_gateway(self, url: str | None) -> "Home":
         """What clients keep for one gateway. With no address, it is that of this home's `up`."""
-        name = "up"
-        if url:
-            readable = re.sub(r"[^a-z0-9.]+", "-", url.partition("://")[2])[:60]
-            name = f"{readable}-{sha256(url.encode()).hexdigest()[:16]}"
-        return Home(self.root / "gateways" / name)
+        return Home(self.root / "gateways" / (_folder_name(url) if url else "up"))
+
+    def for_broker(self, address: str) -> "Home":
+        """What clients remember of a named broker's ledger. Their spool is the home's own."""
+        return Home(self.root / "brokers" / _folder_name(address))
 
     def gateways(self) -> list["Home"]:
         try:
@@ -115,6 +120,19 @@ class Home:
             return msgspec.json.decode(self.addresses_file.read_bytes(), type=Addresses)
         except (OSError, msgspec.DecodeError):
             return None
+
+
+def _folder_name(address: str) -> str:
+    readable = re.sub(r"[^a-z0-9.]+", "-", address.rpartition("://")[2])[:60]
+    return f"{readable}-{sha256(address.encode()).hexdigest()[:16]}"
+
+
+def _remember(path: Path, content: bytes) -> None:
+    draft = path.with_suffix(f".{os.urandom(4).hex()}")
+    with suppress(OSError):  # a read-only home costs only the head start
+        make_private_folder(path.parent)
+        draft.write_bytes(content)
+        draft.replace(path)
 
 
 def make_private_folder(folder: Path) -> None:

@@ -123,7 +123,7 @@ class Settings:
 
     @property
     def client_paths(self) -> Home:
-        """Where a client keeps its spool and the settings that it has seen. Each gateway has its own."""
+        """Where a client keeps its spool. Each gateway has its own."""
         return self.paths.for_gateway(self.url) if self.over_http else self.paths
 
     def gateway_url(self) -> str | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.api.access import Caller
 from attestream_contracts.api.monitor_reads import check_proof_query
-from attestream_contracts.api.queries import GetSettings, Query
+from attestream_contracts.api.queries import GetLedgerId, GetSettings, Query
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import raw
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted
@@ -48,7 +48,7 @@ def may_read(producer: str | None, started_by: str | None) -> bool:
 def as_asked_by(caller: Caller | None, query: QueryT) -> QueryT:
     """A query without the field `producer` is closed to producers."""
     check_proof_query(caller, query)
-    if caller is None or caller.role != "producer" or isinstance(query, GetSettings):
+    if caller is None or caller.role != "producer" or isinstance(query, GetLedgerId | GetSettings):
         return query
     if "producer" not in query.__struct_fields__:
         raise Refused(Code.FORBIDDEN, f"this needs the role reader, and that of {caller.authid} is producer")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 from msgspec import Meta, Struct
 
 from attestream_contracts import limits
-from attestream_contracts.api.wire import Digests, Period
+from attestream_contracts.api.wire import Digests, LedgerId, Period
 from attestream_contracts.conversation import MessagePage
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
 from attestream_contracts.holds.fold import Holds
@@ -293,6 +293,11 @@ class GetPolicyHistory(Paged[profiles.PolicyHistory], frozen=True, kw_only=True)
 @_served("settings", by="ledger")
 class GetSettings(Query[NamespaceSettings], frozen=True, kw_only=True):
     """The namespace's settings."""
+
+
+@_served("ledger_id", by="ledger")
+class GetLedgerId(Query[LedgerId], frozen=True, kw_only=True):
+    """Which ledger this is. The SDK sends spooled events only to the ledger that they were written for."""
 
 
 @_served("lines", by="ledger")

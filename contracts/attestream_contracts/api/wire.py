@@ -113,6 +113,12 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     """The ledger: namespaces that take no events, since their log may lack what was signed."""
 
 
+class LedgerId(msgspec.Struct, frozen=True):
+    """`id` is the one in the notary's key names. It is null until a notary has served the ledger."""
+
+    id: str | None
+
+
 class Namespaces(msgspec.Struct, frozen=True):
     namespaces: list[str]
 

@@ -17,6 +17,7 @@ from attestream_contracts.runs.events import Access, RunNotes, RunStarted, StepK
 from attestream_contracts.runs.outcome import StopReason
 
 CONTRACT_FIELDS = RunStarted.__struct_fields__
+_IN_PARTS = ("budget", "tools", "models", "expects")
 _NEVER_INHERITED = frozenset({"input", "parent", "labels"})
 
 _ASKS_FOR_AGREEMENT = re.compile(r"\b(?:prove|confirm|show)\s+that\b")
@@ -57,7 +58,7 @@ def contract_of(
 
 
 def inherit(child: Contract, parent: Contract, model_that_ran: str | None) -> RunNotes:
-    """What `child` inherits and overrides. An override replaces a whole field."""
+    """What `child` inherits and overrides. Of a field with parts, it overrides only those it gives."""
     offered = {name: value for name, value in parent.fields.items() if name not in _NEVER_INHERITED}
     if model_that_ran:
         offered.setdefault("model", jsontext.raw(model_that_ran))
@@ -71,7 +72,7 @@ def inherit(child: Contract, parent: Contract, model_that_ran: str | None) -> Ru
     if (child.terms.input_mode or parent.terms.input_mode) in ("DIRECT", "RESUME"):
         taken = [name for name in taken if name != "task"]  # these modes forbid a task
     return RunNotes(
-        inherited={name: offered[name] for name in taken if name in offered},
+        inherited={name: offered[name] for name in taken if name in offered} | _completed(child, offered),
         attachments={
             name: msgspec.structs.replace(parent.attachments[name], inherited=True)
             for name in taken
@@ -79,6 +80,18 @@ def inherit(child: Contract, parent: Contract, model_that_ran: str | None) -> Ru
         },
         overridden=tuple(name for name in names if child.has(name)),
     )
+
+
+def _completed(child: Contract, offered: jsontext.Fields) -> dict[str, Raw]:
+    """The fields that the child gives only some parts of, each with the parent's other parts."""
+    completed = {}
+    for name in _IN_PARTS:
+        if name in child.fields and name in offered:
+            given = (jsontext.decode_fields(fields[name]) for fields in (child.fields, offered))
+            own, parents = map(jsontext.without_nulls, given)
+            if parents.keys() - own.keys():
+                completed[name] = jsontext.raw(parents | own)
+    return completed
 
 
 class Breach(NamedTuple):

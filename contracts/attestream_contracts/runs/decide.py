@@ -12,7 +12,7 @@ from attestream_contracts.log.data import Flag, NamespaceSettings, Pin
 from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_ids
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs import contract as contracts
-from attestream_contracts.runs import events
+from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs import outcome as outcomes
 from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
 from attestream_contracts.runs.cost import price_call, priced, spent_in, spent_on
@@ -21,6 +21,9 @@ from attestream_contracts.runs.usage import is_own_shape, read_usage
 from attestream_contracts.text import smart_truncate
 
 MAX_CANCEL_LEVELS = 64
+
+PRODUCERS_FLAGS = (Flag.NO_CURRENT_RUN, Flag.SETTINGS_UNKNOWN)
+"""What only a producer can know. It lists them in an event's `flagged`."""
 MAX_UNSETTLED_LEVELS = 64
 """Runs in a line that each started before the one above, through which bounds are still looked for."""
 
@@ -46,10 +49,21 @@ def check_run_ids(sent: Submission) -> None:
 
 def repeated_stop(run: Run | None, sent: Submission) -> tuple[str, str] | None:
     """A run stops once, so a stop with another id may still be the same stop."""
-    return run.stop.key if run and run.stop and isinstance(sent.event, events.RunStopped) else None
+    if run and run.stop and isinstance(sent.event, events.RunStopped):
+        return run.stop.key if reuse.mark_in(sent.id, reuse.RUN) in ("", run.mark) else None
+    return None
 
 
 def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
+    if run and reuse.RUN in sent.id:
+        reuse.check_mark(sent.id, reuse.RUN, run.id, run.mark)
+    notes = _decide(run, sent, facts)
+    if "flagged" in sent.inline and isinstance(named := value_of(sent.inline["flagged"]), list):
+        return replace(notes, flags=notes.flags + tuple(flag for flag in PRODUCERS_FLAGS if flag in named))
+    return notes
+
+
+def _decide(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
     if run and isinstance(sent.event, events.RunStep):
         return _priced(run, sent, sent.event, _step(run, sent.event, facts), facts)
     named = f"run {quoted(sent.chain.id)}"
@@ -82,6 +96,8 @@ def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNot
 def _start(
     sent: Submission, event: events.RunStarted, settings: NamespaceSettings, kin: Relatives
 ) -> events.RunNotes:
+    if kin.parent:
+        reuse.check_mark(sent.id, reuse.PARENT, kin.parent.id, kin.parent.mark)
     contract = own = contracts.contract_of(sent.inline, sent.attachments, event)
     notes = _descend(sent.chain.id, own, event.parent, kin) if event.parent else events.RunNotes()
     if notes.inherited or notes.attachments:
@@ -92,6 +108,8 @@ def _start(
     if kin.imposed != UNBOUNDED:
         notes = replace(notes, imposed=kin.imposed)
         contract = replace(contract, terms=narrowed(contract.terms, kin.imposed))
+    if reuse.is_substitute(sent.chain.id, reuse.mark_in(sent.id, reuse.RUN)):
+        notes = replace(notes, flags=(*notes.flags, Flag.ID_REUSED))
     return _flagged(notes, contracts.start_breaches(contract, depth_left, settings), settings)
 
 

@@ -1,6 +1,7 @@
 """The fold of a run. The ledger decides on it, and every projector and reader shows it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -12,7 +13,7 @@ from attestream_contracts.jsontext import decode_fields, given_text, raw, withou
 from attestream_contracts.limits import MAX_STEP_BYTES
 from attestream_contracts.log.data import Attachment, Extension
 from attestream_contracts.log.entry import Head, Record
-from attestream_contracts.runs import events
+from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs.bounds import UNBOUNDED, narrowed
 from attestream_contracts.runs.contract import contract_of
 from attestream_contracts.runs.cost import Spent, priced, spent_on
@@ -78,6 +79,8 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     imported: bool = False
     started_by: str = ""
     """The `authid` of its start."""
+    mark: str = ""
+    """What tells it from a later run that was given the same id."""
     foreign: tuple[str, ...] = ()
     """The content that it inherited or was told from runs that others started. A projection sets it."""
     unseen_ancestor: str | None = None
@@ -208,7 +211,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         parent=terms.parent.run if terms.parent else None,
         relation=(terms.parent.relation or "continues") if terms.parent else None,
         contract=contract.fields,
-        inherited=tuple(sorted(inherited)),
+        inherited=tuple(sorted(inherited.difference(notes.overridden))),
         overridden=tuple(sorted(notes.overridden)),
         carried=notes.carried,
         depth_left=notes.depth_left,
@@ -219,6 +222,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         terms=replace(terms, input=UNSET, task=UNSET, context=UNSET, labels=None),
         imported=contract.imported,
         started_by=entry.authid,
+        mark=reuse.mark_in(entry.id, reuse.RUN),
         unseen_ancestor=notes.unseen_ancestor,
         awaits_bounds=notes.unseen_ancestor is not None and not contract.imported,
         last_seq=entry.seq,
@@ -364,7 +368,7 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             attachments = {name: item for name, item in earlier.items() if name not in given} | attachments
             flags = _union(msgspec.json.decode(before["flags"], type=tuple[str, ...]), flags)
             kept = {name: value for name, value in before.items() if name not in attachments}
-            given = _within_limit(kept | given)
+            given = _within_limit(kept | given | _masked_in_both(kept, given))
         if "usage" in given and (notes.price or (before and not event.usage and changes_price(event))):
             given["usage"] = _with_price(given["usage"], notes.price)
         steps[notes.step] = given | {
@@ -384,6 +388,17 @@ def _with_price(usage: Raw, price: events.Price | None) -> Raw:
     if figures.pop("priced_by", None) is not None:
         figures.pop("cost_usd", None)
     return raw(figures | ({"cost_usd": raw(price.cost_usd), "priced_by": raw(price.by)} if price else {}))
+
+
+def _masked_in_both(before: StepView, update: StepView) -> StepView:
+    """`masked` names the fields in which the producer hid a secret. Those that an update leaves count too."""
+    if "masked" in before and "masked" in update:
+        with suppress(msgspec.ValidationError):
+            earlier, later = (
+                msgspec.json.decode(each["masked"], type=list[str]) for each in (before, update)
+            )
+            return {"masked": raw([name for name in earlier if name not in update] + later)}
+    return {}
 
 
 def _within_limit(step: StepView) -> StepView:

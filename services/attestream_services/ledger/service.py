@@ -10,8 +10,8 @@ from nats.aio.msg import Msg
 
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
-from attestream_contracts.api.queries import GetErasures, GetSettings, ReadAttachment, ReadLines
-from attestream_contracts.api.wire import UPLOAD_HEADER, Rejection, Results, Status
+from attestream_contracts.api.queries import GetErasures, GetLedgerId, GetSettings, ReadAttachment, ReadLines
+from attestream_contracts.api.wire import UPLOAD_HEADER, LedgerId, Rejection, Results, Status
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import MAX_WAITING_EVENTS
 from attestream_contracts.log.data import NamespaceSettings
@@ -31,7 +31,7 @@ from attestream_services.runtime.host import Host
 from attestream_services.runtime.jetstream.api import check_writable
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import Log
-from attestream_services.runtime.jetstream.notary_record import mark_if_new
+from attestream_services.runtime.jetstream.notary_record import NOBODY, UNKNOWN, mark_if_new, read_record
 from attestream_services.runtime.jetstream.streams import (
     UPLOADS,
     UnsafeStream,
@@ -116,6 +116,10 @@ class LedgerService:
     async def settings(self, namespace: str, _: GetSettings) -> NamespaceSettings:
         return cast(NamespaceSettings, (await self.writer.chains.fresh(settings_chain(namespace))).state)
 
+    async def ledger_id(self, _namespace: str, _: GetLedgerId) -> LedgerId:
+        named = (await read_record(self._link)).record.ledger
+        return LedgerId(None if named in (NOBODY, UNKNOWN) else named)
+
     async def status(self) -> Status:
         try:
             check_writable(self._link)
@@ -149,5 +153,6 @@ def open_ledger(link: Link, settings: Settings) -> Iterator[list[Service]]:
     service.on_query(ReadLines, partial(read_lines, ledger.log))
     service.on_query(ReadAttachment, ledger.contents.read)
     service.on_query(GetErasures, ledger.contents.erasures)
+    service.on_query(GetLedgerId, ledger.ledger_id)
     service.on_query(GetSettings, ledger.settings)
     yield [service]

@@ -18,6 +18,7 @@ POLL_S = 0.02
 START_WAIT_S = 1.0
 """A command may record into its run at once, so the run's start is sent first, if that is quick."""
 EXIT_CANNOT_RUN, EXIT_NOT_FOUND = 126, 127
+_TYPED = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
@@ -48,8 +49,10 @@ def run_command(run: Run, command: Sequence[str], grace_s: float, warn: Warn) ->
         status = group.wait(lambda: run.cancelled, grace_s)
         code = status if status >= 0 else 128 - status
         how = f"exited with {status}" if status >= 0 else f"was ended by signal {-status}"
-        interrupted = run.cancelled or group.interrupted_by or status == -signal.SIGINT
-        reason = "user_cancelled" if interrupted else "error" if status else "completed"
+        if run.cancelled or group.interrupted_by in _TYPED or status == -signal.SIGINT:
+            reason = "user_cancelled"
+        else:  # another signal may come from a user, a deployment or a timeout
+            reason = "unknown" if group.interrupted_by else "error" if status else "completed"
         run.stop(reason, f"The command {how}.", result={"exit_code": code})
     return code
 

@@ -65,7 +65,7 @@ def test_services_under_another_home_are_told_loudly(stack, capsys, monkeypatch,
 def test_without_a_broker_the_disk_and_the_spool_are_still_checked(capsys):
     spool = home_spool(Settings())
     items = [Item("x.a", "run/r", {}, f"e{number}", 0) for number in range(3)]
-    spool.add("acme", "owner", items, Encoder("test", mask=False, redact=None))
+    spool.add("home", "acme", "owner", items, Encoder("test", mask=False, redact=None))
     outcome, found = doctor(capsys)
     assert outcome.code == 3
     assert statuses(found, "broker", "service ledger", "home's disk") == ["problem", "unknown", "ok"]

@@ -38,6 +38,7 @@ CLOSED = Need(())
 # Each takes an id or nothing, so a producer can look for no run. `as_asked_by` limits what the answer holds.
 _ASKED_WHILE_RECORDING = {
     queries.GetSettings.name,
+    queries.GetLedgerId.name,
     queries.GetCancellation.name,
     queries.GetRun.name,  # for the contract of a continuation, or of a run that is attached to
     queries.ListSteps.name,  # for how much of its budget that run has used

@@ -144,7 +144,7 @@ def spool(name: str, file: Path, unsent: Mapping[str, int], *, for_gateway: bool
     sender = (
         "a program with a Ledger of that namespace, gateway and a valid token,"
         if for_gateway
-        else "`attestream up`, or a program with a Ledger of that namespace,"
+        else "`attestream up`, or a program with a Ledger of that namespace and their broker,"
     )
     remedy = f"run {sender} on this home; events that stay wait for their run's start or their parent's stop"
     return Check(name, "problem", f"unsent events wait in {file}: {counts}", remedy)

@@ -22,7 +22,10 @@ ALLOWED = {
     **dict.fromkeys(("GET /api/v1/whoami", "GET /api/v1/namespaces", "GET /settings", "GET /notices"), ROLES),
     **dict.fromkeys((f"GET /runs/{{run}}{rest}" for rest in ("", "/steps", "/cancellation")), ROLES),
     "GET /knowledge/{knowledge}/proposals/{proposal}": ROLES,
-    **{f"POST /queries/{name}": ROLES for name in ("settings", "run", "steps", "cancellation", "proposal")},
+    **{
+        f"POST /queries/{name}": ROLES
+        for name in ("settings", "ledger_id", "run", "steps", "cancellation", "proposal")
+    },
     **dict.fromkeys(("GET /runs/{run}/messages", "GET /conversations/{conversation}"), ROLES),
     **dict.fromkeys(("POST /queries/messages", "POST /queries/conversation"), ROLES),
     "GET /metrics": set(),
