@@ -18,8 +18,8 @@ Object = dict[str, Any]
 _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "chatbot"), "assistant"),
-    **dict.fromkeys(("tool", "function"), "tool"),
+    **dict.fromkeys(("assistant", "ai", "model", "chatbot", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "tool-response"), "tool"),
 }
 _CONTENT = ("content", "parts", "blocks", "contents", "text", "refusal")
 _SPEECH = {*_CONTENT, "tool_calls", "function_call"}
@@ -54,8 +54,8 @@ _MEDIA = {
 _PARTS = _TEXTS | _THOUGHTS | _CALLS | _RESULTS | {"systemprompt", *_MEDIA}
 _PART_EXTRAS = {"thought", "thought_signature", "thoughtSignature"}
 _CALL_ID = ("tool_call_id", "toolCallId", "call_id", "tool_use_id", "toolUseId", "id")
-_TOOL = ("name", "toolName", "tool_name")
-_ARGUMENTS = ("arguments", "args", "input", "tool_kwargs")
+_TOOL = ("name", "toolName", "tool_name", "tool.name")
+_ARGUMENTS = ("arguments", "args", "input", "tool_kwargs", "tool.args")
 _RESULT = ("response", "result", "output", "content")
 
 
@@ -195,7 +195,7 @@ def _type(part: Any) -> str | None:
     named = _word(part, ("type", "part_kind", "block_type"))
     if named is None:
         keys = [key for key, value in part.items() if value is not None and key not in _PART_EXTRAS]
-        named = keys[0] if len(keys) == 1 else "toolcall" if "toolName" in part else ""
+        named = keys[0] if len(keys) == 1 else "toolcall" if part.keys() & {"toolName", "tool.args"} else ""
     word = named.lower().replace("_", "").replace("-", "")
     return word if word in _PARTS else None
 
