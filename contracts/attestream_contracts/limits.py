@@ -77,8 +77,8 @@ MAX_WAIT_S = 10.0
 
 MAX_QUERY_CHARS = 200
 """A search's text."""
-MAX_SEARCHED_CHARS = 2000
-"""A text search reads this much of each of a run's fields."""
+MAX_SCANNED_CHARS = 2000
+"""In this much of a run's labels, input, task and summary, a search also finds the middle of a word."""
 
 MAX_NOTICE_STREAMS = 10_000
 """`/notices` on one gateway."""

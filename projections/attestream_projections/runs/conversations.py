@@ -9,7 +9,7 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.spans.decide import owner_of_run, trace_of_run
 from attestream_contracts.times import parse_time
-from attestream_projections.runs import ancestry, tables
+from attestream_projections.runs import ancestry, spans, tables
 
 
 class Part(NamedTuple):
@@ -30,10 +30,11 @@ class _Member(NamedTuple):
 def parts_of(db: Connection, namespace: str, query: ListMessages | GetConversation) -> list[Part]:
     if isinstance(query, GetConversation):
         return _of_conversation(db, namespace, query)
-    if not may_read(query.producer, tables.require_run(db, namespace, query.run).run.started_by):
+    run = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run)).run
+    if not may_read(query.producer, run.started_by):
         message = f"this producer did not start run {quoted(query.run)}; its messages need the role reader"
         raise Refused(Code.FORBIDDEN, message)
-    return [Part("", 0, is_ending, query.run) for is_ending in (False, True)]
+    return [Part("", 0, is_ending, run.id) for is_ending in (False, True)]
 
 
 def _of_conversation(db: Connection, namespace: str, query: GetConversation) -> list[Part]:

@@ -23,18 +23,19 @@ from attestream_contracts.api.queries import (
     SelectRuns,
 )
 from attestream_contracts.jsontext import decode_fields, encode
-from attestream_contracts.log.entry import Record
+from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_contracts.times import parse_time
-from attestream_projections import search
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
 from attestream_projections.runs import ancestry, holds, spans, tables, tallies
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
+from attestream_projections.search import index as words
+from attestream_projections.search import runs as search
 
 MAX_NOTICED_SPAN_RUNS = 2000
 """So that a notice fits a message. Beyond this, it names a trace's chain without the trace's runs."""
@@ -79,7 +80,7 @@ async def _recorded_steps(
 
 
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
-    filters = list(_filters(namespace, query))
+    filters = list(_filters(db, namespace, query))
     conditions = [each[0] for each in filters]
     values: tuple[object, ...] = tuple(value for each in filters for value in each[1:])
     matching = f"FROM facets WHERE {' AND '.join(conditions)}"
@@ -101,7 +102,7 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
     return RunPage(runs, total, cursor)
 
 
-def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
+def _filters(db: Connection, namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
     """Each is a condition, and then its values."""
     yield "namespace = ?", namespace
     for facet in _FACETS:
@@ -110,7 +111,7 @@ def _filters(namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
     if query.label:
         select, *values = ancestry.having(namespace, *query.label)
         yield f"run IN ({select})", *values
-    yield from search.conditions(query.q or "")
+    yield from search.conditions(db, namespace, query.q or "")
     if query.since is not None:
         yield "started >= ?", parse_time(query.since).key
     if query.until is not None:
@@ -169,12 +170,12 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
         facets = (getattr(run, facet) for facet in _FACETS)
         row = (key, namespace, tables.start_key(run), encode(node), *facets)
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
-        search.index(db, key, run)
+        search.describe(db, key, run)
 
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 10
+    layout = 11
     kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}
@@ -193,6 +194,7 @@ class LineageProjection(Projection):
     """
 
     def __init__(self, log: LogReader) -> None:
+        self._unindexed: list[tuple[ChainName, Sequence[Record[Any]]]] = []
         self.answerers = {
             ListRuns: list_runs,
             GetRun: get_run,
@@ -205,10 +207,21 @@ class LineageProjection(Projection):
             GetCovers: holds.get_covers,
         }
 
+    def witness(self, db: Connection, commits: Sequence[Commit]) -> None:
+        self._unindexed = []  # whatever is left is of a transaction that failed
+
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         if chain.kind == "hold":
             holds.fold_hold(db, chain, records)
-            return
+        else:
+            self._fold(db, chain, position, records)
+            self._unindexed.append((chain, records))
+
+    def _index_words(self, db: Connection) -> None:
+        entries, self._unindexed = self._unindexed, []
+        words.add(db, entries)
+
+    def _fold(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
             for change in spans.flag_joined_runs(db, chain.namespace, records):
@@ -223,6 +236,7 @@ class LineageProjection(Projection):
             tallies.retally(db, chain.namespace, before.run, after.run)
 
     def conclude(self, db: Connection) -> list[ChainName]:
+        self._index_words(db)
         noticed: list[ChainName] = []
         for namespace, changes in spans.place_new_spans(db):
             for change in changes:

@@ -39,7 +39,7 @@ class Filters:
     profile: Annotated[str | None, Parameter(help="Only runs under this profile.")] = None
     label: Annotated[Repeated, Parameter(help="KEY=VALUE, a key alone, or a lineage label.")] = ()
     parent: Annotated[str | None, Parameter(help="Only the children of this run.")] = None
-    q: Annotated[str | None, Parameter(name="--search", help="Words that its text must hold.")] = None
+    q: Annotated[str | None, Parameter(name="--search", help='Words and "phrases" that it holds.')] = None
     since: Annotated[str | None, Parameter(help="Started at or after this time.")] = None
     until: Annotated[str | None, Parameter(help="Started before this time.")] = None
 

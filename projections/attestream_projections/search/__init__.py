@@ -1,0 +1,1 @@
+"""Finding runs by what was said in them. Nothing of a private field enters an index."""
