@@ -1,7 +1,7 @@
 """attestream: a flight recorder for AI agents.
 
-The names here, and those of `attestream.asgi`, `attestream.faststream`, `attestream.research` and
-`attestream.testing`, are the public surface. Everything else may change.
+The names here, and those of `attestream.asgi`, `attestream.faststream`, `attestream.integrations`,
+`attestream.research` and `attestream.testing`, are the public surface. Everything else may change.
 """
 
 from attestream.arguments import Usage
@@ -10,7 +10,8 @@ from attestream.delivery.recorder import Recorded, Stats
 from attestream.endings import BoundExceeded, RunCancelled
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
 from attestream.ledger import AsyncLedger, Ledger
-from attestream.run import Call, Run, current_run
+from attestream.run import Run, current_run
+from attestream.steps import Call
 from attestream.transport.link import Unreachable
 from attestream.transport.reading import RunRecord, verify_evidence
 from attestream.transport.replay import Entry

@@ -78,6 +78,15 @@ class Scope:
 scope: ContextVar[Scope | None] = ContextVar("attestream_scope", default=None)
 
 
+@dataclass(slots=True)
+class CallMarker:
+    is_open: bool = False
+
+
+model_call: ContextVar[CallMarker | None] = ContextVar("attestream_model_call", default=None)
+"""While it is open, a span that starts here tells of a model call that is being recorded as a step."""
+
+
 def scopes() -> Iterator[Scope]:
     current = scope.get()
     while current:

@@ -11,7 +11,8 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Self, TypeVar
 
 from attestream.context import Scope, scope
-from attestream.run import Call, Run
+from attestream.run import Run
+from attestream.steps import Call
 from attestream_contracts.capture import capture
 
 MAX_YIELDS_RECORDED = 1000

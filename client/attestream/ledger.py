@@ -16,7 +16,8 @@ from attestream.delivery.recorder import Encoder, Recorded, Recorder, Redact, St
 from attestream.delivery.sender import Sender
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
 from attestream.producer import Producer, RunOptions
-from attestream.run import Call, Run
+from attestream.run import Run
+from attestream.steps import Call
 from attestream.transport import reading
 from attestream.transport.reading import RunFilters, RunRecord
 from attestream.transport.replay import Entry, Replay, ReplayOptions

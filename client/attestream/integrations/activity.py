@@ -1,0 +1,148 @@
+"""What frameworks are doing in one run: their open calls, their pauses, and what that means for its end."""
+
+import re
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import msgspec
+
+from attestream.delivery.recorder import TAKEN, Recorded
+from attestream.endings import RunCancelled
+from attestream.run import Run
+from attestream.steps import Call
+from attestream_contracts.capture import capture, text
+from attestream_contracts.jsontext import encode
+from attestream_contracts.messages.message import Message
+from attestream_contracts.messages.reading import Side, messages_in
+from attestream_contracts.runs.outcome import StopReason
+
+# By the name of a class, so that no framework has to be imported.
+_REASONS_OF_ERRORS: dict[str, StopReason] = {
+    **dict.fromkeys(("GraphRecursionError", "MaxTurnsExceeded", "UsageLimitExceeded"), "budget_exhausted"),
+    **dict.fromkeys(("ModelCallLimitExceededError", "ToolCallLimitExceededError"), "budget_exhausted"),
+    **dict.fromkeys(("OutputTokenLimitExceeded", "LengthFinishReasonError"), "budget_exhausted"),
+    **dict.fromkeys(("ContentFilterError", "ContentFilterFinishReasonError"), "policy_stop"),
+    **dict.fromkeys(("ModelRefusalError", "PIIDetectionError"), "policy_stop"),
+    **{f"{kind}GuardrailTripwireTriggered": "policy_stop" for kind in ("Input", "Output")},
+    **{f"Tool{kind}GuardrailTripwireTriggered": "policy_stop" for kind in ("Input", "Output")},
+}
+REASONS_OF_FINISHES: dict[str, StopReason] = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "budget_exhausted"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "guardrail_intervened"), "policy_stop"),
+}
+_INCOMPLETE = re.compile(r"incomplete_details=.*?reason='(\w+)'")
+"""The OpenAI Agents SDK says only in an error's message why a response was cut short."""
+
+
+def reason_of(error: BaseException) -> StopReason | None:
+    """For a framework's own limits and guardrails, which are no faults."""
+    if incomplete := _INCOMPLETE.search(text(error)):
+        return REASONS_OF_FINISHES.get(incomplete[1])
+    return next(filter(None, (_REASONS_OF_ERRORS.get(kind.__name__) for kind in type(error).__mro__)), None)
+
+
+def is_cancelled(run: Run) -> bool:
+    """Also once the run has stopped for it: an agent in another thread outlives the block."""
+    return run._cancellation.notice() or run._cancellation.noticed
+
+
+def messages_of(value: object, side: Side) -> list[Message]:
+    return messages_in(capture(value), side)
+
+
+def as_data(messages: list[Message]) -> Any:
+    return msgspec.json.decode(encode(messages))
+
+
+class FrameworkCall(Call):
+    """A framework may never say that it has ended, or say so after its run has. It ends once."""
+
+    def __init__(self, activity: "Activity", data: dict[str, Any], owner: object) -> None:
+        super().__init__(activity.run, data, [])
+        self._activity, self.owner = activity, owner
+        self._is_put_off = False
+
+    def put_off(self) -> None:
+        """It paused for input, and will be made again. So it has not failed, and does not count."""
+        self._is_put_off = True
+
+    def end(self, error: BaseException | None = None) -> None:
+        self.__exit__(None, error, None)
+
+    def _entering(self) -> AbstractContextManager[Recorded]:  # type: ignore[override]
+        if (run := self._activity.run)._stopped and is_cancelled(run):
+            raise RunCancelled(run.id)
+        return super()._entering()
+
+    def _opened(self) -> None:
+        super()._opened()
+        self._activity.open_calls[self] = None
+
+    def _close(self, error: BaseException | None) -> Recorded:
+        with self._run._recorder.lock:
+            if self not in self._activity.open_calls:
+                return TAKEN
+            del self._activity.open_calls[self]
+            if not self._is_put_off:
+                return super()._close(error)
+            self._run._guard.give_back(self._data)
+            self._activity.put_off[_identity(self._data)] = self._data["step_id"]
+            waiting = {"status": "planned", "not_run": "It awaits input."}
+            return self._run._record("run.step", self._same_step | waiting)
+
+
+def _identity(step: Mapping[str, Any]) -> tuple[str, str | None]:
+    return step["name"], step.get("tool_call_id")
+
+
+class Activity:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.open_calls: dict[FrameworkCall, None] = {}
+        self.put_off: dict[tuple[str, str | None], str] = {}
+        """The step of each call that paused, which the call takes up when it is made again."""
+        self.pauses: dict[Hashable, str] = {}
+        """What each agent that has not been resumed is waiting for."""
+        self.cut_short: dict[str, str] = {}
+        """The reason and summary, if the last agent to end did not get to the end of its answer."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Activity":
+        with run._recorder.lock:
+            if not isinstance(run._frameworks, cls):
+                run._frameworks = cls(run)
+            return run._frameworks
+
+    def call(self, data: dict[str, Any], owner: object) -> FrameworkCall:
+        step_id = self.put_off.pop(_identity(data), None) or self.run._recorder.next_id()
+        return FrameworkCall(self, data | {"step_id": step_id}, owner)
+
+    def hand_over(self, step: dict[str, Any]) -> str | None:
+        """A framework's tool that is also decorated is one call, which the decorator takes over."""
+        with self.run._recorder.lock:
+            for call in self.open_calls:
+                if (call._data["name"], call._data["kind"]) == (step["name"], "tool") and step[
+                    "kind"
+                ] == "tool":
+                    del self.open_calls[call]
+                    self.run._guard.give_back(call._data)
+                    return str(call._data["step_id"])
+        return None
+
+    def calls_of(self, owner: object) -> list[FrameworkCall]:
+        return [call for call in list(self.open_calls) if call.owner is owner]
+
+    def end_calls(self, error: BaseException | None, owner: object = None) -> None:
+        for call in self.calls_of(owner) if owner else list(self.open_calls):
+            call.fail("It was still under way when its agent ended.")
+            call._close(None if isinstance(error, GeneratorExit) else error)
+
+    def amend(self, stop: dict[str, Any], error: BaseException | None) -> dict[str, Any]:
+        if error is not None and stop["reason"] == "error":
+            return stop | {"reason": reason_of(error) or "error"}
+        if stop["reason"] != "completed":
+            return stop
+        if self.pauses:
+            return {"summary": "\n".join(self.pauses.values())} | stop | {"reason": "awaiting_input"}
+        return self.cut_short | stop | {"reason": self.cut_short.get("reason", "completed")}

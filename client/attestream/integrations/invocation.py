@@ -1,0 +1,179 @@
+"""One invocation of an agent, whatever its framework: the run that it records into, its calls and its end."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Self, cast
+
+from attestream.arguments import names, step_data, texts
+from attestream.context import Scope, leave, scope, scopes
+from attestream.endings import RunCancelled
+from attestream.integrations.activity import (
+    REASONS_OF_FINISHES,
+    Activity,
+    FrameworkCall,
+    as_data,
+    is_cancelled,
+    messages_of,
+)
+from attestream.ledger import Ledger, Recording
+from attestream.producer import Producer
+from attestream.run import Run, current_run
+from attestream_contracts.errors import Refused
+from attestream_contracts.log.data import NamespaceSettings
+from attestream_contracts.messages.message import answer_of, prompt_of
+from attestream_contracts.runs.contract import Call, step_breaches
+from attestream_contracts.runs.outcome import StopReason
+
+log = logging.getLogger("attestream")
+
+MAX_PAUSES_KEPT = 10_000
+
+_paused_runs: OrderedDict[Hashable, Run] = OrderedDict()
+"""By the framework's own key of the pause."""
+
+
+class Integration:
+    """What one module's `instrument` was last given."""
+
+    producer: Producer
+    mutating: Collection[str] = ()
+
+    def __init__(self, *span_scopes: str) -> None:
+        self.span_scopes = span_scopes
+        """Parts of the names of the OpenTelemetry instrumentations that see the same calls."""
+
+    def switch_on(self, ledger: Recording | None, mutating: object) -> bool:
+        """Whether it was off, so that its hooks are yet to be installed."""
+        self.producer, self.mutating = (ledger or Ledger())._producer, frozenset(names(mutating))
+        was_off = self not in switched_on
+        switched_on.add(self)
+        return was_off
+
+
+switched_on: set[Integration] = set()
+
+
+@dataclass(slots=True)
+class AgentScope(Scope):
+    """Code that an agent runs. Another agent that is invoked here is a sub-agent."""
+
+    invocation: "Invocation | None" = None
+
+
+def current_invocation() -> "Invocation | None":
+    """The nearest, although a run's block may lie between."""
+    return next((each.invocation for each in scopes() if isinstance(each, AgentScope)), None)
+
+
+class Invocation:
+    """It records into the current run. With none, or as a sub-agent, it has a run of its own."""
+
+    def __init__(
+        self,
+        integration: Integration,
+        name: str | None,
+        input: object,
+        *,
+        conversation: str | None = None,
+        resumes: Iterable[Hashable] = (),
+        is_agent: bool = True,
+    ) -> None:
+        """`resumes` has the keys of the pauses that it may be taking up."""
+        self._integration, run = integration, current_run()
+        keys = [(integration, key) for key in resumes]
+        paused = [found for key in keys if (found := _paused_runs.pop(key, None))]
+        self._owns_run = run is None or (is_agent and isinstance(next(scopes()), AgentScope))
+        if run is None or self._owns_run:
+            prompt = prompt_of(messages_of(input, "user")) or input
+            options = {"role": name, "labels": None if run else texts(conversation=conversation) or None}
+            producer = cast(Producer, run._keeper) if run else integration.producer
+            run = _continued(producer, paused, prompt) or producer.start(prompt, options)
+        self.run, self._activity, self._is_agent = run, Activity.of(run), is_agent
+        for key in keys:
+            self._activity.pauses.pop(key, None)
+        self._last_finish: str | None = None
+
+    def enter_scope(self) -> AgentScope:
+        """Until `leave_scope`, this context's current run is the invocation's."""
+        scope.set(entered := AgentScope(self.run._reference, next(scopes(), None), self.run, invocation=self))
+        return entered
+
+    @staticmethod
+    def leave_scope(entered: AgentScope) -> None:
+        leave(entered, dropped=True)  # a framework may end a call in another context than it began it in
+
+    def check_cancel(self) -> None:
+        if is_cancelled(self.run):
+            raise RunCancelled(self.run.id)
+
+    def model(
+        self, name: str, provider: str | None, request: object, hosted_tools: Iterable[str] = ()
+    ) -> FrameworkCall:
+        """A provider runs its hosted tools unasked, so a forbidden one is refused with the request."""
+        for tool in hosted_tools:
+            call = Call(tool, "tool", None, tool in self._integration.mutating, 0, 0)
+            if any(step_breaches(self.run._guard.terms, call, NamespaceSettings())):
+                return self.tool(tool, None, None)
+        data = step_data(name, "model", as_data(messages_of(request, "user")), name, False)
+        return self._activity.call(data | texts(provider=provider), self)
+
+    def replied(self, call: FrameworkCall, reply: object, usage: object) -> None:
+        messages = messages_of(reply, "assistant")
+        call.output, call.usage = as_data(messages), usage
+        self._last_finish = messages[-1].finish_reason if messages else None
+
+    def tool(self, name: str, arguments: object, call_id: str | None) -> FrameworkCall:
+        data = step_data(name, "tool", arguments, None, name in self._integration.mutating)
+        return self._activity.call(data | texts(tool_call_id=call_id), self)
+
+    def answered(self, answer: object) -> None:
+        if self._is_agent or self._owns_run:
+            self.run._result = answer
+            reason = REASONS_OF_FINISHES.get((self._last_finish or "").lower())
+            why = f"The model's answer was cut short: {self._last_finish}."
+            self._activity.cut_short = {"reason": reason, "summary": why} if reason else {}
+
+    def answered_in(self, state: object) -> None:
+        """With the last of its messages, if it has any."""
+        self.answered(answer_of(messages_of(state, "assistant")) or state)
+
+    def stopped_early(self, reason: StopReason, summary: str) -> None:
+        self._activity.cut_short = {"reason": reason, "summary": summary}
+
+    def paused(self, key: Hashable, waiting_for: str) -> None:
+        for call in self._activity.calls_of(self):
+            call.put_off()
+        self._activity.pauses[self._integration, key] = waiting_for
+        _paused_runs[self._integration, key] = self.run
+        while len(_paused_runs) > MAX_PAUSES_KEPT:
+            _paused_runs.popitem(last=False)
+
+    def end(self, error: BaseException | None = None) -> None:
+        self._activity.end_calls(error, self)
+        if self._owns_run:
+            self.run.__exit__(None, error, None)
+
+    async def __aenter__(self) -> Self:
+        self._scope = self.enter_scope()
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.leave_scope(self._scope)
+        self._activity.end_calls(error, self)
+        if self._owns_run:
+            await self.run.__aexit__(None, error, None)
+
+
+def _continued(producer: Producer, paused: list[Run], input: object) -> Run | None:
+    """An agent that is resumed outside any run continues the one that paused, with its bounds."""
+    if not paused or not paused[0]._stopped or producer.enclosing():
+        return None
+    try:
+        return cast(Producer, paused[0]._keeper).continue_run(paused[0], input, {}).result()
+    except Refused as refusal:
+        log.warning(
+            "run %r cannot be continued, so its agent goes on in a new one: %s", paused[0].id, refusal
+        )
+        return None

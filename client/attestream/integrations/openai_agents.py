@@ -1,0 +1,234 @@
+"""The OpenAI Agents SDK, through run hooks that its default runner adds to every run."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Collection, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+import agents
+from agents.models import get_default_model
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+
+from attestream import endings
+from attestream.context import CallMarker, model_call
+from attestream.integrations.activity import FrameworkCall
+from attestream.integrations.invocation import Integration, Invocation, current_invocation
+from attestream.ledger import Recording
+from attestream_contracts.capture import text
+from attestream_contracts.errors import Refused
+from attestream_contracts.messages.message import unpacked
+
+__all__ = ["instrument"]
+
+_OPENAI_AGENTS = Integration("openai_agents", "openai-agents")
+_HOSTED_TOOLS = (
+    *(agents.WebSearchTool, agents.FileSearchTool, agents.CodeInterpreterTool),
+    *(agents.ImageGenerationTool, agents.HostedMCPTool),
+)
+
+
+def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = ()) -> None:
+    """Record and bound all that `Runner` runs from now on. `mutating` names what `read_only` forbids."""
+    if _OPENAI_AGENTS.switch_on(ledger, mutating):
+        set_default_agent_runner(_Runner(get_default_agent_runner()))
+
+
+class BoundExceeded(endings.BoundExceeded, agents.AgentsException):
+    """The framework turns any exception from a tool's hook into a `UserError`, except its own."""
+
+
+class RunCancelled(endings.RunCancelled, agents.AgentsException):
+    """The same for a cancel request."""
+
+
+@contextmanager
+def _as_its_own() -> Iterator[None]:
+    try:
+        yield
+    except endings.BoundExceeded as refusal:
+        raise BoundExceeded(*refusal.args) from None
+    except endings.RunCancelled as cancel:
+        raise RunCancelled(cancel.run_id) from None
+
+
+class _Runner(AgentRunner):
+    """Its `run_sync` comes to `run`, and so does an agent that is used as a tool."""
+
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        async with _Invocation(starting_agent, input) as invocation:
+            invocation.hook_into(options)
+            try:
+                result = await self._inner.run(starting_agent, input, **options)
+            except Exception as error:
+                invocation.failed(error)
+                raise
+            invocation.conclude(result)
+            return result
+
+    def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        invocation = _Invocation(starting_agent, input)
+
+        def begin() -> Any:
+            invocation.enter_scope()
+            invocation.hook_into(options)
+            return self._inner.run_streamed(starting_agent, input, **options)
+
+        try:
+            result = copy_context().run(begin)  # the loop's task stays in that context, and the reader out
+        except BaseException as error:
+            invocation.end(error)
+            raise
+        result.run_loop_task.add_done_callback(partial(invocation.stream_ended, result))
+        return result
+
+
+class _Invocation(Invocation):
+    def __init__(self, agent: Any, input: Any) -> None:
+        is_resumed = isinstance(input, agents.RunState)
+        resumes = [_pause_key(each) for each in input.get_interruptions()] if is_resumed else []
+        self._parent = current_invocation()
+        super().__init__(_OPENAI_AGENTS, agent.name, None if is_resumed else input, resumes=resumes)
+        self.tools: dict[Hashable, list[FrameworkCall]] = {}
+        """The open calls, by their id, or by the tool's name where it is not told."""
+        self.model_call: FrameworkCall | None = None
+        self._calls_of_parent: list[FrameworkCall] = []
+
+    def hook_into(self, options: dict[str, Any]) -> None:
+        config = options.get("run_config") or agents.RunConfig()
+        config = agents.RunConfig(**config) if isinstance(config, dict) else config
+        if isinstance(self._parent, _Invocation):
+            self._calls_of_parent = self._parent.tools.get(
+                getattr(options.get("context"), "tool_call_id", None), []
+            )
+        theirs, marker = options.get("hooks"), CallMarker()
+        if theirs is None or isinstance(theirs, agents.lifecycle.RunHooksBase):  # else the runner refuses it
+            options["hooks"] = _Hooks(self, theirs or agents.RunHooks(), config.model, marker)
+        if not isinstance(config.tool_error_formatter, _ToolErrors):  # a sub-agent has its parent's
+            options["run_config"] = _with_tool_errors(options.get("run_config"))
+        model_call.set(marker)  # hooks run in tasks of their own, and cannot set it for the call
+
+    def conclude(self, result: Any) -> None:
+        for pending in result.interruptions:
+            self.paused(_pause_key(pending), f"Approval of {pending.name}({pending.arguments or ''})")
+        if not result.interruptions:
+            self.answered(result.final_output)
+
+    def failed(self, error: BaseException) -> None:
+        if self.model_call:  # a response that was cut short is an error, and has used tokens all the same
+            self.model_call.usage = getattr(error, "_terminal_usage", None)
+        for call in self._calls_of_parent:  # as a tool, its error becomes a result that no hook can tell
+            call.fail(text(error))
+
+    def stream_ended(self, result: Any, loop: asyncio.Task[Any]) -> None:
+        error = None if loop.cancelled() else loop.exception()
+        if error is not None:
+            self.failed(error)
+        elif result.interruptions or result.final_output is not None:
+            self.conclude(result)
+        else:
+            if result.max_turns is not None and result.current_turn > result.max_turns:
+                self.stopped_early("budget_exhausted", f"The agent used its max_turns of {result.max_turns}.")
+            elif any(each.output.tripwire_triggered for each in result.input_guardrail_results):
+                self.stopped_early("policy_stop", "An input guardrail stopped the agent.")
+            else:
+                self.stopped_early("unknown", "The stream was stopped before the agent's answer.")
+        with suppress(Refused):  # it has been logged, and a callback has nobody to tell
+            self.end(error)
+
+
+def _pause_key(pending: Any) -> Hashable:
+    return pending.call_id, pending.name, pending.arguments
+
+
+def _with_tool_errors(config: Any) -> Any:
+    if config is None or isinstance(config, dict):
+        given = config or {}
+        return given | {"tool_error_formatter": _ToolErrors(given.get("tool_error_formatter"))}
+    return dataclasses.replace(config, tool_error_formatter=_ToolErrors(config.tool_error_formatter))
+
+
+@dataclasses.dataclass
+class _ToolErrors:
+    """A tool's exception becomes its result, and only the formatter of that result is told."""
+
+    theirs: Any
+
+    def __call__(self, failure: Any) -> str | Awaitable[str | None] | None:
+        if failure.kind == "tool_exception" and isinstance(invocation := current_invocation(), _Invocation):
+            for call in invocation.tools.get(failure.call_id, ()):
+                call.end(failure.error)
+        return self.theirs(failure) if self.theirs else None
+
+
+def _model_of(selected: Any) -> tuple[str, str | None]:
+    """The name that its provider is given, and the provider if the selection names one."""
+    name = (
+        selected if isinstance(selected, str | None) else getattr(selected, "model", type(selected).__name__)
+    )
+    name = text(name or get_default_model()).removeprefix("litellm/").removeprefix("any-llm/")
+    is_routed = isinstance(selected, str) or not type(selected).__name__.startswith("OpenAI")
+    provider, _, model = name.partition("/")
+    return (model, provider) if model and is_routed else (name, None)
+
+
+class _Hooks(agents.RunHooks):
+    def __init__(self, invocation: _Invocation, theirs: Any, model: Any, marker: CallMarker) -> None:
+        self._invocation, self._theirs, self._model, self._marker = invocation, theirs, model, marker
+
+    async def on_agent_start(self, *event: Any) -> None:
+        await self._theirs.on_agent_start(*event)
+
+    async def on_agent_end(self, *event: Any) -> None:
+        await self._theirs.on_agent_end(*event)
+
+    async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
+        with _as_its_own():
+            self._invocation.run.step(f"handoff to {to_agent.name}")
+        await self._theirs.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
+
+    async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
+        await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
+        name, provider = _model_of(agent.model if self._model is None else self._model)
+        hosted = [tool.name for tool in agent.tools if isinstance(tool, _HOSTED_TOOLS)]
+        call = self._invocation.model(
+            name, provider, {"instructions": system_prompt, "input": input_items}, hosted
+        )
+        with _as_its_own():
+            self._invocation.model_call = await call.__aenter__()
+        call._marker, self._marker.is_open = self._marker, True
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        call, self._invocation.model_call = self._invocation.model_call, None
+        if call:
+            usage = response.usage if response.usage.total_tokens else None  # zeros stand for no report
+            self._invocation.replied(call, {"output": response.output}, usage)
+            await call.__aexit__(None, None, None)
+        await self._theirs.on_llm_end(context, agent, response)
+
+    async def on_tool_start(self, context: Any, agent: Any, tool: Any) -> None:
+        await self._theirs.on_tool_start(context, agent, tool)
+        await self._begin_tool(context, tool)
+
+    async def _begin_tool(self, context: Any, tool: Any) -> None:
+        call_id, arguments = getattr(context, "tool_call_id", None), getattr(context, "tool_arguments", None)
+        call = self._invocation.tool(tool.name, unpacked(arguments), call_id)
+        with _as_its_own():
+            await call.__aenter__()
+        self._invocation.tools.setdefault(call_id or tool.name, []).append(call)
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
+        key, tools = getattr(context, "tool_call_id", None) or tool.name, self._invocation.tools
+        if key not in tools:  # a sub-agent that was resumed has no second start
+            await self._begin_tool(context, tool)
+        call = tools[key].pop(0)
+        if not tools[key]:
+            del tools[key]
+        call.output = result
+        await call.__aexit__(None, None, None)
+        await self._theirs.on_tool_end(context, agent, tool, result)
