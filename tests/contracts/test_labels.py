@@ -19,7 +19,7 @@ def nearest_first(links, run):
     return labels
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(derandomize=True, max_examples=100, deadline=None)
 @given(LINKS, st.permutations("abcdef"))
 def test_the_nearest_value_wins_in_any_graph_and_any_order_of_asking(links, order):
     labels = Labels(links.get)

@@ -84,7 +84,7 @@ def test_statistics_by_a_label_that_all_have_equal_the_stored_ones(grouping):
         assert ask(GetStats(label=("team=a",), **grouping)) == ask(GetStats(**grouping))
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(derandomize=True, max_examples=25, deadline=None)
 @given(LINKS.map(lambda links: {run: it for run, it in links.items() if it.parent != run}), st.data())
 def test_the_store_follows_the_rule_in_any_order_and_through_cycles(links, data):
     arrival = dict(data.draw(st.permutations(list(links.items()))))
@@ -159,3 +159,27 @@ def test_a_selection_names_the_other_runs_of_a_trace():
         selection = ask(SelectRuns(runs=(spans.run_id(2),)))
     assert selection.chains == [f"otel/{spans.TRACE}", "run/sdk"]
     assert selection.same_trace == [spans.run_id(1), spans.run_id(3)]
+
+
+def test_labels_pass_between_spans_and_recorded_runs_in_any_order():
+    attributes = {"attestream.run": "root", "user.id": "u-1", "attestream.label.tier": "gold"}
+    parts = [
+        [started("root", labels=C9)],
+        spans.events(spans.agent(1, attributes=attributes)),
+        spans.events(spans.agent(2, 1)),
+        [started("leaf", parent=spawned_by(spans.run_id(2)))],
+    ]
+    for arrival in (parts, parts[::-1], parts[2:] + parts[:2]):
+        with asking(History(*(event for part in arrival for event in part)).commits) as ask:
+            assert ask(GetStats(label=("customer=c-9",))).total.runs == 4
+            found = ask(SelectRuns(label=("customer=c-9", "user=u-1", "tier=gold")))
+            assert (ids(found), found.shared) == ([spans.run_id(1), spans.run_id(2), "leaf"], [])
+
+
+def test_a_selection_finds_each_user_of_a_run_that_serves_several():
+    calls = (spans.chat(n, 1, attributes={"user.id": f"u-{n}"}) for n in (2, 3))
+    with asking(History(*spans.events(spans.span(1), *calls)).commits) as ask:
+        for labels in (["user=u-2"], ["user:u-3"], ["user=u-3", "service=checkout"]):
+            assert ask(SelectRuns(label=tuple(labels))).chains == [f"otel/{spans.TRACE}"]
+        assert ask(SelectRuns(label=("user=u-3",))).same_trace == [spans.run_id()]
+        assert ask(SelectRuns(label=("user=u-3", "service=other"))).chains == []

@@ -110,3 +110,10 @@ def test_a_refusal_names_the_holds():
     refusal = held_refusal({"run/a": ["case-2"], "run/b": ["case-1", "case-2"]})
     assert refusal.message.startswith("'run/a' and 1 more are under the holds 'case-1', 'case-2'; ")
     assert not refusal.retryable
+
+
+def test_a_hold_on_a_user_covers_a_run_that_served_that_user_among_others():
+    trace = spans.events(spans.span(1), *(spans.chat(n, 1, attributes={"user.id": f"u-{n}"}) for n in (2, 3)))
+    assert covered(*trace, placed("a", labels=["user=u-3"]), placed("b", labels=["user=u-4"])) == {
+        TRACE: ["a"]
+    }

@@ -49,12 +49,12 @@ def filters_for(key: str, value: str) -> tuple[str, ...]:
 def has_labels(labels: Mapping[str, str], filters: Iterable[str]) -> bool:
     """Whether all the filters match. Each is `key=value`, `key:value` or a key alone."""
     return all(
-        text in labels or any(labels.get(key) == value for key, value in _readings(text)) for text in filters
+        text in labels or any(labels.get(key) == value for key, value in readings(text)) for text in filters
     )
 
 
-def _readings(text: str) -> Iterator[tuple[str, str]]:
-    """A key or a value may itself hold either mark."""
+def readings(text: str) -> Iterator[tuple[str, str]]:
+    """Each key and value that a filter can mean, since either may itself hold a mark."""
     return ((text[:place], text[place + 1 :]) for place, char in enumerate(text) if char in "=:")
 
 

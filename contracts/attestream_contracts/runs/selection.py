@@ -17,10 +17,12 @@ class Selection(msgspec.Struct, frozen=True):
 
     runs: list[Selected]
     same_trace: list[str]
-    """Other runs whose spans are on the chain of one of these."""
+    """Other runs whose spans are on one of the chains."""
     continued_by: list[str]
     """Other runs that continue one of these, and so may hold copies of its task, context and summary."""
+    shared: list[str] = []
+    """The chains of traces that have spans with the labels, and also runs without them."""
 
     @property
     def chains(self) -> list[str]:
-        return list(dict.fromkeys(run.chain for run in self.runs))
+        return list(dict.fromkeys((*(run.chain for run in self.runs), *self.shared)))

@@ -15,7 +15,7 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName, chain_name
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_projections.paging import Rows
-from attestream_projections.runs import ancestry
+from attestream_projections.runs import ancestry, span_labels
 
 SCHEMA = """
 CREATE TABLE holds (
@@ -50,9 +50,13 @@ def get_covers(db: Connection, namespace: str, query: GetCovers) -> Covers:
     holds = {hold.id: hold for (view,) in rows if (hold := _decode_hold(view))}
     cover, covered = Cover(holds.values(), partial(ancestry.link_of, db, namespace)), {}
     named = [hold.run for hold in holds.values() if hold.run]
+    labels = ancestry.labels_in(db, namespace)
     for subject in query.subjects if holds else ():
         chain = chain_name(namespace, subject)
         found = set[str]().union(*map(cover.of, _runs_with_content_on(db, chain, named)))
+        if chain.kind == "otel":
+            has = partial(span_labels.trace_has, db, namespace, chain.id, labels=labels)
+            found.update(hold.id for hold in holds.values() if hold.labels and has(hold.labels))
         if chain.kind == "hold" and chain.id in holds:  # its reason is kept for as long as it is in force
             found.add(chain.id)
         if found:

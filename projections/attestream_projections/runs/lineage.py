@@ -31,7 +31,7 @@ from attestream_contracts.times import parse_time
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
-from attestream_projections.runs import ancestry, holds, spans, tables, tallies
+from attestream_projections.runs import ancestry, holds, span_labels, spans, tables, tallies
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 from attestream_projections.search import index as words
@@ -175,7 +175,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 11
+    layout = 12
     kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}
@@ -183,6 +183,7 @@ class LineageProjection(Projection):
         {tallies.SCHEMA}
         {search.SCHEMA}
         {ancestry.SCHEMA}
+        {span_labels.SCHEMA}
         {holds.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
@@ -224,6 +225,7 @@ class LineageProjection(Projection):
     def _fold(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
+            span_labels.index(db, chain, records)
             for change in spans.flag_joined_runs(db, chain.namespace, records):
                 _index(db, chain.namespace, change.key, change.before, change.after)
             return

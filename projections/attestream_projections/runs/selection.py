@@ -8,17 +8,19 @@ from attestream_contracts.api.queries import SelectRuns
 from attestream_contracts.runs.labels import below
 from attestream_contracts.runs.selection import Selected, Selection
 from attestream_contracts.spans.decide import trace_of_run
-from attestream_projections.runs import ancestry, tables
+from attestream_projections.runs import ancestry, span_labels, spans, tables
 
 _COLUMNS = "SELECT id, state, links.parent FROM links CROSS JOIN facets USING (run)"
 
 
 def select_runs(db: Connection, namespace: str, query: SelectRuns) -> Selection:
     found = _labelled(db, namespace, query.label) | _named(db, namespace, query)
-    traces = {trace for run in found if (trace := trace_of_run(run))}
-    on_traces = {run for trace in traces for run in ancestry.runs_of_trace(db, namespace, trace)}
+    labelled = span_labels.traces_having(db, namespace, query.label)
+    traces = {*labelled, *filter(None, map(trace_of_run, found))}
+    others = {run for it in traces for run in ancestry.runs_of_trace(db, namespace, it)} - found.keys()
+    shared = sorted(f"otel/{trace}" for trace in set(labelled).intersection(map(trace_of_run, others)))
     continuing = below(found, partial(ancestry.children, db, namespace, only_continuations=True))
-    return Selection(_parents_first(found), sorted(on_traces - found.keys()), continuing[len(found) :])
+    return Selection(_parents_first(found), sorted(others), continuing[len(found) :], shared)
 
 
 def _labelled(db: Connection, namespace: str, labels: tuple[str, ...]) -> dict[str, Selected]:
@@ -29,7 +31,9 @@ def _labelled(db: Connection, namespace: str, labels: tuple[str, ...]) -> dict[s
 
 
 def _named(db: Connection, namespace: str, query: SelectRuns) -> dict[str, Selected]:
-    runs = [tables.require_run(db, namespace, run).run.id for run in query.runs]
+    runs = [
+        tables.require_run(db, namespace, spans.current_id(db, namespace, run)).run.id for run in query.runs
+    ]
     found: dict[str, Selected] = {}
     for run in runs if query.alone else below(runs, partial(ancestry.children, db, namespace)):
         found |= _selected(db, "links.namespace = ? AND id = ?", namespace, run)

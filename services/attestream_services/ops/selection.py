@@ -16,7 +16,7 @@ async def select_runs(
     A child with another value of its own for a label is another customer's, so that label does not select it.
     """
     selection = await session.read(SelectRuns(runs=tuple(runs), label=tuple(labels), alone=alone))
-    if not selection.runs:
+    if not selection.chains:
         fault = f"no run of namespace {session.namespace!r} has the label {' and '.join(map(quoted, labels))}"
         raise Refused(Code.NOT_FOUND, f"{fault}; `attestream runs --label` finds the same runs")
     return selection
