@@ -40,26 +40,27 @@ def parts_of(db: Connection, namespace: str, query: ListMessages | GetConversati
 def _of_conversation(db: Connection, namespace: str, query: GetConversation) -> list[Part]:
     """An agent's sub-agents talk to it and not to the user, so they are left out.
 
-    A run that calls no model only wraps those that it spawns. They speak between its prompt and its answer.
+    Other runs below it speak between its steps and its answer: all those of a run that only wraps them, and
+    one to which it handed the user over.
     """
     members = _members(db, namespace, query)
-    spawners = {member.spawned_by for member in members.values()}
-    endings = {
-        run_id: _ending(run)
-        for run_id in members
-        if run_id in spawners and _is_wrapper(run := tables.require_run(db, namespace, run_id).run)
-    }
     below: dict[str | None, list[str]] = {}
     for run_id, member in members.items():
         below.setdefault(member.spawned_by if member.spawned_by in members else None, []).append(run_id)
+
+    def load(run_id: str) -> Run:
+        return tables.require_run(db, namespace, run_id).run
+
     parts, waiting = list[Part](), below.get(None, [])
     while waiting:
         started, key, _ = members[run_id := waiting.pop()]
-        parts += (
-            Part(started, key, False, run_id),
-            Part(max(started, endings.get(run_id, "")), key, True, run_id),
-        )
-        waiting += below[run_id] if run_id in endings else ()
+        ended = started
+        if children := below.get(run_id):
+            run = load(run_id)
+            heard = [each for each in children if _is_wrapper(run) or _takes_over(load(each), run)]
+            waiting += heard
+            ended = max(started, _ending(run)) if heard else started
+        parts += Part(started, key, False, run_id), Part(ended, key, True, run_id)
     return sorted(parts)
 
 
@@ -87,6 +88,12 @@ def _is_wrapper(run: Run) -> bool:
     if trace_of_run(run.id) and not owner_of_run(run.id):
         return True
     return not (run.usage_by_model or run.usage.input_tokens or run.usage.output_tokens)
+
+
+def _takes_over(child: Run, run: Run) -> bool:
+    """It was given the run's own prompt, and its result is the run's."""
+    prompt = run.contract.get("input")
+    return prompt is not None and (child.contract.get("input"), child.result) == (prompt, run.result)
 
 
 def _ending(run: Run) -> str:

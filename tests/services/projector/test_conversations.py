@@ -155,6 +155,16 @@ def test_a_conversation_joins_its_runs_without_their_sub_agents():
     ) == [*TOLD, "user: Snow?", "assistant: No.", "assistant: No, says the forecast."]
 
 
+def test_an_agent_that_was_handed_the_user_is_part_of_the_conversation():
+    handing = [user("Rain?"), reply(c0="desk"), result("c0", "over to you")]
+    assert told(
+        *(started("desk", input="Rain?", labels=IN_C), *calls("desk", *handing[:2])),
+        started("expert", input="Rain?", parent=spawned_by("desk")),
+        *list(calls("expert", RULE, *handing, *WEATHER[2:]))[2:],
+        *(stopped(run, result="Yes.") for run in ("expert", "desk")),
+    ) == ["user: Rain?", "assistant: <sky>", "system: Be brief.", "tool: over to you", *TOLD[2:]]
+
+
 def test_spans_give_the_same_messages():
     def call(number, upto):
         said = {"gen_ai.input.messages": WEATHER[:upto], "gen_ai.output.messages": [WEATHER[upto]]}
