@@ -1,9 +1,12 @@
 """Ledgers for your own tests: the real rules and outcomes, with no broker, disk or thread."""
 
 import json
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from msgspec import Raw
@@ -14,7 +17,7 @@ from attestream.delivery.recorder import Item, Recorder, Stats, settled
 from attestream.delivery.reused_ids import redirected
 from attestream.ledger import AsyncLedger, Ledger, Recording
 from attestream.transport.reading import Reader, attachments_of, filled
-from attestream_contracts.api.queries import GetProposal, GetRun, ListRuns, ListSteps, Query
+from attestream_contracts.api.queries import GetProposal, GetRates, GetRun, ListRuns, ListSteps, Query
 from attestream_contracts.api.wire import Receipt, Rejection, Result
 from attestream_contracts.chains.chain import Chain, Draft
 from attestream_contracts.chains.intake import read_submission
@@ -27,14 +30,17 @@ from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.kind import Facts, Found, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
+from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
 from attestream_contracts.runs.fold import Run, show_steps
 from attestream_contracts.runs.labels import Labels, Link
-from attestream_contracts.runs.views import RunPage, RunView, StepPage, StepView
+from attestream_contracts.runs.price_table import listed_rates
+from attestream_contracts.runs.views import ModelRates, RunPage, RunView, StepPage, StepView, UsageTotals
 from attestream_contracts.times import format_time
 
 __all__ = ["AsyncRecordingLedger", "RecordingLedger"]
 
 _AnswerT = TypeVar("_AnswerT")
+_HAS_PRICE_TABLE = find_spec("genai_prices") is not None
 _FILTERS = ("state", "stop_reason", "role", "model", "profile", "parent")
 
 
@@ -78,11 +84,19 @@ class MemoryLedger:
         if run is None:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
         view = replace(run.view(), labels=dict(sorted(Labels(self._link).of(run_id).items())))
+        view.tree_usage = self._tree_usage(run)
         return filled(view, self._contents(run.attachments))
 
     def _link(self, run_id: str) -> Link | None:
         run: Run | None = self.chain(f"run/{run_id}").state
         return Link(run.parent, run.labels) if run else None
+
+    def _tree_usage(self, run: Run) -> UsageTotals:
+        children = defaultdict[str, list[tuple[str, Spent]]](list)
+        for chain in self.chains.values():
+            if isinstance(other := chain.state, Run) and other.parent is not None:
+                children[other.parent].append((other.id, spent_in(other.usage)))
+        return spent_in(run.usage).plus(spent_below([run.id], children).get(run.id, Spent())).totals()
 
     def steps(self, run_id: str) -> list[StepView]:
         steps: dict[int, StepView] = {}
@@ -95,17 +109,23 @@ class MemoryLedger:
     def _load(self, name: ChainName) -> Chain:
         return self.chains.get(name) or Chain(name)
 
+    def facts(self) -> Facts:
+        """With list prices where `genai-prices` is installed, as it is beside the services."""
+        facts = Facts(self._load(settings_chain(self.namespace)).state)
+        now = self._clock(len(self.commits) + 1)
+        return replace(facts, listed_rates=partial(listed_rates, now)) if _HAS_PRICE_TABLE else facts
+
     def _facts(self, chain: Chain, sent: Submission) -> Facts:
-        settings = self._load(settings_chain(self.namespace)).state
+        facts = self.facts()
         if (needs := chain.kind.gather(chain.state, sent)) is None:
-            return Facts(settings)
+            return facts
         try:
             need = next(needs)
             while True:
                 other = self._load(need.name)
                 need = needs.send(Found(other.head, other.state))
         except StopIteration as done:
-            return Facts(settings, done.value)
+            return replace(facts, gathered=done.value)
 
 
 class _MemoryRecorder(Recorder):
@@ -160,6 +180,8 @@ class _MemoryRecorder(Recorder):
                 return StepPage(steps, len(steps), None)
             case ListRuns(label=(), since=None, until=None):
                 return self._list(query)
+            case GetRates():
+                return ModelRates(*rates_for([query.model], query.provider, None, self._ledger.facts()) or ())
             case GetProposal():
                 return self._proposal(query)
         raise NotImplementedError(

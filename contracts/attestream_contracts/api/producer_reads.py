@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.api.access import Caller
 from attestream_contracts.api.monitor_reads import check_proof_query
-from attestream_contracts.api.queries import GetLedgerId, GetSettings, Query
+from attestream_contracts.api.queries import GetLedgerId, GetRates, GetSettings, Query
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import raw
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted
@@ -26,7 +26,8 @@ _BOUNDS = (
 _STATE = (
     *("id", "chain", "state", "started_at", "stopped_at", "updated_at", "role", "model", "profile"),
     *("stop_reason", "completion_claim", "trace_status", "parent", "relation", "inherited", "overridden"),
-    *("depth_left", "imposed", "step_count", "events_dropped", "usage", "usage_by_model", "flags"),
+    *("depth_left", "imposed", "step_count", "events_dropped", "flags"),
+    *("usage", "usage_by_model", "tree_usage"),
 )
 _CONTENT = tuple(
     name
@@ -48,7 +49,7 @@ def may_read(producer: str | None, started_by: str | None) -> bool:
 def as_asked_by(caller: Caller | None, query: QueryT) -> QueryT:
     """A query without the field `producer` is closed to producers."""
     check_proof_query(caller, query)
-    if caller is None or caller.role != "producer" or isinstance(query, GetLedgerId | GetSettings):
+    if caller is None or caller.role != "producer" or isinstance(query, GetLedgerId | GetRates | GetSettings):
         return query
     if "producer" not in query.__struct_fields__:
         raise Refused(Code.FORBIDDEN, f"this needs the role reader, and that of {caller.authid} is producer")

@@ -300,6 +300,14 @@ class GetLedgerId(Query[LedgerId], frozen=True, kw_only=True):
     """Which ledger this is. The SDK sends spooled events only to the ledger that they were written for."""
 
 
+@_served("rates", by="ledger")
+class GetRates(Query[runs.ModelRates], frozen=True, kw_only=True):
+    """The rates at which a model's calls are priced now."""
+
+    model: str
+    provider: str | None = None
+
+
 @_served("lines", by="ledger")
 class ReadLines(Query[bytes], frozen=True, kw_only=True):
     """Stored lines of one chain, or of the namespace, in stream order, a page at a time."""

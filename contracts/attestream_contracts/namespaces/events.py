@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import decode_fields
-from attestream_contracts.log.data import Count, Data, NamespaceSettings
+from attestream_contracts.log.data import Count, Data, NamespaceSettings, Rates
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.kind import EventType, Submission
 from attestream_contracts.log.subjects import settings_chain
@@ -61,10 +61,14 @@ def check_settings(sent: Submission) -> None:
     if not isinstance(sent.event, NamespaceConfigured):
         return
     # Checked here and not by the type, so that a setting which a newer ledger stored stays readable.
-    known = NamespaceSettings.__struct_fields__
-    for name in decode_fields(sent.inline["changes"]):
+    known, changes = NamespaceSettings.__struct_fields__, decode_fields(sent.inline["changes"])
+    for name in changes:
         if name not in known:
             raise Refused(Code.INVALID_DATA, f"unknown setting {quoted(name)}; use one of {', '.join(known)}")
+    for model, rates in decode_fields(changes["prices"]).items() if sent.event.changes.prices else ():
+        for name in decode_fields(rates).keys() - Rates.__struct_fields__:
+            choices = ", ".join(Rates.__struct_fields__)
+            raise Refused(Code.INVALID_DATA, f"unknown rate {quoted(name)} of {quoted(model)}; use {choices}")
     if sent.chain != settings_chain(sent.chain.namespace):
         raise Refused(Code.WRONG_CHAIN, f"{sent.type} belongs on the subject settings/namespace")
     check_own_axes(sent.event.changes)

@@ -17,7 +17,7 @@ from attestream_contracts.runs import outcome as outcomes
 from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
 from attestream_contracts.runs.cost import price_call, priced, spent_in, spent_on
 from attestream_contracts.runs.fold import NOT_RUN, Run, Step, changes_price, earlier_step, merged_step
-from attestream_contracts.runs.usage import is_own_shape, read_usage
+from attestream_contracts.runs.usage import recounted
 from attestream_contracts.text import smart_truncate
 
 MAX_CANCEL_LEVELS = 64
@@ -185,9 +185,8 @@ def _priced(
     """An update that brings the usage, the model or the provider prices the step anew."""
     if not changes_price(event):
         return notes
-    if event.usage and not is_own_shape(given := sent.inline["usage"]):
-        counted = read_usage(value_of(given))
-        notes = notes if counted == event.usage else replace(notes, usage=counted)
+    if event.usage and (counted := recounted(event.usage, sent.inline["usage"])):
+        notes = replace(notes, usage=counted)
     step = merged_step(before := earlier_step(run, event) or Step(0), event, notes)
     model = step.model or (run.terms.model if step.kind == "model" else None)
     price = price_call(step.usage, [model], step.provider, sent.time, facts)

@@ -3,6 +3,7 @@
 Providers disagree on whether the input includes cached tokens, and the output reasoning. In `Usage` they do.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -109,14 +110,15 @@ class _OwnShape(Usage, frozen=True, forbid_unknown_fields=True):
 _OWN_SHAPE = msgspec.json.Decoder(_OwnShape)
 
 
-def is_own_shape(text: msgspec.Raw) -> bool:
-    """Whether the JSON of a usage counts as it is. This is far quicker than `read_usage`."""
-    try:
-        usage = _OWN_SHAPE.decode(text)
-    except msgspec.ValidationError:
-        return False
+def recounted(usage: Usage, text: msgspec.Raw) -> Usage | None:
+    """How a step's usage counts, given its JSON. None where it counts as it is, which is quick to tell."""
     cache = (usage.cached_tokens or 0) + (usage.cache_write_tokens or 0)
-    return cache <= (usage.input_tokens or 0) and (usage.reasoning_tokens or 0) <= (usage.output_tokens or 0)
+    if cache <= (usage.input_tokens or 0) and (usage.reasoning_tokens or 0) <= (usage.output_tokens or 0):
+        with suppress(msgspec.ValidationError):
+            _OWN_SHAPE.decode(text)
+            return None
+    counted = read_usage(_from_json(bytes(text)))
+    return None if counted == usage else counted
 
 
 def usage_of_span(attributes: Mapping[str, object]) -> Usage | None:
@@ -142,8 +144,8 @@ def _name_of_attribute(key: str) -> str | None:
 
 
 def _from_json(value: object) -> object:
-    with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        return msgspec.json.decode(value) if isinstance(value, str) else value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str | bytes) else value
     return None
 
 

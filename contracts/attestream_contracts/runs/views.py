@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-from attestream_contracts.log.data import Attachment, Pin
+from attestream_contracts.log.data import Attachment, Pin, Rates
 from attestream_contracts.runs.events import Bounds, CancelRequest, Carried, Missing, Relation
 from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 
@@ -84,6 +84,8 @@ class RunView(msgspec.Struct, kw_only=True):
     usage: UsageTotals = UsageTotals()
     usage_by_model: dict[str, UsageTotals] = {}
     """The part of `usage` whose steps name a model."""
+    tree_usage: UsageTotals | None = None
+    """Of the run and all below it, continuations too. None where only its own chain was read."""
     flags: tuple[str, ...] = ()
     withheld: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """Only for a producer: the parts that are left empty, because they are of runs that others started."""
@@ -164,3 +166,10 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
 class Stats(msgspec.Struct, frozen=True):
     tallies: list[Tally]
     total: Tally
+
+
+class ModelRates(msgspec.Struct, frozen=True):
+    """`by` is `namespace`, or the price table with its version. Both are None for a model with no price."""
+
+    rates: Rates | None = None
+    by: str | None = None

@@ -31,7 +31,7 @@ from attestream_contracts.times import parse_time
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
-from attestream_projections.runs import ancestry, holds, span_labels, spans, tables, tallies
+from attestream_projections.runs import ancestry, holds, span_labels, spans, spending, tables, tallies
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 from attestream_projections.search import index as words
@@ -52,6 +52,7 @@ _used = attrgetter("usage", "usage_by_model")
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
     run = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run)).run
+    spending.add_tree_usage(db, namespace, [run])
     shown = shown_run(query.producer, run)
     return ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
 
@@ -99,6 +100,7 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
     labels = ancestry.labels_in(db, namespace)
     labelled = ((encode(ancestry.with_inherited(labels, _RUN.decode(view))), *key) for view, *key in rows)
     runs, cursor = take_page(labelled, query.limit, RunView)  # inherited labels count towards its size
+    spending.add_tree_usage(db, namespace, runs)
     return RunPage(runs, total, cursor)
 
 
@@ -160,6 +162,7 @@ def _node(run: RunView) -> Node:
 def _index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:
     """Bring tallies, ancestry, facets and texts from one view of a run to the next. None is no run."""
     tallies.retally(db, namespace, before, run)
+    spending.respend(db, namespace, before, run)
     ancestry.index(db, namespace, key, before, run)
     if run is None:
         db.execute("DELETE FROM facets WHERE run = ?", (key,))
@@ -175,12 +178,13 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 12
+    layout = 13
     kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}
         {spans.SCHEMA}
         {tallies.SCHEMA}
+        {spending.SCHEMA}
         {search.SCHEMA}
         {ancestry.SCHEMA}
         {span_labels.SCHEMA}
@@ -236,6 +240,7 @@ class LineageProjection(Projection):
             _index(db, chain.namespace, after.key, before.run if before else None, after.run)
         elif _used(before.run) != _used(after.run):
             tallies.retally(db, chain.namespace, before.run, after.run)
+            spending.respend(db, chain.namespace, before.run, after.run)
 
     def conclude(self, db: Connection) -> list[ChainName]:
         self._index_words(db)

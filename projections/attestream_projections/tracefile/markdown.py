@@ -176,6 +176,7 @@ def _at_a_glance(run: RunView) -> str:
             "Input Tokens": run.usage.input_tokens or None,
             "Output Tokens": run.usage.output_tokens or None,
             "Cost (USD)": run.usage.cost_usd or None,
+            "Unpriced Calls": run.usage.unpriced_calls or None,
             "Events Dropped": run.events_dropped or None,
             "Flags": ", ".join(run.flags),
         }

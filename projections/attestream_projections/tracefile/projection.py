@@ -119,7 +119,7 @@ def _link(child: RunView, parent: RunView) -> ParentLink:
 
 class TracesProjection(Projection):
     name = "traces"
-    layout = 7  # children hold checksums of rendered text, so a change to the rendering raises it too
+    layout = 8  # children hold checksums of rendered text, so a change to the rendering raises it too
     kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}

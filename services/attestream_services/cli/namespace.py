@@ -10,10 +10,12 @@ from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_services.cli.common import DEFAULTS, Common, Reason, Repeated, UsageError
+from attestream_services.cli.prices import price
 from attestream_services.cli.printing import Table
 from attestream_services.ops.session import configure
 
 namespace = App(name="namespace")
+namespace.command(price)
 
 
 @namespace.command

@@ -14,6 +14,7 @@ from attestream_contracts.api.wire import Period
 from attestream_contracts.chains.records import read_record
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import Damage
+from attestream_contracts.runs.cost import cost_in_words
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import RunState, Tally
 from attestream_contracts.spans.events import OtelSpan
@@ -122,7 +123,7 @@ def _keys(tally: Tally, bucket: str | None, groups: Sequence[str]) -> list[str]:
 
 def _numbers(tally: Tally) -> list[str]:
     usage = tally.usage
-    spent = f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", f"{usage.cost_usd:,.4f}"
+    spent = f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", cost_in_words(usage) or ""
     mean = "" if tally.mean_duration_ms is None else f"{tally.mean_duration_ms / 1000:,.1f} s"
     return [f"{tally.runs:,}", printing.tallied(tally.outcomes), *spent, mean]
 

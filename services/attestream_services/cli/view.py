@@ -8,8 +8,9 @@ from attestream.transport.reading import attachments_of
 from attestream_contracts.api.queries import GetLineage, GetRun, GetTrace, ListSteps
 from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode, text_of
+from attestream_contracts.runs.cost import cost_in_words
 from attestream_contracts.runs.events import CancelRequest
-from attestream_contracts.runs.views import Lineage, Node, RunView, StepView
+from attestream_contracts.runs.views import Lineage, Node, RunView, StepView, UsageTotals
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, NOT_NEGATIVE, PAGE_SIZE, Common, RunId, UsageError
 from attestream_services.cli.files import Output, print_document, write_output
@@ -91,6 +92,11 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
     yield "cancel", _asked(run.cancel) if run.cancel else None
     yield "missing", ", ".join(item.label for item in run.missing)
     yield "flags", ", ".join(run.flags)
+    yield "tokens", _tokens(run.usage)
+    yield "cost (USD)", cost_in_words(run.usage)
+    if run.tree_usage and run.tree_usage != run.usage:
+        yield "tree's tokens", _tokens(run.tree_usage)
+        yield "tree's cost (USD)", cost_in_words(run.tree_usage)
     yield "started", run.started_at
     yield "stopped", run.stopped_at
     yield "trace file", run.trace_file
@@ -101,6 +107,13 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
     for erased, number in fields.items():
         by = f" by {erased.by}" if erased.by else ""
         yield "erased", f"{count(number, 'field')} at {erased.at}{by}: {erased.reason}"
+
+
+def _tokens(usage: UsageTotals) -> str | None:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    reasoning = f" ({usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    both = f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out{reasoning}"
+    return both if usage.input_tokens or usage.output_tokens else None
 
 
 def _asked(request: CancelRequest) -> str:

@@ -273,6 +273,7 @@ ROUTES = (
     view("/profiles/{profile:str}", queries.GetProfile),
     view("/holds", queries.ListHolds),
     view("/settings", queries.GetSettings),
+    view("/rates", queries.GetRates),
     view("/chains/{kind:str}/{id:str}/inclusion", queries.ListInclusions),
     view("/consistency/{old_size:str}", queries.GetConsistency),
     view("/cosigned", queries.GetCosigned),

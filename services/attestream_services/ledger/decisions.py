@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Ref
 from attestream_contracts.log.entry import Commit, Damage, Record, split_lines
 from attestream_contracts.log.kind import Facts, Submission, repeats
 from attestream_contracts.runs.events import RunCancelRequested
+from attestream_contracts.runs.price_table import listed_rates
 from attestream_contracts.times import format_time
 from attestream_services.ledger.chains import Chains, damaged
 from attestream_services.ledger.reads import Contents
@@ -36,7 +38,8 @@ class Decisions:
     """Answers for the first few waiting events. They hold only if the draft's commit passes the guard."""
 
     def __init__(self, base: Chain, chains: Chains, log: Log, contents: Contents) -> None:
-        self.draft = Draft(base, format_time(datetime.now(UTC)))
+        now = format_time(datetime.now(UTC))
+        self.draft, self._listed_rates = Draft(base, now), partial(listed_rates, now)
         self.admitted: list[tuple[WaitingEvent, Record]] = []
         self.attachments = 0
         self._answers: list[Result | Record] = []
@@ -45,7 +48,9 @@ class Decisions:
 
     async def take(self, events: Iterable[WaitingEvent]) -> None:
         blocked: set[Sender] = set()
-        facts = Facts(await self.chains.settings(self.draft.base.name.namespace))
+        facts = Facts(
+            await self.chains.settings(self.draft.base.name.namespace), listed_rates=self._listed_rates
+        )
         for event in events:
             if event.sender.blocked or event.sender in blocked:
                 self._answers.append(Rejection(EARLIER_EVENT_FAILED))
@@ -81,7 +86,7 @@ class Decisions:
         if isinstance(sent.event, RunCancelRequested):
             check_may_cancel(event.sender.caller, sent.event, chain.state)
         if needs := chain.kind.gather(chain.state, sent):
-            facts = Facts(facts.settings, await self.chains.gather(needs))
+            facts = replace(facts, gathered=await self.chains.gather(needs))
         if record := self.draft.admit(sent, facts, event.sender.caller.authid):
             self.attachments += len(sent.attachments)
             self.admitted.append((event, record))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from typing import cast
 
@@ -10,12 +11,19 @@ from nats.aio.msg import Msg
 
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
-from attestream_contracts.api.queries import GetErasures, GetLedgerId, GetSettings, ReadAttachment, ReadLines
+from attestream_contracts.api.queries import (
+    GetErasures,
+    GetLedgerId,
+    GetRates,
+    GetSettings,
+    ReadAttachment,
+    ReadLines,
+)
 from attestream_contracts.api.wire import UPLOAD_HEADER, LedgerId, Rejection, Results, Status
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import MAX_WAITING_EVENTS
 from attestream_contracts.log.data import NamespaceSettings
-from attestream_contracts.log.kind import Event
+from attestream_contracts.log.kind import Event, Facts
 from attestream_contracts.log.subjects import (
     append_subject,
     blob_subject,
@@ -23,6 +31,10 @@ from attestream_contracts.log.subjects import (
     settings_chain,
     tenant_append_subject,
 )
+from attestream_contracts.runs.cost import rates_for
+from attestream_contracts.runs.price_table import listed_rates
+from attestream_contracts.runs.views import ModelRates
+from attestream_contracts.times import format_time
 from attestream_services.ledger.intake import read_request, take_request
 from attestream_services.ledger.reads import Contents, read_lines
 from attestream_services.ledger.waiting import WaitingEvent
@@ -120,6 +132,11 @@ class LedgerService:
         named = (await read_record(self._link)).record.ledger
         return LedgerId(None if named in (NOBODY, UNKNOWN) else named)
 
+    async def rates(self, namespace: str, query: GetRates) -> ModelRates:
+        listed = partial(listed_rates, format_time(datetime.now(UTC)))
+        facts = Facts(await self.settings(namespace, GetSettings()), listed_rates=listed)
+        return ModelRates(*rates_for([query.model], query.provider, None, facts) or ())
+
     async def status(self) -> Status:
         try:
             check_writable(self._link)
@@ -155,4 +172,5 @@ def open_ledger(link: Link, settings: Settings) -> Iterator[list[Service]]:
     service.on_query(GetErasures, ledger.contents.erasures)
     service.on_query(GetLedgerId, ledger.ledger_id)
     service.on_query(GetSettings, ledger.settings)
+    service.on_query(GetRates, ledger.rates)
     yield [service]

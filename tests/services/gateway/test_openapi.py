@@ -55,7 +55,8 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     }
     for path in reads - {f"{PREFIX}/{name}" for name in ("live", "notices", "tokens")}:
         for params, status in (({"after": "latest"}, 200), ({"typo": "1"}, 400)):
-            response = stack.http.get(path.format(**values), params=params)
+            needed = {"model": "gpt-4o"} if path.endswith("/rates") else {}
+            response = stack.http.get(path.format(**values), params=params | needed)
             assert response.status_code == status, path
             check(document, path, response)
 

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from attestream_contracts.jsontext import encode, is_null, text_of
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.subjects import escape
+from attestream_contracts.runs.cost import known_cost
 from attestream_contracts.runs.views import RunView, StepView
 from attestream_contracts.times import format_time, to_datetime
 
@@ -39,6 +40,7 @@ class ProvenanceWriter(ExitStack):
         activity = _run_id(run.id)
         times = {"prov:startTime": _time(run.started_at), "prov:endTime": _time(run.stopped_at)}
         facts = {name: getattr(run, name) for name in _OF_A_RUN} | asdict(run.usage)
+        facts["cost_usd"] = known_cost(run.usage)
         facts |= {"flag": run.flags, "label": [f"{key}={value}" for key, value in run.labels.items()]}
         self._add("activity", activity, _described("attest:Run", run.id, facts) | times)
         self._relate("wasAssociatedWith", activity=activity, agent=self._agent(run), plan=self._plan(run))

@@ -7,15 +7,16 @@ import re
 from msgspec.structs import asdict
 
 from attestream_contracts.jsontext import encode, text_of
-from attestream_contracts.runs.views import RunView, UsageTotals
+from attestream_contracts.runs.cost import known_cost
+from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import elapsed_ms, parse_time
 from attestream_services.formats.saved import plain
 
 COLUMNS = (
     *("id", "state", "started_at", "stopped_at", "duration_ms", "role", "model", "profile", "profile_seq"),
     *("parent", "relation", "label", "stop_reason", "completion_claim", "trace_status", "step_count"),
-    *UsageTotals.__struct_fields__,
-    *("flags", "labels", "task", "input", "summary"),
+    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost_usd"),
+    *("flags", "labels", "task", "input", "summary", "unpriced_calls"),
 )
 
 # An apostrophe gets one too, so that a reader can always drop a cell's first.
@@ -41,6 +42,7 @@ def _cells(run: RunView) -> dict[str, object]:
     return {
         **asdict(run),
         **asdict(run.usage),
+        "cost_usd": known_cost(run.usage),
         **{name: text_of(run.contract[name]) if name in run.contract else None for name in ("task", "input")},
         "started_at": _utc(run.started_at),
         "stopped_at": run.stopped_at and _utc(run.stopped_at),

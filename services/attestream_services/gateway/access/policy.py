@@ -39,6 +39,7 @@ CLOSED = Need(())
 _ASKED_WHILE_RECORDING = {
     queries.GetSettings.name,
     queries.GetLedgerId.name,
+    queries.GetRates.name,  # for a budget in dollars
     queries.GetCancellation.name,
     queries.GetRun.name,  # for the contract of a continuation, or of a run that is attached to
     queries.ListSteps.name,  # for how much of its budget that run has used

@@ -40,7 +40,13 @@ def outcomes(*happened):
 def test_a_turn_becomes_iterations_a_model_call_and_a_tool_call():
     first, model, tool, second = steps(*TURN)
     assert (first["kind"], first["status"], first["input"]) == ("note", "completed", "Résume the log")
-    assert model["usage"] == {"input_tokens": 132, "cached_tokens": 30, "output_tokens": 5, "cost_usd": 0.25}
+    assert model["usage"] == {
+        "input_tokens": 132,
+        "cached_tokens": 30,
+        "cache_write_tokens": 100,
+        "output_tokens": 5,
+        "cost_usd": 0.25,
+    }
     assert (tool["name"], tool["input"], tool["output"]["output"]) == ("read", {"path": "log"}, "text")
     assert (second["name"], second["status"], second["output"]) == ("iteration 2", "completed", "Two errors.")
     assert b'"cost_usd":0.250}' in encode(read(capture("s", *TURN)).events)

@@ -19,12 +19,13 @@ OPEN = {"GET /healthz", "GET /readyz"}
 ALLOWED = {
     **dict.fromkeys(("POST /events", "POST /v1/traces"), ROLES - {"reader"}),
     **dict.fromkeys(("GET /tokens", "POST /tokens", "DELETE /tokens/{token_id}"), frozenset({"admin"})),
+    "GET /rates": ROLES,
     **dict.fromkeys(("GET /api/v1/whoami", "GET /api/v1/namespaces", "GET /settings", "GET /notices"), ROLES),
     **dict.fromkeys((f"GET /runs/{{run}}{rest}" for rest in ("", "/steps", "/cancellation")), ROLES),
     "GET /knowledge/{knowledge}/proposals/{proposal}": ROLES,
     **{
         f"POST /queries/{name}": ROLES
-        for name in ("settings", "ledger_id", "run", "steps", "cancellation", "proposal")
+        for name in ("settings", "ledger_id", "rates", "run", "steps", "cancellation", "proposal")
     },
     **dict.fromkeys(("GET /runs/{run}/messages", "GET /conversations/{conversation}"), ROLES),
     **dict.fromkeys(("POST /queries/messages", "POST /queries/conversation"), ROLES),

@@ -299,6 +299,7 @@ def _usage(usage: Json) -> Json:
         input_tokens=sum(known) if known else None,
         output_tokens=_count(usage.get("output_tokens")),
         cached_tokens=parts[-1],
+        cache_write_tokens=parts[1] or None,
         reasoning_tokens=_count(usage.get("reasoning_tokens")),
         cost_usd=_amount(usage.get("cost_usd")),
     )

@@ -14,6 +14,10 @@ const fractions = numbers({ style: "currency", currency: "USD", maximumSignifica
 
 export const dollars = (amount) => (amount > 0 && amount < 0.1 ? fractions(amount) : cents(amount));
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+export const costOf = ({ cost_usd, unpriced_calls }) =>
+  [cost_usd > 0 && dollars(cost_usd), unpriced_calls > 0 && plural(unpriced_calls, "unpriced call")]
+    .filter(Boolean)
+    .join(" + ");
 export const tokensOf = (usage) => (usage?.input_tokens ?? 0) + (usage?.output_tokens ?? 0);
 export const bytes = (size) =>
   size < 1000

@@ -2,8 +2,8 @@
 
 import {
   compact,
+  costOf,
   count,
-  dollars,
   duration,
   endOf,
   instant,
@@ -51,7 +51,7 @@ const COLUMNS = {
   Model: ["text clip widest-only", (run) => orNothing(run.model)],
   Steps: ["number wide-only", (run) => count(run.step_count)],
   Tokens: ["number widest-only", (run) => orNothing(tokensOf(run.usage) && compact(tokensOf(run.usage)))],
-  Cost: ["number widest-only", (run) => orNothing(run.usage.cost_usd && dollars(run.usage.cost_usd))],
+  Cost: ["number widest-only", (run) => orNothing(costOf(run.usage))],
   Duration: ["number wide-only", (run) => html`<${Elapsed} run=${run} />`],
   Started: ["number when", (run) => html`<${Time} value=${run.started_at} relative />`],
 };

@@ -9,7 +9,7 @@ import {
   NOTHING,
   clock,
   compact,
-  dollars,
+  costOf,
   duration,
   instant,
   plural,
@@ -73,7 +73,7 @@ function Charts({ range, total, periods }) {
   const tones = Object.entries(TONES)
     .filter(([tone]) => seen[tone])
     .map(([tone, name]) => ({ key: tone, name, tone }));
-  const cost = total.usage.cost_usd > 0 && dollars(total.usage.cost_usd);
+  const cost = costOf(total.usage);
   return html`
     <div class="trends">
       ${chart("Outcomes", plural(total.runs, "run"), tones, (tally) => byTone(tally.outcomes), compact)}

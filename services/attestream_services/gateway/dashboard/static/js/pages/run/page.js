@@ -4,7 +4,7 @@ import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/b
 import { Flags, Outcome } from "../../components/outcome.js";
 import { Elapsed } from "../../components/run-table.js";
 import { Copy, Erased } from "../../components/value.js";
-import { brief, count, dollars, isActive, titleOf, tokensOf } from "../../format.js";
+import { brief, costOf, count, isActive, titleOf, tokensOf } from "../../format.js";
 import { useTitle } from "../../hooks.js";
 import { changesOf, changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -34,14 +34,16 @@ function Summary({ run }) {
   const label = (pair) =>
     html`<a class="tag clip" href=${href(["runs"], { label: pair.join("=") })}>${pair.join("=")}</a>`;
   const labels = Object.entries(run.labels);
-  const { input_tokens, output_tokens, cost_usd } = run.usage;
+  const { input_tokens, output_tokens } = run.usage;
+  const [cost, treeCost] = [run.usage, run.tree_usage ?? run.usage].map(costOf);
   const facts = [
     ["Started", html`<${Time} value=${run.started_at} />`],
     ["Duration", (run.stopped_at || isActive(run)) && html`<${Elapsed} run=${run} />`],
     ["Role", like({ role: run.role }, run.role)],
     ["Model", like({ model: run.model }, run.model)],
     ["Tokens", tokensOf(run.usage) > 0 && `${count(input_tokens)} in, ${count(output_tokens)} out`],
-    ["Cost", cost_usd > 0 && dollars(cost_usd)],
+    ["Cost", cost],
+    ["With runs below", treeCost !== cost && treeCost],
     [
       run.relation === "spawned" ? "Spawned by" : "Continues",
       run.parent && html`<${RunLink} id=${run.parent} />`,

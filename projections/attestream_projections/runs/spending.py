@@ -1,0 +1,47 @@
+"""What a run and all below it have used. It is summed as it is read, so no commit walks up a tree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+import msgspec
+
+from attestream_contracts.jsontext import encode
+from attestream_contracts.runs.cost import Spent, spent_below, spent_in
+from attestream_contracts.runs.views import RunView
+
+SCHEMA = """
+CREATE TABLE spending (  -- of each run that has a parent, so that a sum reads no run's view
+    namespace TEXT, parent TEXT, id TEXT, spent BLOB NOT NULL, PRIMARY KEY (namespace, parent, id)
+) WITHOUT ROWID;
+"""
+_BELOW = """
+WITH RECURSIVE below(id) AS (
+    SELECT value FROM json_each(:runs)
+    UNION SELECT spending.id FROM below CROSS JOIN spending ON namespace = :namespace AND parent = below.id
+)
+SELECT parent, spending.id, spent FROM below
+CROSS JOIN spending ON namespace = :namespace AND parent = below.id
+"""
+_decode_spent = msgspec.json.Decoder(Spent).decode
+
+
+def respend(db: Connection, namespace: str, before: RunView | None, run: RunView | None) -> None:
+    """Go from one view of a run to the next. None is no run."""
+    if before and before.parent is not None and (run is None or run.parent != before.parent):
+        key = namespace, before.parent, before.id
+        db.execute("DELETE FROM spending WHERE (namespace, parent, id) = (?, ?, ?)", key)
+    if run and run.parent is not None:
+        row = namespace, run.parent, run.id, encode(spent_in(run.usage))
+        db.execute("REPLACE INTO spending VALUES (?, ?, ?, ?)", row)
+
+
+def add_tree_usage(db: Connection, namespace: str, runs: Sequence[RunView]) -> None:
+    """Each run below is read once, however many of these it lies under."""
+    children = defaultdict[str, list[tuple[str, Spent]]](list)
+    asked = {"namespace": namespace, "runs": encode([run.id for run in runs]).decode()}
+    for parent, child, spent in db.execute(_BELOW, asked):
+        children[parent].append((child, _decode_spent(spent)))
+    below = spent_below([run.id for run in runs], children)
+    for run in runs:
+        run.tree_usage = spent_in(run.usage).plus(below[run.id]).totals() if run.id in below else run.usage
