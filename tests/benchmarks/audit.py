@@ -1,12 +1,16 @@
-"""The row about auditing. It times the function behind `attestream chain verify --file`."""
+"""The row about auditing: the CPU time of `attestream chain verify --file`, and of `attestream monitor`."""
 
 import time
 from hashlib import sha256
 
+from attestream.transport.client import Client
+from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import ReadLines
 from attestream_contracts.log.entry import split_lines
 from attestream_contracts.proof.checkpoint import FIRST_EPOCH, Checkpoint
 from attestream_services.formats.saved import stored_lines
+from attestream_services.monitor.follower import Trust
+from attestream_services.monitor.monitor import load_key, open_monitor
 from attestream_services.ops.audit import Findings, audit_file
 from tests.benchmarks import require
 from tests.benchmarks.figures import Figure, Target, by_turns
@@ -19,6 +23,27 @@ async def _stored_lines(lab):
     async with lab.ledger_alone() as system:
         await system.append(lanes(lab.size(50_000), size=BATCH_EVENTS, at_once=4))
         return b"".join([page async for page, _ in system.client.pages(NAMESPACE, ReadLines())])
+
+
+async def _monitor(lab):
+    """Over HTTP, from the log's first line, with all that it writes to disk."""
+    async with lab.own_stack() as (stack, system):
+        events = (await system.append(lanes(lab.size(50_000), size=BATCH_EVENTS, at_once=4))).events
+        await system.settle()
+
+        async def following(_):
+            folder = lab.new_folder()
+            async with Client.for_user(Settings(home=folder, url=stack.http_url)) as client:
+                with open_monitor(client, folder, load_key(folder, None), [NAMESPACE], Trust()) as monitor:
+                    began = time.process_time()
+                    size = (await monitor.once(*monitor.followers)).size
+                    seconds = time.process_time() - began
+            require(size == events, f"{events} events were sent, and the monitor checked {size}")
+            return size / seconds
+
+        (ours,) = await by_turns(lab.rounds, following, warm_up=False)
+    what = "a monitor's checks, for each second of its CPU time"
+    return Figure("verify-monitor", what, "/s", ours, target=Target(7000, of_ratio=False))
 
 
 async def verify(lab):
@@ -47,5 +72,6 @@ async def verify(lab):
     ours, theirs = await by_turns(lab.rounds, auditing, hashing)
     what = "checking chains and root, from a file of stored lines"
     return [
-        Figure("verify", what, "/s", ours, "`hashlib.sha256` alone over the same lines", theirs, Target(0.2))
+        Figure("verify", what, "/s", ours, "`hashlib.sha256` alone over the same lines", theirs, Target(0.2)),
+        await _monitor(lab),
     ]

@@ -23,6 +23,7 @@ from attestream_services.cli.common import Json, Repeated, UsageError, as_usage
 from attestream_services.cli.files import Input, reading
 from attestream_services.cli.printing import EXIT_REFUSED, report, say
 from attestream_services.cli.proof import trusted_keys
+from attestream_services.formats.saved import stored_lines
 from attestream_services.monitor.follower import Alarm, Outdated, Trust
 from attestream_services.monitor.monitor import Monitor, load_key, open_monitor
 from attestream_services.monitor.proof_file import check_proof
@@ -149,13 +150,13 @@ def check(file: Input, /, *, key: tuple[str, ...], json: Json = False) -> int:
     """Check a monitor's proof of misconduct, offline. Exits 0 if it proves that, and 1 if not.
 
     Args:
-        file: What the monitor wrote.
+        file: What the monitor wrote, gzipped or not.
         key: A verifier key of the ledger, or a file of them. May be repeated.
     """
     trusted = trusted_keys(key)
     try:
-        with reading(file), nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as opened:
-            cause = check_proof(opened, trusted)
+        with reading(file):
+            cause = check_proof(stored_lines(file), trusted)
     except Invalid as fault:
         report(json, {"proven": False, "cause": str(fault)}, f"NOT PROVEN: {fault}.")
         return EXIT_REFUSED

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import time
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from attestream_contracts.proof.checkpoint import (
 )
 from attestream_contracts.proof.cosignature import Cosigner
 from attestream_contracts.proof.misconduct import Prefix, describe_fork
+from attestream_contracts.text import count
 from attestream_services.monitor.checks import CannotCheck, Fault
 from attestream_services.monitor.mirror import Mirror
 from attestream_services.monitor.proof_file import write_proof
@@ -123,11 +124,10 @@ class Follower:
         try:
             if signed.origin == self.mirror.place.origin:
                 await self._extension(note, signed)
+            elif signed.origin in self._trust.accepted:
+                self._change_origin(signed.origin, None)
             else:
-                is_accepted = signed.origin in self._trust.accepted
-                self._change_origin(
-                    signed.origin, None if is_accepted else await self._extension(note, signed)
-                )
+                self._change_origin(signed.origin, await self._extension(note, signed))
             await self._catch_up(note, signed)
         except CannotCheck as cause:
             raise Alarm(f"the monitor cannot check {cause}") from None
@@ -138,55 +138,47 @@ class Follower:
 
     def compare(self, note: str, signed: Checkpoint, old_size: int, proof: Sequence[bytes]) -> None:
         """Raise the alarm if a checkpoint, or a proof that came with it, shows another history."""
-        tree = self.mirror.tree
-        if 0 < signed.size <= tree.size:
-            self._compare_roots(Prefix(note), signed)
-        elif 0 < old_size <= tree.size and (
-            root := merkle.old_root_of(proof, old_size, signed.size, signed.root)
-        ):
-            self._compare_roots(
-                Prefix(note).down_to(old_size, root, proof), signed._replace(size=old_size, root=root)
-            )
+        held = self.mirror.tree.size
+        if 0 < signed.size <= held:
+            self._compare_at(signed.size, signed.root, note, ())
+        elif old_size <= held and (root := merkle.old_root_of(proof, old_size, signed.size, signed.root)):
+            self._compare_at(old_size, root, note, proof)
 
-    def _compare_roots(self, theirs: Prefix, stated: Checkpoint) -> None:
-        tree, ours = self.mirror.tree, self.mirror.place.signed
-        if ours is None or (root := tree.root_at(stated.size)) == stated.root:
+    def _compare_at(self, size: int, root: bytes, note: str, proof: Sequence[bytes]) -> None:
+        """By `proof`, the note says that the first `size` lines have this root."""
+        tree, bound = self.mirror.tree, self.mirror.place.signed
+        if bound is None or tree.root_at(size) == root:
             return
-        held = stated_in(ours.checkpoint)._replace(size=stated.size, root=root)
-        if held.ledger != stated.ledger:
-            raise self._lost(stated)
-        ours = ours.down_to(stated.size, root, merkle.consistency_proof(tree.nodes, stated.size, tree.size))
+        ours = stated_in(bound.checkpoint)._replace(size=size, root=tree.root_at(size))
+        theirs = stated_in(note)._replace(size=size, root=root)
+        if ours.ledger != theirs.ledger:
+            raise self._lost(theirs)
+        our_proof = merkle.consistency_proof(tree.nodes, size, tree.size)
+        sides = [bound.down_to(size, ours.root, our_proof), Prefix(note).down_to(size, root, proof)]
+        if ours.epoch == theirs.epoch:
+            raise _proven(describe_fork(ours, theirs), self.proof_path, sides)
         # A new epoch says openly that history was lost, so its proof must not keep the monitor from going on.
-        is_fork = held.epoch == stated.epoch
-        path = self.proof_path if is_fork else self.proof_path.with_suffix(f".epoch-{stated.epoch}.jsonl")
-        write_proof(path, [ours, theirs])
-        raise Alarm(describe_fork(held, stated), path, None if is_fork else _how_to_accept(stated))
+        path = self.proof_path.with_suffix(f".epoch-{theirs.epoch}.jsonl")
+        raise _proven(describe_fork(ours, theirs), path, sides, remedy=_how_to_accept(theirs))
 
     def _lost(self, signed: Checkpoint) -> Alarm:
-        cause = (
-            f"{signed.origin} does not hold the {self.mirror.tree.size:,} lines of {self.mirror.place.origin}"
-        )
-        return Alarm(cause, remedy=_how_to_accept(signed))
+        held = f"the {self.mirror.tree.size:,} lines of {self.mirror.place.origin}"
+        return Alarm(f"{signed.origin} does not hold {held}", remedy=_how_to_accept(signed))
 
     async def _extension(self, note: str, signed: Checkpoint) -> Prefix | None:
         """What binds the checkpoint to the lines that are held, if any are."""
-        size, is_new = self.mirror.tree.size, signed.origin != self.mirror.place.origin
+        size, root = self.mirror.tree.size, self.mirror.tree.root()
         proof = await self._proof(size, signed)
         self.compare(note, signed, size, proof)
         if signed.size < size:
-            shorter = f"it has {signed.size:,} lines, and {size:,} were signed before"
-            raise self._lost(signed) if is_new else Outdated(shorter)
-        root = self.mirror.tree.root()
+            if signed.origin != self.mirror.place.origin:
+                raise self._lost(signed)
+            raise Outdated(f"it has {count(signed.size, 'line')}, and {size:,} were signed before")
         if size and not merkle.proves_consistency(proof, size, root, signed.size, signed.root):
-            # The proof for a size that is a power of two leaves the old root out.
-            root = await self._served_root(size)
-            if merkle.proves_consistency(proof, size, root, signed.size, signed.root):
-                self._compare_roots(
-                    Prefix(note).down_to(size, root, proof), signed._replace(size=size, root=root)
-                )
-            raise Unsigned(
-                f"the ledger gives no proof that its {signed.size:,} lines extend its first {size:,}"
-            )
+            served = await self._served_root(size)  # a proof from a power of two leaves the old root out
+            if merkle.proves_consistency(proof, size, served, signed.size, signed.root):
+                self._compare_at(size, served, note, proof)
+            raise Unsigned(f"the ledger does not prove that its {signed.size:,} lines extend its {size:,}")
         return Prefix(note).down_to(size, root, proof) if size else None
 
     async def _proof(self, old_size: int, signed: Checkpoint) -> list[bytes]:
@@ -211,13 +203,12 @@ class Follower:
             if held is None:
                 mirror.forget_lines()
                 self._lines = _Lines(self._client, self.namespace)
-            mirror.place = replace(
-                mirror.place, signed=held, closed=(*mirror.place.closed, *filter(None, [former]))
-            )
+            closed = (*mirror.place.closed, former) if former else ()
+            mirror.place = replace(mirror.place, signed=held, closed=closed)
             try:
                 mirror.index_again(origin)
             except Fault as fault:
-                raise self._proven(fault, mirror.place.signed) from None
+                raise _proven(str(fault), self.proof_path, [held] if held else [], mirror.pages()) from None
 
     async def _catch_up(self, note: str, signed: Checkpoint) -> None:
         sought = False
@@ -242,8 +233,8 @@ class Follower:
                 prefix = Prefix(note).down_to(size, root, proof)
                 try:
                     claims = mirror.place.claims + checker.check()
-                except Fault as fault:
-                    raise self._proven(fault, prefix) from None
+                except Fault as fault:  # until the change is undone, the mirror holds the faulty lines
+                    raise _proven(str(fault), self.proof_path, [prefix], mirror.pages()) from None
                 cursor, skip = self._lines.cursor, self._lines.skip + len(lines)
                 mirror.place = replace(mirror.place, signed=prefix, cursor=cursor, skip=skip, claims=claims)
         except Invalid:
@@ -251,10 +242,15 @@ class Follower:
         self._lines.skip = skip
         return True
 
-    def _proven(self, fault: Fault, signed: Prefix | None) -> Alarm:
-        """Before the change is undone, while the mirror still holds the faulty lines."""
-        write_proof(self.proof_path, [signed] if signed else [], self.mirror.pages())
-        return Alarm(str(fault), self.proof_path)
+
+def _proven(
+    cause: str, path: Path, sides: list[Prefix], pages: Iterable[list[bytes]] = (), remedy: str | None = None
+) -> Alarm:
+    try:
+        write_proof(path, sides, pages)
+    except OSError as error:
+        return Alarm(cause, remedy=f"No proof could be written to {path} ({error.strerror}).")
+    return Alarm(cause, path, remedy)
 
 
 def _how_to_accept(signed: Checkpoint) -> str:

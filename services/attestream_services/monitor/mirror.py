@@ -100,7 +100,7 @@ class Mirror:
     def forget_lines(self) -> None:
         """Within `changing`, and before `index_again`."""
         self._db.execute("DELETE FROM pages")
-        self.place = replace(self.place, signed=None, cursor=None, skip=0)
+        self.place = replace(self.place, cursor=None, skip=0)
 
     def index_again(self, origin: str | None) -> None:
         """Within `changing`. Under another origin other claims count, so all are checked again."""

@@ -2,22 +2,20 @@
 
 import os
 import sqlite3
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import msgspec
 
 from attestream_contracts.errors import cause_of
 from attestream_contracts.jsontext import encode
-from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import UNREADABLE
 from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, VerifierKey
 from attestream_contracts.proof.misconduct import MISCONDUCT_FORMAT, Misconduct, Prefix, describe_fork
 from attestream_services.monitor.checks import SCHEMA, CannotCheck, Fault, LogChecker
-
-PAGE_BYTES = 4 * MIB
 
 
 def write_proof(path: Path, sides: list[Prefix], pages: Iterable[Sequence[bytes]] = ()) -> None:
@@ -30,19 +28,17 @@ def write_proof(path: Path, sides: list[Prefix], pages: Iterable[Sequence[bytes]
     draft.replace(path)
 
 
-def check_proof(file: BinaryIO, trusted: Collection[VerifierKey]) -> str:
+def check_proof(pages: Iterator[list[bytes]], trusted: Collection[VerifierKey]) -> str:
     """What the file proves, worked out from signed bytes alone. Raises `Invalid` if that is nothing."""
+    first, *rest = next(pages, [b""])
     try:
-        header = msgspec.json.decode(file.readline(MIB).removeprefix(b"\xef\xbb\xbf"), type=Misconduct)
+        header = msgspec.json.decode(first.removeprefix(BOM_UTF8), type=Misconduct)
     except UNREADABLE as error:
         raise Invalid(f"it is not a monitor's proof that this version reads ({cause_of(error)})") from None
     sides = [side.open(trusted) for side in header.sides]
-    return describe_fork(*sides) if len(sides) == 2 else _fault_in(_pages(file), sides[0])
-
-
-def _pages(file: BinaryIO) -> Iterator[list[bytes]]:
-    while lines := file.readlines(PAGE_BYTES):
-        yield [line.removesuffix(b"\n") for line in lines]
+    if len(sides) == 2:
+        return describe_fork(*sides)
+    return _fault_in(filter(None, chain([rest], pages)), sides[0])
 
 
 def _fault_in(pages: Iterable[list[bytes]], signed: Checkpoint) -> str:

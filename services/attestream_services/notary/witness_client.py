@@ -37,8 +37,8 @@ class WitnessClient:
                 break
             if (old_size := int(answer)) > checkpoint.size:
                 raise NotCosigned(
-                    f"it has cosigned {old_size:,} lines of {checkpoint.origin}, and the log has "
-                    f"{checkpoint.size:,}; put the lost lines back, or run `attestream epoch`"
+                    f"it has cosigned {old_size:,} lines of {checkpoint.origin}, and this checkpoint has "
+                    f"{checkpoint.size:,}; if lines were lost, put them back or run `attestream epoch`"
                 )
         match status:
             case 200:

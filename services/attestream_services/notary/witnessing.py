@@ -49,6 +49,8 @@ class _Standing:
     problem: str | None = None
     failed_at: float = -inf
     asking: asyncio.Task[None] | None = None
+    fetches_offers: bool = False
+    """Then it is sent none, whatever its URL."""
 
     def is_awaited(self, forgiven_until: float = -inf) -> bool:
         if self.problem and self.failed_at >= forgiven_until:
@@ -85,7 +87,7 @@ class Witnessing:
             while True:
                 for namespace in sorted(self._notary.vault.namespaces | self._roster.monitors.keys()):
                     if self.has_witnesses(namespace):
-                        with suppress(Refused):  # the notary's status says why
+                        with suppress(Refused, sqlite3.DatabaseError):  # the notary's status says why
                             await self._begin_round_if_due(namespace)
                 await asyncio.sleep(ASKED_ROUND_S)
         finally:
@@ -131,7 +133,7 @@ class Witnessing:
             for witness in self._roster.policy(namespace).witnesses:
                 standing = state.standings[witness.key]
                 standing.owes_since = min(standing.owes_since, state.offered_at)
-                if witness.url and not standing.asking:
+                if witness.url and not (standing.asking or standing.fetches_offers):
                     standing.asking = task = asyncio.create_task(self._ask(state, witness, witness.url))
                     self._asking.add(task)
                     task.add_done_callback(self._asking.discard)
@@ -196,6 +198,7 @@ class Witnessing:
         except OSError as error:
             raise _cannot_write(error) from None
         self._take(state, cosigned, key, query.cosignature)
+        state.standings[key].fetches_offers = True
         return Cosigned(self._note(cosigned))
 
     def _note(self, cosigned: Round) -> str:

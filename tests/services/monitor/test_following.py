@@ -1,12 +1,12 @@
 """The monitor against an operator who holds the signing key."""
 
-import io
 import json
 from hashlib import sha256
 
 import httpx
 import pytest
 
+from attestream_contracts.log.entry import split_lines
 from attestream_contracts.proof.checkpoint import Invalid, Signer
 from attestream_contracts.proof.cosignature import AddCheckpoint
 from attestream_contracts.proof.policy import open_witnessed, read_policy
@@ -29,7 +29,7 @@ async def alarm_of(auditor, size=None):
 
 
 def proven_by(content, operator):
-    return check_proof(io.BytesIO(content), [operator.signer.key])
+    return check_proof(([line] for line in split_lines(content)), [operator.signer.key])
 
 
 def another_history(operator):

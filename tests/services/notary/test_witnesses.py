@@ -1,23 +1,28 @@
 """The notary and its witnesses: Debian's litewitness, which is not ours, and a monitor."""
 
 import asyncio
+import gzip
 import os
 import socket
 from datetime import UTC, datetime
 
 import pytest
 
+from attestream_contracts.api.access import NOTARY
 from attestream_contracts.api.queries import AddCosignature, GetCosigned, GetKeys, GetOffer, GetWitnesses
+from attestream_contracts.claims.rules import RULE
 from attestream_contracts.errors import Refused
+from attestream_contracts.jsontext import encode
 from attestream_contracts.proof.checkpoint import split_note, stated_in
 from attestream_contracts.proof.cosignature import Cosigner
 from attestream_contracts.proof.policy import open_witnessed, read_policy
 from attestream_contracts.proof.witnessing import NewPolicy
 from attestream_contracts.times import format_time
+from attestream_services.monitor.follower import Alarm
 from attestream_services.notary import witnessing
 from attestream_services.ops.session import Session
 from attestream_services.ops.up.download import Unavailable
-from tests.support.history import started
+from tests.support.history import event, started
 from tests.support.waiting import async_wait_until
 from tests.support.witnesses import Litewitness, litewitness_programs, monitoring
 
@@ -123,6 +128,24 @@ async def test_a_period_is_bounded_by_kept_checkpoints_of_an_idle_log(scene, tmp
     assert (await ask(scene, GetCosigned(since="2999-01-01", wait=20))).checkpoint is None
     strangers = f"witness away {AWAY.key}\nquorum away"
     assert (await ask(scene, GetCosigned(before="2999-01-01", policy=strangers))).checkpoint is None
+
+
+async def test_a_monitor_exits_with_proof_of_a_false_claim_and_cosigns_nothing_beyond_it(scene, tmp_path):
+    origin, size, root = split_note(scene.signed)[0].split()
+    as_of = {"origin": origin, "size": int(size), "root": root}
+    lie = {"rule": RULE, "query": {"kind": "run", "run": "r"}, "as_of": as_of, "answer": "0" * 64}
+    async with monitoring(scene.services.client, tmp_path / "monitor") as monitor:
+        await scene.services.client.append("default", encode(event("notary.claimed", "claim/x", lie)), NOTARY)
+        await scene.checkpoint()
+        refused = await ask(scene, GetCosigned(size=7, wait=0.5))
+        with pytest.raises(Alarm, match="the claim about run 'r' is false") as alarm:
+            await monitor
+    assert refused.checkpoint is None
+    (packed := tmp_path / "proof.gz").write_bytes(gzip.compress(alarm.value.proof.read_bytes()))
+    checked = await scene.cli("monitor", "check", packed, "--key", (await ask(scene, GetKeys())).keys[0])
+    assert (checked.code, "the claim about run 'r' is false" in checked.out) == (0, True)
+    again = await scene.cli("monitor", "--once", "--folder", tmp_path / "monitor")
+    assert (again.code, again.out.splitlines()[0]) == (1, "ALARM: the monitor has found misconduct before.")
 
 
 async def test_only_a_true_cosignature_of_an_open_offer_enrols_a_monitor(scene):
