@@ -21,6 +21,7 @@ from attestream_contracts.api.queries import QUERIES
 from attestream_contracts.chains.kinds import EVENT_TYPES
 from attestream_contracts.errors import RETRYABLE, Code
 from attestream_contracts.log.kind import EventType
+from attestream_contracts.log.sealing import layout_of
 from attestream_contracts.profiles.decide import AXES, POLICIES
 from attestream_services.cli import COMMANDS, app
 from attestream_services.gateway.app import openapi
@@ -46,8 +47,13 @@ def events() -> Iterator[str]:
     yield """Bold fields of `data` are required. [Concepts](../concepts.md) has the rules, and
         [the JSON Schemas](../../contracts/schemas) the exact types."""
     for kind in dict.fromkeys(event.kind for event in EVENT_TYPES.values()):
-        yield f"## On `{kind}/<id>`"
+        yield f"## On `{kind}/<id>`" if kind else "## On any chain"
         yield bullets((name, meaning(event)) for name, event in EVENT_TYPES.items() if event.kind == kind)
+    yield "## What stays clear"
+    yield """These fields stay in an entry's line for ever, as do its envelope and the rest of `$ledger`.
+        All else is content, and [can be erased](../erasure.md): other fields, unknown keys at any level, and
+        the ledger's copies of them. A stop's `reason` and `claim` stay only as one of the ledger's words."""
+    yield bullets((name, codes(clear_fields(event.data)) or "none") for name, event in EVENT_TYPES.items())
     yield "## Axes and policies"
     yield f"Axes: {codes(AXES)}."
     yield f"Policies: {codes(POLICIES)}."
@@ -55,6 +61,10 @@ def events() -> Iterator[str]:
     yield "Each refusal's message gives its cause and remedy."
     yield f"Retryable: {codes(code for code in Code if code in RETRYABLE)}."
     yield f"Final: {codes(code for code in Code if code not in RETRYABLE)}."
+
+
+def clear_fields(struct: Any) -> list[str]:
+    return [name for name in struct.__struct_fields__ if name not in layout_of(struct).content]
 
 
 def meaning(event: EventType) -> str:

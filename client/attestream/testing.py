@@ -25,7 +25,7 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.knowledge.events import KnowledgeDecided, KnowledgeProposed
 from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
 from attestream_contracts.knowledge.views import FullProposal
-from attestream_contracts.log.attachments import SALT_BYTES, attachment_of
+from attestream_contracts.log.attachments import SALT_BYTES, attachment_of, digest_of
 from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.kind import Facts, Found, Submission
@@ -41,13 +41,14 @@ __all__ = ["AsyncRecordingLedger", "RecordingLedger"]
 
 _AnswerT = TypeVar("_AnswerT")
 _HAS_PRICE_TABLE = find_spec("genai_prices") is not None
+_SALT = bytes(SALT_BYTES)
 _FILTERS = ("state", "stop_reason", "role", "model", "profile", "parent")
 
 
 class MemoryLedger:
     """Each event becomes one commit, at the time that `clock` gives for its position.
 
-    It looks for no duplicates, which only a retry makes, and salts attachments with zeros.
+    It looks for no duplicates, which only a retry makes, and salts with zeros.
     """
 
     def __init__(self, namespace: str, clock: Callable[[int], str]) -> None:
@@ -64,13 +65,15 @@ class MemoryLedger:
         position = len(self.commits) + 1
         sent = read_submission(self.namespace, text, f"e{position}")
         for name, content in sent.detached.items():
-            sent.attachments[name] = attachment_of(bytes(SALT_BYTES), bytes(content))
-        draft = Draft(self._load(sent.chain), self._clock(position))
+            sent.attachments[name] = attachment_of(_SALT, bytes(content), large=name in sent.large)
+        draft = Draft(self._load(sent.chain), self._clock(position), lambda _: _SALT)
         record = draft.admit(sent, self._facts(draft.base, sent), "anonymous")
         assert record, "an empty commit has room for any entry"
         draft.chain.position = position
         self.chains[sent.chain] = draft.chain
-        self.commits.append(Commit(position, sent.chain.log_subject, bytes(draft.payload)))
+        carried = (*draft.contents, *(bytes(sent.detached[name]) for name in sent.large))
+        opened = {digest_of(_SALT + content): _SALT + content for content in carried}
+        self.commits.append(Commit(position, sent.chain.log_subject, bytes(draft.payload), content=opened))
         self.records.setdefault(sent.chain.subject, []).append(record)
         self._attached |= {sent.attachments[name].digest: content for name, content in sent.detached.items()}
         return record

@@ -15,6 +15,9 @@ MAX_INLINE_DATA_BYTES = 256 * KIB
 MAX_MESSAGE_BYTES = 512 * KIB
 """A commit, or a part of a request or answer. The broker closes a connection that passes 1 MiB."""
 
+MAX_CARRIED_BYTES = 4 * MIB
+"""The large fields that one commit carries compressed. Others, and private ones, go to the object store."""
+
 MAX_ATTACHMENT_BYTES = 64 * MIB
 """One field."""
 MAX_REQUEST_BYTES = 160 * MIB

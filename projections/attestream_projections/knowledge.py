@@ -1,6 +1,7 @@
 """The knowledge projection: proposals with their verdicts, and every item that a decision let in."""
 
 from collections.abc import Sequence
+from functools import partial
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
@@ -13,7 +14,9 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.knowledge import events, views
 from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.sealing import erased_view
 from attestream_contracts.log.subjects import ChainName
 from attestream_projections import paging
 from attestream_projections.paging import Rows, Serial, chain_key, first
@@ -67,7 +70,7 @@ def _find_proposal(db: Connection, key: int, proposal_id: str) -> views.FullProp
 
 
 def _fold(db: Connection, key: int, record: Record[Any], proposal: views.FullProposal) -> None:
-    listed = {name: getattr(proposal, name) for name in views.Proposal.__struct_fields__}
+    listed = views.Proposal(**{name: getattr(proposal, name) for name in views.Proposal.__struct_fields__})
     row = (key, proposal.id, proposal.seq, proposal.valid and not proposal.decision)
     db.execute(
         "INSERT INTO proposals VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
@@ -109,6 +112,7 @@ def _add(
         applied_at=record.entry.time,
         authid=record.entry.authid,
         ended=None,
+        erased=proposal.erased,
     )
     db.execute("INSERT INTO items VALUES (NULL, ?, ?, 1, ?)", (key, item.id, encode(item)))
 
@@ -144,3 +148,14 @@ class KnowledgeProjection(Projection):
             if isinstance(event := record.event, events.KnowledgeProposed | events.KnowledgeDecided):
                 before = _find_proposal(db, key, event.proposal_id)
                 _fold(db, key, record, evolve_proposal(before, record, event))
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        """An item is its proposal's content, and goes with that."""
+        key = chain_key(db, chain.namespace, "knowledge", chain.id)
+        proposals = Rows(db, "proposals", f"number <= {erased.through:d}", chain=key)
+        proposals.rewrite(views.Proposal, partial(erased_view, erased))
+        proposals.rewrite(views.FullProposal, partial(erased_view, erased), "whole")
+        gone = {name for (name,) in proposals.select("id")}
+        Rows(db, "items", chain=key).rewrite(
+            views.KnowledgeItem, lambda item: erased_view(erased, item) if item.proposal in gone else item
+        )

@@ -84,9 +84,22 @@ class Rows:
         return Rows(self._db, self._table, self._condition, **self._values | values)
 
     def select(self, columns: str, rest: str = "", *values: object) -> Cursor:
-        held = " AND ".join([self._condition, *(f"{column} = ?" for column in self._values)])
-        select = f"SELECT {columns} FROM {self._table} WHERE {held} {rest}"
+        select = f"SELECT {columns} FROM {self._table} WHERE {self._held()} {rest}"
         return self._db.execute(select, (*self._values.values(), *values))
+
+    def update(self, **changes: object) -> None:
+        assigned = ", ".join(f"{column} = ?" for column in changes)
+        update = f"UPDATE {self._table} SET {assigned} WHERE {self._held()}"
+        self._db.execute(update, (*changes.values(), *self._values.values()))
+
+    def rewrite(self, shape: type[ItemT], change: Callable[[ItemT], ItemT], column: str = "view") -> None:
+        """Change the JSON that each row holds."""
+        for (rowid,) in self.select("rowid").fetchall():
+            row = Rows(self._db, self._table, rowid=rowid)
+            row.update(**{column: encode(change(msgspec.json.decode(row.first(column), type=shape)))})
+
+    def _held(self) -> str:
+        return " AND ".join([self._condition, *(f"{column} = ?" for column in self._values)])
 
     def first(self, column: str) -> Any:
         row = self.select(column).fetchone()

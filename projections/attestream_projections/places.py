@@ -1,15 +1,18 @@
 """Where entries lie in the log, and reading them from there. A store keeps places instead of copies."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from sqlite3 import Connection
 from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import as_erased, read_in_commit
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import Commit, Record, entry_hash, split_lines
+from attestream_contracts.log.erasure import covers
+from attestream_projections.projection import erasure_in
 
 MAX_FETCHED_COMMITS = 16
 """At once, which bounds the memory of a read."""
@@ -37,7 +40,8 @@ def place_of(position: int, records: Sequence[Record]) -> Place:
 
 
 def _size(records: Sequence[Record]) -> int:
-    return sum(len(record.entry.data) + _RECORD_BYTES for record in records)
+    attached = (value for record in records for value in (record.attached or {}).values())
+    return sum(len(record.entry.data) + _RECORD_BYTES for record in records) + sum(map(len, attached))
 
 
 class LogReader:
@@ -47,24 +51,30 @@ class LogReader:
         self._fetch, self.bytes_given = fetch, 0
         self._cache = LRUCache[Place, list[Record[Any]]](MAX_CACHED_BYTES, _size)
 
-    async def read(self, places: Iterable[Place]) -> AsyncIterator[list[Record[Any]]]:
-        """The records of each place in turn."""
+    def forget(self) -> None:
+        self._cache.clear()
+
+    async def read(self, db: Connection, places: Iterable[Place]) -> AsyncIterator[list[Record[Any]]]:
+        """The records of each place in turn, without the content that `db` knows to be erased."""
         for group in _in_groups(places):
             cached = [self._cache.get(place) for place in group]
-            wanted = list({place.position for place, held in zip(group, cached, strict=True) if not held})
+            wanted = sorted({place.position for place, held in zip(group, cached, strict=True) if not held})
             commits = await self._fetch(wanted) if wanted else ()
             lines = {
-                entry_hash(line): line for commit in commits if commit for line in split_lines(commit.payload)
+                entry_hash(line): (line, commit)
+                for commit in filter(None, commits)
+                for line in split_lines(commit.payload)
             }
             for place, held in zip(group, cached, strict=True):
-                records = held or self._keep(place, _records_at(place, lines))
+                records = held or _records_at(place, lines)
+                if erased := erasure_in(db, records[0].entry.namespace, records[0].entry.subject):
+                    records = [
+                        as_erased(it, erased) if covers(erased, it.entry.seq) else it for it in records
+                    ]
+                elif not held and _size(records) <= MAX_CACHED_BYTES:
+                    self._cache[place] = records
                 self.bytes_given += sum(len(record.entry.data) for record in records)
                 yield records
-
-    def _keep(self, place: Place, records: list[Record[Any]]) -> list[Record[Any]]:
-        if _size(records) <= MAX_CACHED_BYTES:
-            self._cache[place] = records
-        return records
 
 
 def _in_groups(places: Iterable[Place]) -> Iterator[list[Place]]:
@@ -78,7 +88,7 @@ def _in_groups(places: Iterable[Place]) -> Iterator[list[Place]]:
     yield group
 
 
-def _records_at(place: Place, lines: Mapping[str, bytes]) -> list[Record[Any]]:
+def _records_at(place: Place, lines: Mapping[str, tuple[bytes, Commit]]) -> list[Record[Any]]:
     records, wanted = list[Record[Any]](), place.hash.hex()
     while len(records) < place.count:
         if wanted not in lines:
@@ -87,6 +97,6 @@ def _records_at(place: Place, lines: Mapping[str, bytes]) -> list[Record[Any]]:
                 f"the commit at position {place.position} no longer holds entry {place.seq - len(records)} "
                 "of this chain as it was stored; run `attestream chain verify`",
             )
-        records.append(read_record(lines[wanted]))
+        records.append(read_in_commit(*lines[wanted]))
         wanted = records[-1].entry.prev
     return records[::-1]

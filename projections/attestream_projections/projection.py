@@ -1,20 +1,31 @@
 """What a projection is, and how commits reach it: only entries that extend their chain do."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from sqlite3 import Connection
 from typing import Any, ClassVar
 
+import msgspec
+from msgspec.structs import astuple
+
 from attestream_contracts.api.queries import Query
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import read_in_commit
 from attestream_contracts.errors import Refused
+from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Commit, Damage, Head, Record, check_link, split_lines
+from attestream_contracts.log.erasure import erasure_of, furthest
 from attestream_contracts.log.subjects import ChainName, chain_of_log_subject
 from attestream_contracts.times import parse_time
 
-HEADS = "CREATE TABLE heads (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) WITHOUT ROWID;"
+SCHEMA = """
+CREATE TABLE heads (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE erased_chains (
+    namespace TEXT, subject TEXT, view BLOB NOT NULL, PRIMARY KEY (namespace, subject)
+) WITHOUT ROWID;
+"""
 
 UNFOLDABLE = (Refused, ValueError, OverflowError, RecursionError)
 """Raised by entries that link up, and hold what the ledger would never have written."""
@@ -26,6 +37,9 @@ Answerer = Callable[[Connection, str, Any], object]
 One that reads the log is async, and takes all that it needs from the database before it first waits.
 """
 
+Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
+"""Calls a function away from the event loop, so that a long file or a slow disk holds up no other work."""
+
 
 class Projection:
     """A function of the log alone, however its commits are batched: so a rebuild gives the same result."""
@@ -36,11 +50,22 @@ class Projection:
     kinds: ClassVar[Container[str]]
     """Commits of other kinds of chain are passed over unread."""
     schema: ClassVar[str]
+    keeps_content: ClassVar[bool] = True
+    """Then its file is written anew after an erasure."""
     answerers: Mapping[type[Query[Any]], Answerer]
 
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         """Fold in a chain's next entries, of the commit at `position`, inside the cursor's transaction."""
         raise NotImplementedError
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        """Take a chain's erased content out of every row. It follows the `apply` of the erasure's entry.
+
+        A rebuild finds that content gone from the start, and must end with the same rows.
+        """
+
+    def purge(self, db: Connection) -> None:
+        """Remove what `erase` and `settle` have left of erased content. It runs in another thread."""
 
     def witness(self, db: Connection, commits: Sequence[Commit]) -> None:
         """See every commit as it is stored, whatever it holds, inside the same transaction."""
@@ -59,16 +84,30 @@ class Projection:
         """Remove what lies outside the database, before a rebuild."""
 
 
+def erasure_in(db: Connection, namespace: str, subject: str) -> Erased | None:
+    select = "SELECT view FROM erased_chains WHERE namespace = ? AND subject = ?"
+    row = db.execute(select, (namespace, subject)).fetchone()
+    return msgspec.json.decode(row[0], type=Erased) if row else None
+
+
+def apply_erasure(projection: Projection, db: Connection, chain: ChainName, erased: Erased) -> None:
+    erased = furthest(erasure_in(db, chain.namespace, chain.subject), erased)
+    db.execute(
+        "REPLACE INTO erased_chains VALUES (?, ?, ?)", (chain.namespace, chain.subject, encode(erased))
+    )
+    projection.erase(db, chain, erased)
+
+
 class ParsedCommit(Commit, frozen=True, gc=True, dict=True):
     """A commit whose lines are parsed once, for whichever projections ask."""
 
     @classmethod
     def of(cls, commit: Commit) -> "ParsedCommit":
-        return commit if isinstance(commit, cls) else cls(commit.position, commit.subject, commit.payload)
+        return commit if isinstance(commit, cls) else cls(*astuple(commit))
 
     @cached_property
     def lines(self) -> list[Record | Damage]:
-        return list(map(_read, split_lines(self.payload)))
+        return [_read(line, self) for line in split_lines(self.payload)]
 
     @cached_property
     def sound(self) -> list[Record]:
@@ -86,9 +125,9 @@ class ParsedCommit(Commit, frozen=True, gc=True, dict=True):
         return records
 
 
-def _read(line: bytes) -> Record | Damage:
+def _read(line: bytes, commit: Commit) -> Record | Damage:
     try:
-        return read_record(line)
+        return read_in_commit(line, commit)
     except Damage as damage:
         return damage
 
@@ -106,6 +145,8 @@ class Folding:
         self.changed: dict[ChainName, None] = {}
         self.left_out: list[tuple[Commit, str]] = []
         """For each such line, its commit and the cause."""
+        self.first_erasure = 0
+        """Its position, if there was one."""
         self._projection, self._db, self._careful = projection, db, careful
         self._heads: dict[str, Head] = {}
 
@@ -151,6 +192,9 @@ class Folding:
         if not commit.sound:
             _check_times(records)
         self._projection.apply(self._db, chain, commit.position, records)
+        if erased := erasure_of(records[-1]):  # an erasure has its commit to itself
+            apply_erasure(self._projection, self._db, chain, erased)
+            self.first_erasure = self.first_erasure or commit.position
         self.changed[chain] = None
 
     def _apply_what_can_be(self, chain: ChainName, commit: ParsedCommit, records: list[Record]) -> None:

@@ -4,7 +4,8 @@ import errno
 import logging
 import sqlite3
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from hashlib import sha256
 from inspect import isawaitable
 from pathlib import Path
@@ -15,7 +16,7 @@ from attestream_contracts.api.wire import Notice
 from attestream_contracts.errors import quoted
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import FORMAT, Commit
-from attestream_projections.projection import HEADS, UNFOLDABLE, Folding, ParsedCommit, Projection
+from attestream_projections.projection import SCHEMA, UNFOLDABLE, Folding, Offload, ParsedCommit, Projection
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +26,11 @@ MAX_LOCKED_S = 0.05
 """Waiting for another program's lock would hold up every projector of the host."""
 
 _SCHEMA = f"""
-CREATE TABLE cursor (position INTEGER NOT NULL, fingerprint TEXT NOT NULL, left_out INTEGER NOT NULL);
-INSERT INTO cursor VALUES (0, '', 0);
-{HEADS}
+CREATE TABLE cursor (
+    position INTEGER NOT NULL, fingerprint TEXT NOT NULL, left_out INTEGER NOT NULL, unpurged INTEGER NOT NULL
+);
+INSERT INTO cursor VALUES (0, '', 0, 0);
+{SCHEMA}
 CREATE TABLE notices (namespace TEXT PRIMARY KEY, position TEXT NOT NULL) WITHOUT ROWID;
 """
 
@@ -37,6 +40,8 @@ class Cursor(NamedTuple):
     fingerprint: str
     """Of the commit at `position`. A damaged or replaced stream reuses positions, and this shows it."""
     left_out: int
+    unpurged: int = 0
+    """The position of the first erasure whose content may still lie in free parts of the file."""
 
 
 def fingerprint(commit: Commit) -> str:
@@ -134,8 +139,11 @@ class Store:
                 folding.take(ParsedCommit.of(commit))
             folding.conclude()
             left_out = self.cursor.left_out + lost + len(folding.left_out)
-            cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out)
-            self.db.execute("UPDATE cursor SET position = ?, fingerprint = ?, left_out = ?", cursor)
+            unpurged = self.cursor.unpurged or (folding.first_erasure if self.projection.keeps_content else 0)
+            cursor = Cursor(commits[-1].position, fingerprint(commits[-1]), left_out, unpurged)
+            self.db.execute(
+                "UPDATE cursor SET (position, fingerprint, left_out, unpurged) = (?, ?, ?, ?)", cursor
+            )
             subjects: dict[str, list[str]] = {}
             for chain in folding.changed:
                 subjects.setdefault(chain.namespace, []).append(chain.subject)
@@ -147,6 +155,13 @@ class Store:
 
     async def settle(self) -> None:
         await self.projection.settle(self.db)
+
+    async def purge(self, offload: Offload) -> None:
+        """Leave no copy of erased content in the file or its journal. Nothing may be folded meanwhile."""
+        if await offload(partial(_rewrite, self._path, self.projection)):
+            with self.db:
+                self.db.execute("UPDATE cursor SET unpurged = 0")
+            self.cursor = self.cursor._replace(unpurged=0)
 
     def namespaces(self) -> list[str]:
         """Those in which the projection has folded anything."""
@@ -174,6 +189,19 @@ class Store:
         row = self.db.execute("SELECT position FROM notices WHERE namespace = ?", (namespace,)).fetchone()
         self.db.execute("REPLACE INTO notices VALUES (?, ?)", (namespace, str(cursor.position)))
         return Notice(subjects, str(cursor.position), row[0] if row else None)
+
+
+def _rewrite(path: Path, projection: Projection) -> bool:
+    """False if another program's read keeps the journal from being emptied.
+
+    `secure_delete` would not do: a row that has moved between pages leaves copies that it never clears.
+    """
+    with closing(sqlite3.connect(path)) as db:
+        with db:
+            projection.purge(db)
+        db.execute("VACUUM")
+        is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not is_busy
 
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from attestream_contracts.api.queries import GetTracking, ListObservations, ListTracking, ListTrackingDigests
 from attestream_contracts.api.wire import Digests
 from attestream_contracts.jsontext import encode, given_text
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.sealing import erased_view, without_content
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.times import parse_time
 from attestream_contracts.tracking import events, views
@@ -153,3 +155,18 @@ class TrackingProjection(Projection):
                     _observe(db, key, record, event)
                 case events.TrackingOpened() | events.TrackingResolved() | events.TrackingReopened() as event:
                     _change(db, key, record, event.item_id)
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        key = chain_key(db, chain.namespace, "tracking", chain.id)
+
+        def erased_item(item: views.TrackedItem) -> views.TrackedItem:
+            last = Rows(db, "changes", chain=key, item=item.id).select("view", "ORDER BY seq DESC").fetchone()
+            proof = _CHANGE.decode(last[0]).evidence
+            return views.displayed(replace(item, text=None, evidence=proof, erased=erased))
+
+        def up_to(table: str) -> Rows:
+            return Rows(db, table, f"seq <= {erased.through:d}", chain=key)
+
+        up_to("observations").rewrite(views.ObservedMessage, partial(erased_view, erased))
+        up_to("changes").rewrite(views.ItemChange, without_content)
+        up_to("items").rewrite(views.TrackedItem, erased_item)

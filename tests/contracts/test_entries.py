@@ -28,7 +28,7 @@ def test_the_stored_line_is_fixed():
     first, second = History(started("r"), sent, namespace="acme").lines
     assert json.loads(first)["prev"] == "0" * 64
     assert second == (
-        b'{"specversion":"1.0","format":1,"namespace":"acme","subject":"run/r","seq":2,"prev":"%s",'
+        b'{"specversion":"1.0","format":2,"namespace":"acme","subject":"run/r","seq":2,"prev":"%s",'
         b'"id":"0198","source":"checkout","authid":"anonymous","type":"run.step",'
         b'"time":"2026-05-22T12:00:00+02:00","recordedtime":"2026-05-22T10:00:02Z",'
         b'"data":{"name":"work","$ledger":{"step":1}}}' % sha256(b"\0" + first).hexdigest().encode()
@@ -47,7 +47,7 @@ def test_a_ledger_that_reads_the_lines_again_knows_what_the_writer_knew(history)
         read = Chain(name)
         for commit in history.commits:
             if commit.subject == name.log_subject:
-                read.evolve(read_record(commit.payload[:-1]))
+                read.evolve(read_record(commit.payload[:-1], commit.content))
         assert (read.head, read.state) == (written.head, written.state)
 
 
@@ -61,7 +61,7 @@ def test_a_ledger_that_reads_the_lines_again_knows_what_the_writer_knew(history)
         ([LINES[0], LINES[2], LINES[1], LINES[3]], 2, "where entry 2 should"),
         ([*LINES, LINES[3]], 5, "where entry 5 should"),
         ([*LINES[:3], LINES[3][:40]], 4, "not an entry"),
-        ([*LINES, b'{"format":2}'], 5, "upgrade attestream"),
+        ([*LINES, b'{"format":3}'], 5, "upgrade attestream"),
     ],
     ids=["edited", "line ends", "removed", "beheaded", "swapped", "doubled", "torn", "newer"],
 )

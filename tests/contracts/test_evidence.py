@@ -117,7 +117,12 @@ FORGERIES = {
     "a checkpoint for a manifest": (GOOD | {"manifest": GOOD["checkpoint"]}, "manifest", None, None),
     "another run's entries": (taking(OTHER, "entries", "proofs"), "manifest", "run/other", 1),
     "a pinned entry removed": (keeping(0, members=["pinned"]), "pin", "run/r", 1),
-    "a pinned entry edited": (replacing("pinned", "cleanly", "badly"), "inclusion", "profile/careful", 1),
+    "a pinned entry edited": (
+        replacing("pinned", "risk_tolerance", "testing_rigor"),
+        "inclusion",
+        "profile/careful",
+        1,
+    ),
     "another run's entry as a pin": (
         GOOD | {"pinned": [{"entry": OTHER["entries"][1], **OTHER["proofs"][1]}]},
         *("pin", "run/other", 2),
@@ -198,7 +203,10 @@ def test_no_byte_of_the_file_goes_unchecked():
 
 @pytest.mark.parametrize(
     ("log", "fate"),
-    [(LOG[1:], "is missing"), ([LOG[0].replace(b"cleanly", b"badly"), *LOG[1:]], "has been changed")],
+    [
+        (LOG[1:], "is missing"),
+        ([LOG[0].replace(b"risk_tolerance", b"testing_rigor"), *LOG[1:]], "has been changed"),
+    ],
 )
 def test_an_audit_follows_pins_to_what_no_link_covers(log, fate):
     (found,) = filter(None, map(ChainAudit("default").check, log))

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attestream_contracts.chains.records import read_record
 from attestream_contracts.errors import Code
 from attestream_contracts.knowledge.judging import WEIGHTS
 from tests.support.claims import WINDOW, decided, examples, insert, item, output, proposed, retract, supersede
@@ -86,7 +85,7 @@ def test_what_is_malformed_is_dropped_and_counted_and_the_entry_keeps_it_all():
 def test_a_number_that_is_none_or_out_of_range_becomes_zero(number):
     sent = json.dumps(proposed("p", output(insert("x", confidence="N", own="N")))).replace('"N"', number)
     history = History(sent.encode())
-    assert read_record(history.lines[0]).notes.writes[0].item.confidence == 0
+    assert history.read()[0].notes.writes[0].item.confidence == 0
 
 
 junk = st.recursive(
@@ -109,7 +108,7 @@ findings = st.dictionaries(
 def test_any_output_is_recorded_and_reads_back_as_it_was_judged(sent):
     history = History()
     notes = history.add(proposed("p", sent)).notes
-    assert read_record(history.lines[0]).notes == notes
+    assert history.read()[0].notes == notes
     assert 0 <= notes.verdict.score <= 1
 
 

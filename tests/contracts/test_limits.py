@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from attestream_contracts.chains.records import read_record
 from attestream_contracts.limits import MAX_NESTING_LEVELS
 from tests.support.history import History, event, started, step
 
@@ -24,10 +23,10 @@ def test_an_event_at_the_limit_of_nesting_is_stored():
 def test_a_whole_number_counts_as_an_integer_however_it_is_written():
     history = History(started("r", budget={"max_steps": 1.0}, input=2.0), step("r"))
     history.add(json.dumps(step("r", usage={"input_tokens": 0})).replace(": 0", ": 5e0").encode())
-    start, _, last = map(read_record, history.lines)
+    start, _, last = history.read()
     assert repr(last.event.usage.input_tokens) == "5"
     assert last.notes.flags == ("over_max_steps",)
-    assert (bytes(start.event.input), b'"input_tokens":5e0' in history.lines[2]) == (b"2.0", True)
+    assert (bytes(start.event.input), b'"input_tokens":5e0' in bytes(last.entry.data)) == (b"2.0", True)
 
 
 @pytest.mark.parametrize("count", ["5.5", "5.0000000000000000001", '"5"', "true", "1e400", "1e17", "-1.0"])

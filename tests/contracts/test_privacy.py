@@ -1,12 +1,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from attestream_contracts.chains.intake import read_submission
 from attestream_contracts.chains.privacy import make_private
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import NamespaceSettings
-from attestream_contracts.namespaces.erasure import MAX_DIGESTS, Holdings, erasure_events
+from attestream_contracts.namespaces.erasure import MAX_DIGESTS, Holdings, attachment_erasures
 from tests.support.erasure import erased, private
 from tests.support.history import History, configured, event, started, step, stopped
 
@@ -77,7 +78,7 @@ def test_an_erasure_that_makes_no_sense_is_refused(sent, code):
 def test_an_erasure_of_any_size_fits_its_entries():
     digests = [f"{number:064x}" for number in range(2 * MAX_DIGESTS + 1)]
     history = History()
-    events = erasure_events("erasure/e", digests, by="é" * 256, reason="\x01" * 1000, source="test")
+    events = attachment_erasures("erasure/e", digests, by="é" * 256, reason="\x01" * 1000, source="test")
     assert [digest for each in events for digest in history.add(encode(each)).event.digests] == digests
 
 
@@ -86,9 +87,7 @@ def test_holdings_name_what_a_continuation_has_copied_from_its_parent():
     holdings = Holdings()
     holdings.add(history.add(started("b", parent={"run": "a"})))
     assert [(held.field, held.inherited) for held in holdings.attachments.values()] == [("context", True)]
-    assert list(holdings.inline["run.started"]) == [
-        "parent",
-        "task (inherited)",
-        "task (of an earlier run)",
-        "summary (of an earlier run)",
-    ]
+    assert (holdings.unerased, holdings.inline) == ([1], {})
+    (start,) = history.records["run/b"]
+    holdings.add(replace(start, entry=replace(start.entry, format=1)))
+    assert list(holdings.inline["run.started"]) == ["$ledger.inherited", "$ledger.carried"]

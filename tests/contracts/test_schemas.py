@@ -19,7 +19,7 @@ from contracts.generate import generated_files
 from tests.contracts.stories import histories
 from tests.support import REPOSITORY, spans
 from tests.support.claims import EVERY_TYPE
-from tests.support.erasure import erased
+from tests.support.erasure import content_erased, erased
 from tests.support.history import (
     History,
     cancel_requested,
@@ -41,6 +41,7 @@ EVENTS = [
     *map(json.loads, (REPOSITORY / "examples/incident.jsonl").read_bytes().splitlines()),
     configured(blocked_models=["big"]),
     erased("a" * 64),
+    content_erased("erasure/e1"),
     policy_changed(),
     started("r", model="big", profile="default", expects={"tools": ["grep"]}) | {"time": 1779444000},
     event("run.lost", "run/r", {"last_seq": 1}),

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from attestream_contracts.chains.intake import read_submission
 from attestream_contracts.chains.kinds import EVENT_TYPES
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import opened_line
 from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import split_request
 from attestream_contracts.limits import MAX_EXPECTED_NAMES, MAX_NESTING_LEVELS
@@ -73,7 +73,7 @@ def test_a_refusal_names_its_cause_briefly(sent, code, advice):
     ids=lambda value: value[:12].decode(),
 )
 def test_a_value_is_stored_as_it_was_written(value):
-    assert b'"data":{"value":%s,' % value in History(note(value)).lines[0]
+    assert b'"data":{"value":%s,' % value in opened_line(History(note(value)).read()[0])
 
 
 def test_nesting_is_counted_from_the_event():
@@ -117,7 +117,7 @@ def accept_or_refuse(body):
             with suppress(Refused):
                 record = history.add(text)
                 assert b"\n" not in history.lines[-1]
-                assert read_record(history.lines[-1]) == record
+                assert history.read()[-1] == record
 
 
 FRAGMENTS = [b'"', b"\\", b"{", b"}", b"[", b"]", b",", b"\n", b"\0", b"\xff", b"\\ud800", b"1e999", b""]

@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -8,7 +9,7 @@ from attestream import Ledger, Refused, verify_evidence
 from attestream_services.gateway.app import openapi
 from tests.client.relay import Relay
 from tests.support import wait_until
-from tests.support.erasure import digests_in, files_holding, private
+from tests.support.erasure import digests_in, files_holding, opened_with_keys_left, private
 from tests.support.history import axis_changed, started, step, stopped
 
 
@@ -37,6 +38,7 @@ def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(
     assert cli("namespace", "set", "private_fields=input,output").code == 0
     # First with no broker, so that the value passes through the home's spool.
     with closing(Relay(stack.nats_url)) as relay, Ledger(nats_url=relay.url, handle_sigterm=False) as ledger:
+        ledger.runs()  # a spool is for one ledger, so this one must have been seen
         relay.cut()
         run = ledger.run({"name": marker}, id="r", context=marker, private=["context"], export=True)
         with pytest.raises(KeyError), run, run.tool("look_up", input=marker):
@@ -50,23 +52,28 @@ def test_an_erased_value_is_in_no_answer_and_no_file_and_does_not_come_back(
     api.get("/runs/r/trace", after="latest")
     lines, trace = stored_lines(api), trace_file.read_bytes()
     assert marker in "".join(answers_about(api, cli, "r"))
-    assert {path.parts[0] for path in files_holding(stack.home, marker)} == {"broker"}
+    opened = partial(
+        opened_with_keys_left, stack.home / "broker", stack.home / "content.key", digests_in(lines)
+    )
+    assert (files_holding(stack.home, marker), marker in opened()) == ([], True)
     assert cli("evidence", "r", "--attachments", "-o", tmp_path / "before.json").code == 0
     assert (stack.home / "notary/checkpoints" / f"{api.namespace}.json").exists()
 
     assert cli("erase", "r", "--reason", "Request 114", "--yes").code == 0
 
-    assert files_holding(stack.home, marker) == []
+    assert (files_holding(stack.home, marker), marker in opened()) == ([], False)
     assert api.record(original)[0]["duplicate"]
     assert [answer for answer in answers_about(api, cli, "r") if marker in answer] == []
     assert files_holding(stack.home, marker) == []
-    assert (stored_lines(api)[:-1], trace_file.read_bytes()) == (lines, trace)
+    assert stored_lines(api)[:-1] == lines
+    assert [b"Request 114" in text for text in (trace, trace_file.read_bytes())] == [False, True]
     assert cli("chain", "verify", "--attachments").code == 0
     assert cli("evidence", "r", "--attachments", "-o", tmp_path / "after.json").code == 0
     before, after = (
         verify_evidence(tmp_path / f"{name}.json", cli("keys").out) for name in ("before", "after")
     )
-    assert (after.runs, after.attachments_erased) == (before.runs, before.attachments)
+    assert (after.runs[0].outcome, after.attachments_erased) == (before.runs[0].outcome, before.attachments)
+    assert after.runs[0].entries == before.runs[0].entries + 1
     assert api.read("/runs/other")["contract"]["input"] == "stays"
 
 
@@ -77,14 +84,15 @@ def test_views_say_when_and_why(api, cli, monkeypatch):
         step("r", kind="tool", output="x" * 2**21),
         private(stopped("r", summary="s"), "summary"),
     )
-    plan = cli("erase", "r", "--reason", "Request\x1b 114", "--yes", "--json").json()
+    assert cli("erase", "r", "--reason", "Request\x1b 114", "--yes").code == 0
     at = json.loads(stored_lines(api)[-1])["recordedtime"]
-    expected = {"at": at, "reason": "Request\x1b 114", "by": "dpo", "subject": plan["erasure"]}
+    expected = {"at": at, "reason": "Request\x1b 114", "by": "dpo", "subject": "run/r", "through": 3}
 
     run, (listed,) = api.read("/runs/r"), api.read("/runs")["runs"]
     (call,) = api.read("/runs/r/steps")["steps"]
     shown = [item["erased"] for each in (run, listed, call) for item in each["attachments"].values()]
     assert shown == [expected] * 5
+    assert [each["erased"] for each in (run, listed, call)] == [expected] * 3
     assert (run["summary"], run["contract"], "output" in call) == (None, {}, False)
 
     digest = run["attachments"]["input"]["digest"]
@@ -98,7 +106,7 @@ def test_views_say_when_and_why(api, cli, monkeypatch):
     stand_in = f"[erased {at[:19].replace('T', ' ')}: Request\\x1b 114]"
     overview = cli("view", "r").out
     assert overview.count(stand_in) == 3
-    assert f"3 fields at {at} by dpo" in overview
+    assert f"its content at {at} by dpo" in overview
     assert stand_in in cli("view", "r", "--surface", "tool-forensics").out
 
 
@@ -112,20 +120,17 @@ def test_the_preview_says_what_goes_and_what_stays_and_only_yes_erases(api, cli)
         outcome = cli("erase", "b", "--reason", "Request 114", *options, input=answer)
         assert (outcome.code, len(stored_lines(api))) == (code, 3)
     assert outcome.out == (
-        "To erase: 1 attachment (3 bytes) of 1 chain.\n"
-        "CHAIN  ENTRY  FIELD             BYTES\n"
-        "run/b  1      task (inherited)  3\n"
-        "Shared by inheritance, and so erased there too: run/a.\n"
+        "To erase: the content of 1 entry on 1 chain, with 1 attachment.\n"
+        "CHAIN  ENTRIES\n"
+        "run/b  1\n"
+        "Attachments are shared by inheritance, and so erased there too: run/a.\n"
         "Still running, and what is recorded from now on stays: b.\n"
         "\n"
-        "Inline in the entries, and so CANNOT be erased:\n"
-        "run.started  input, parent\n"
-        "\n"
     )
-    assert "Erased 1 attachment" in cli("erase", "b", "--reason", "Request 114", input="Y\r\n").out
+    assert "Erased the content of 1 entry" in cli("erase", "b", "--reason", "Request 114", input="Y\r\n").out
     assert "erased" in api.read("/runs/a")["attachments"]["task"]
-    again = cli("erase", "a", "--reason", "Request 114")
-    assert (again.code, "Already erased: 1" in again.out, len(stored_lines(api))) == (0, True, 4)
+    again = cli("erase", "b", "--reason", "Request 114")
+    assert (again.code, "Already erased: 1" in again.out, len(stored_lines(api))) == (0, True, 5)
 
 
 def test_a_label_or_a_chain_chooses_what_is_erased(api, cli):
@@ -167,7 +172,7 @@ def test_an_import_is_private_by_default_too(api, cli, marker, tmp_path):
     cli("trace", "r", "--namespace", source, "-o", tmp_path / "r.trace.md")
     cli("namespace", "set", "private_fields=input,summary")
     assert [cli("import", tmp_path / "r.trace.md").code for _ in range(2)] == [0, 0]
-    assert (len(stored_lines(api)), marker in api.get("/log").text) == (4, False)
+    assert (len(stored_lines(api)), marker in api.get("/log", content=True).text) == (4, False)
     assert api.read("/runs/r")["summary"] == marker
 
 
@@ -184,6 +189,6 @@ def test_erased_tracking_text_says_when_and_why_and_is_in_no_file(api, cli, stac
     (item,) = api.read("/tracking/inbox")["items"]
     at = item["attachments"]["text"]["erased"]["at"]
     stand_in = f"[erased {at[:19].replace('T', ' ')}: Request 114]"
-    assert (item["text"], item["display"].partition(" from ")[0]) == (None, f"{stand_in} (evidence: msg m1")
+    assert (item["text"], item["display"].partition(" at ")[0]) == (None, f"{stand_in} (evidence: msg m1")
     assert [stand_in in cli(*read).out for read in reads] == [True, True]
     assert files_holding(stack.home, marker) == []

@@ -118,7 +118,7 @@ def answers(store):
         )
         yield "owed", sorted(chain for chain, *_ in supervision.owed_cancels(store.db, 100))
     if store.projection.name == "attachments":
-        yield "due", attachments.expired(store.db, datetime(2027, 1, 1, tzinfo=UTC))
+        yield "due", attachments.due(store.db, datetime(2027, 1, 1, tzinfo=UTC))
     if store.projection.name == "notary":
         yield "root", Tree(store.db, "default").root()
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from msgspec.structs import replace
 
-from attestream_contracts.log.entry import GENESIS, entry_hash
+from attestream_contracts.log.entry import GENESIS, Commit, entry_hash
 from attestream_projections.places import LogReader
 from attestream_projections.store import Store
 
@@ -73,6 +73,14 @@ def pages(store, query):
 def in_a_row(*commits):
     """Commits of separate histories, as one stream would hold them."""
     return [replace(commit, position=position) for position, commit in enumerate(commits, 1)]
+
+
+def as_one(commits, position):
+    """Commits of one chain, had their events come together."""
+    content = {digest: stored for commit in commits for digest, stored in commit.content.items()}
+    return Commit(
+        position, commits[0].subject, b"".join(commit.payload for commit in commits), content=content
+    )
 
 
 def relinked(commit, *entries):

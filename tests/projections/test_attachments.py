@@ -49,15 +49,17 @@ def test_attachments_expire_together_once_the_first_is_overdue(store):
     notes = (private(event("x.note", "any/kind", {"text": text}), "text") for text in "ab")
     history = History(*notes, configured(erase_after_days=1))
     store.fold(history.commits)
-    assert index.expired(store.db, BEGINNING + timedelta(days=1, seconds=30)) == []
+    assert index.due(store.db, BEGINNING + timedelta(days=1, seconds=30)) == []
     later = BEGINNING + timedelta(days=1, seconds=62)
-    assert index.expired(store.db, later) == [("default", 1, digests_in(history.lines))]
+    assert index.due(store.db, later) == [
+        ("default", 1, [], [("any/kind", each) for each in digests_in(history.lines)])
+    ]
     history.add(configured(blocked_models=[]))
     store.fold(history.commits)
-    assert len(index.expired(store.db, later)) == 1
+    assert len(index.due(store.db, later)) == 1
     history.add(configured(erase_after_days=0))
     store.fold(history.commits)
-    assert index.expired(store.db, later) == []
+    assert index.due(store.db, later) == []
 
 
 @settings(max_examples=15)

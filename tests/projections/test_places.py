@@ -19,14 +19,14 @@ from attestream_projections.paging import write_cursor
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.runs.tables import BLOCK_STEPS
 from tests.fuzz.test_folds import PROJECTIONS
-from tests.projections.folding import OfflineStore, folded, pages
+from tests.projections.folding import OfflineStore, as_one, folded, pages
 from tests.support.history import History, event, started, step, stopped
 
 
 def joined(commits, size):
     """The same entries, `size` to a commit."""
     groups = (list(group) for _, group in groupby(commits, lambda commit: (commit.position - 1) // size))
-    return [replace(group[-1], payload=b"".join(each.payload for each in group)) for group in groups]
+    return [as_one(group, group[-1].position) for group in groups]
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +49,8 @@ def test_no_store_holds_what_a_step_said(name, tmp_path):
 
 @pytest.mark.parametrize("commit_size", [1, 250])
 def test_a_page_of_steps_costs_the_same_on_a_long_run_as_on_a_short_one(long_run, commit_size, monkeypatch):
-    parsed, read_record = [], places.read_record
-    monkeypatch.setattr(places, "read_record", lambda line: parsed.append(line) or read_record(line))
+    parsed, read = [], places.read_in_commit
+    monkeypatch.setattr(places, "read_in_commit", lambda *line: parsed.append(line) or read(*line))
 
     def cost(steps, after):
         with folded(LineageProjection, joined(long_run[: steps + 1], commit_size)) as store:

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from attestream_contracts.api.queries import GetLineage, GetRun, GetStats, GetTrace, ListRuns, ListSteps
-from attestream_contracts.chains.records import read_record
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import GENESIS, Commit, entry_hash
 from attestream_contracts.runs.events import Outcome
@@ -202,7 +201,7 @@ def test_neither_batching_nor_the_order_of_arrival_changes_an_answer(sent, rando
 
     fields = Outcome.__struct_fields__
     shown = {run["id"]: run["stop_reason"] and Outcome(*map(run.get, fields)) for run in whole[0]}
-    recorded = RecordedTrace(map(read_record, history.lines)).runs
+    recorded = RecordedTrace(history.read()).runs
     assert shown == {name: run.outcome for name, run in recorded.items()} | {"plain": None}
 
 
@@ -267,7 +266,7 @@ def test_after_each_batch_the_store_agrees_with_the_whole_trace_and_names_what_c
                 end += random.randint(1, 3)
                 notice = store.fold(history.commits[:end])["default"]
                 found = runs_with_steps(store)
-                check_against_the_whole_trace(found, list(map(read_record, history.lines[:end])))
+                check_against_the_whole_trace(found, history.read()[:end])
                 changed = {run for run in before.keys() | found.keys() if before.get(run) != found.get(run)}
                 assert set(notice.subjects) == {f"otel/{TRACE}", *(f"run/{run}" for run in changed)}
                 before = found

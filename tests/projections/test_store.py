@@ -20,7 +20,7 @@ from attestream_projections.profiles import AxesProjection
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.tracefile.projection import TracesProjection
 from tests.contracts.stories import PROFILES, RUNS, histories, json_values
-from tests.projections.folding import OfflineStore, in_a_row, relinked
+from tests.projections.folding import OfflineStore, as_one, in_a_row, relinked
 from tests.support.history import History, axis_changed, event, started, step, stopped
 
 PROJECTIONS = {
@@ -71,7 +71,7 @@ def result_of(name, commits):
 def merged(commits):
     """The same entries, with each chain's neighbours in one commit."""
     groups = (list(group) for _, group in groupby(commits, attrgetter("subject")))
-    return [replace(group[-1], payload=b"".join(each.payload for each in group)) for group in groups]
+    return [as_one(group, group[-1].position) for group in groups]
 
 
 @settings(max_examples=25)

@@ -8,12 +8,11 @@ import pytest
 
 from attestream_contracts.api.queries import GetTrace
 from attestream_contracts.errors import Refused
-from attestream_contracts.log.entry import Commit
 from attestream_projections import places
 from attestream_projections.tracefile import projection
 from attestream_projections.tracefile.files import TraceFiles
 from attestream_projections.tracefile.projection import TracesProjection
-from tests.projections.folding import OfflineStore
+from tests.projections.folding import OfflineStore, as_one
 from tests.support import tiinex
 from tests.support.history import History, cancel_requested, event, spawned_by, started, step, stopped
 
@@ -125,7 +124,7 @@ def test_files_do_not_depend_on_batching_or_on_the_home(traces, traces_at, tmp_p
     for each in events:
         traces.record(each)
     commits = traces.history.commits
-    merged = Commit(5, commits[2].subject, b"".join(commit.payload for commit in commits[2:5]))
+    merged = as_one(commits[2:5], 5)
     other = traces_at(tmp_path / "elsewhere")
     other.store.fold([*commits[:2], merged, *commits[5:]])
     other.store.settle()
@@ -229,7 +228,7 @@ def test_a_file_is_no_larger_for_the_depth_of_its_steps(traces):
     deep = nested([0] * 2000, 120)
     traces.record(started("r", export={}), *[step("r", a=deep, b=deep)] * 5, stopped("r"))
     (file,) = traces.files().values()
-    assert len(file) < 2 * sum(map(len, traces.history.lines))
+    assert len(file) < 2 * traces.history.size
     assert tiinex.accept(file.decode())["attestream"]["steps"][4]["b"] == deep
 
 
@@ -277,7 +276,7 @@ def test_an_open_file_costs_in_proportion_to_what_was_sent_and_catches_up(traces
     traces.record(started("r", export={}))
     for number in range(200):
         traces.record(next_step(number))
-    assert sum(sizes) + traces.store.reader.bytes_given < 10 * sum(map(len, traces.history.lines))
+    assert sum(sizes) + traces.store.reader.bytes_given < 10 * traces.history.size
 
     current = traces.store.answer("default", GetTrace(run="r")).markdown.encode()
     assert list(traces.files().values()) != [current]

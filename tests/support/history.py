@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from attestream.testing import MemoryLedger
+from attestream_contracts.chains.records import read_record
 from attestream_contracts.errors import Refused
 
 _BEGINNING = datetime(2026, 5, 22, 10, tzinfo=UTC)
@@ -81,3 +82,11 @@ class History(MemoryLedger):
     def lines(self):
         """Every stored line, without its newline."""
         return [commit.payload[:-1] for commit in self.commits]
+
+    def read(self):
+        """Every entry as a reader finds it, with its content."""
+        return [read_record(commit.payload[:-1], commit.content) for commit in self.commits]
+
+    @property
+    def size(self):
+        return sum(commit.size for commit in self.commits)

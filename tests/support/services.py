@@ -102,8 +102,8 @@ class Services:
         assert not any(codes(receipts)), receipts
         return receipts
 
-    async def lines(self, subject=None, namespace="default"):
-        pages = self.client.pages(namespace, ReadLines(subject=subject))
+    async def lines(self, subject=None, namespace="default", content=False):
+        pages = self.client.pages(namespace, ReadLines(subject=subject, content=content))
         return b"".join([page async for page, _ in pages]).splitlines()
 
     async def stored(self, stream):

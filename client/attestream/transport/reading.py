@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from attestream.transport.client import Client
 from attestream.transport.link import ignoring
 from attestream_contracts.api import queries
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import read_disclosed
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode, raw, text_of, value_of
 from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_PAGE_ITEMS, MAX_SHOWN_ATTACHMENT_BYTES
@@ -115,17 +115,20 @@ async def erasures_of(client: Client, namespace: str, digests: Iterable[str]) ->
 
 
 def readable(line: bytes) -> Record | None:
+    """A stored line, with its content if that is disclosed."""
     try:
-        return read_record(line)
+        return read_disclosed(line)
     except Damage as damage:
         log.warning("passed over a stored line: %s; run `attestream chain verify`", damage)
         return None
 
 
-async def records_of(client: Client, namespace: str, subject: str) -> AsyncIterator[Record]:
+async def records_of(
+    client: Client, namespace: str, subject: str, *, content: bool = True
+) -> AsyncIterator[Record]:
     """Every entry of one chain."""
     found = False
-    async for page, _ in client.pages(namespace, queries.ReadLines(subject=subject)):
+    async for page, _ in client.pages(namespace, queries.ReadLines(subject=subject, disclosed=content)):
         for record in filter(None, map(readable, split_lines(page) if page else ())):
             found = True
             yield record

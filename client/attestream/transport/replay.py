@@ -17,6 +17,7 @@ from attestream.transport.reading import NextLines, Reader, as_python, readable
 from attestream_contracts.api.queries import GetRun, ReadLines
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.sealing import split_disclosed
 from attestream_contracts.times import parse_time, to_datetime
 
 POLL_S = 0.2
@@ -26,7 +27,7 @@ _POSITION = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,9}))?")
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
-    """A stored entry. `data` has the inline fields, and under `$ledger` what the ledger worked out."""
+    """A stored entry. `data` has its fields that are not erased, and the ledger's notes in `$ledger`."""
 
     subject: str
     seq: int
@@ -41,7 +42,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """The digest of each field that is an attachment."""
     hash: str
     line: bytes
-    """As it is stored."""
+    """As it is stored, with a digest in place of its content."""
+    content: bytes | None
+    """What that digest covers: a 32-byte salt, and then JSON."""
     position: str
     """Pass it as `after` to go on behind this entry."""
 
@@ -131,7 +134,7 @@ class Replay:
         _, end = await ask(NextLines(page=ReadLines(subject="settings/namespace", last=1)))
         if int(self._cursor) > int(end):
             raise _invalid("after lies beyond the log's end; it is a position of another or a longer log")
-        return ReadLines(subject=subject, until=None if self.follow else end)
+        return ReadLines(subject=subject, until=None if self.follow else end, disclosed=True)
 
     def _take(self, lines: list[bytes], cursor: str) -> list[Entry]:
         entries = []
@@ -161,12 +164,14 @@ def _invalid(message: str) -> Refused:
     return Refused(Code.INVALID_REQUEST, message)
 
 
-def _entry(record: Record, line: bytes, position: str) -> Entry:
+def _entry(record: Record, disclosed: bytes, position: str) -> Entry:
+    line, content = split_disclosed(disclosed)
     return Entry(
         **{name: getattr(record.entry, name) for name in _AS_STORED},
         data=as_python(record.entry.data, dict[str, Any]),
         attachments={name: item.digest for name, item in record.notes.attachments.items()},
         hash=record.hash,
         line=line,
+        content=content.get(record.notes.sealed or ""),
         position=position,
     )

@@ -84,6 +84,10 @@ class Settings:
     """Where `serve` answers /healthz and /readyz for its own process."""
     lost_notary: str | None = None
     """The ledger id whose signing key is lost for good. A notary with another key then takes its place."""
+    content_key: Path | None = None
+    """The master key's file. By default `content.key` beside the services' key, or else in the home."""
+    lost_content_key: str | None = None
+    """The id of a master key that is lost for good. A ledger then goes on with a new one."""
     spool_bytes: Annotated[int, Meta(ge=0)] = 256 * MIB
     """How much the SDK may keep under the home while the ledger is away."""
 

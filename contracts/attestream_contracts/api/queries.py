@@ -12,7 +12,15 @@ from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
 from attestream_contracts.holds.fold import Holds
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
 from attestream_contracts.log.data import Count, NamespaceSettings
-from attestream_contracts.namespaces.erasure import DigestBatch, Erasures, Holders, Removal
+from attestream_contracts.namespaces.erasure import (
+    DigestBatch,
+    Erasures,
+    Expiring,
+    Holders,
+    Purge,
+    Removal,
+    SubjectBatch,
+)
 from attestream_contracts.profiles import views as profiles
 from attestream_contracts.proof import evidence, witnessing
 from attestream_contracts.runs import views as runs
@@ -319,6 +327,10 @@ class ReadLines(Query[bytes], frozen=True, kw_only=True):
     """End at this position, and not at the present end."""
     last: PageSize | None = None
     """Begin this many lines before the end."""
+    content: bool = False
+    """Put each entry's content back into its `data`. Such a line no longer has the entry's hash."""
+    disclosed: bool = False
+    """Give each stored line, and after a tab its salt in hex and its content."""
 
 
 @_served("attachment", by="ledger")
@@ -421,6 +433,20 @@ class GetRemoval(Query[Removal], frozen=True, kw_only=True):
 
     digests: DigestBatch
     producer: Producer = None
+
+
+@_served("purge", by="attachments")
+class GetPurge(Query[Purge], frozen=True, kw_only=True):
+    """How far the removal of these chains' erased content has got."""
+
+    subjects: SubjectBatch
+
+
+@_served("expiring", by="attachments")
+class GetExpiring(Query[Expiring], frozen=True, kw_only=True):
+    """What `erase_after_days` would erase at once, if it were set to `days`, and nothing were held."""
+
+    days: Annotated[float, Meta(gt=0, le=36500)]
 
 
 @_served("holders", by="attachments")

@@ -68,7 +68,9 @@ def entry_schema(schemas: dict[Any, Schema]) -> Schema:
 
     rules = [_when(name, known, noted(known), stored=True) for name, known in _ALL_TYPES.items()]
     data = {"type": "object", "properties": {NOTES_KEY: schemas[Notes]}}
-    return {"allOf": [schemas[Entry], {"properties": {"format": {"const": FORMAT}, "data": data}}, *rules]}
+    return {
+        "allOf": [schemas[Entry], {"properties": {"format": {"enum": [1, FORMAT]}, "data": data}}, *rules]
+    }
 
 
 def _standalone(title: str, types: list[Any], build: Callable[[dict[Any, Schema]], Schema]) -> Schema:

@@ -111,6 +111,8 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     """Waiting will not make it ready: `problem` names the command that will."""
     held: list[str] = []
     """The ledger: namespaces that take no events, since their log may lack what was signed."""
+    purged: int | None = None
+    """Projectors: their files hold nothing of what was erased up to this position."""
 
 
 class LedgerId(msgspec.Struct, frozen=True):

@@ -8,10 +8,11 @@ from attestream_contracts.knowledge.decide import decide_knowledge
 from attestream_contracts.knowledge.events import KNOWLEDGE_EVENTS
 from attestream_contracts.knowledge.fold import Knowledge, evolve_knowledge
 from attestream_contracts.log.data import Extension, NamespaceSettings
+from attestream_contracts.log.erasure import CONTENT_ERASED, ContentErased
 from attestream_contracts.log.kind import EventType, Kind
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces import events
-from attestream_contracts.namespaces.erasure import check_erasure
+from attestream_contracts.namespaces.erasure import check_attachment_erasure
 from attestream_contracts.profiles.decide import decide_profile
 from attestream_contracts.profiles.events import PROFILE_EVENTS
 from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_stop
@@ -47,21 +48,21 @@ KINDS = {
     "settings": Kind(
         events.SETTINGS_EVENTS, [events.check_settings], NamespaceSettings(), events.evolve_settings
     ),
-    "erasure": Kind(events.ERASURE_EVENTS, [check_erasure]),
     "hold": Kind(HOLD_EVENTS, [check_hold], evolve=evolve_hold, decide=decide_hold),
+    "erasure": Kind(events.ERASURE_EVENTS, [check_attachment_erasure]),
     "epoch": Kind(events.EPOCH_EVENTS),
     "claim": Kind(CLAIM_EVENTS),
 }
 EVENT_TYPES = {
     name: known._replace(kind=kind) for kind, row in KINDS.items() for name, known in row.events.items()
-}
+} | {CONTENT_ERASED: EventType(ContentErased, "operator")}
 
 EXTENSION = EventType(Extension)
 _USERS_OWN = Kind({})
 
 
 def kind_of(chain: ChainName) -> Kind:
-    """A kind that is not in the table is a user's own, and takes only `x.` events."""
+    """A kind that is not in the table is a user's own, and takes only `x.` events and erasures."""
     return KINDS.get(chain.kind, _USERS_OWN)
 
 

@@ -24,30 +24,31 @@ def make_private(sent: Submission, settings: NamespaceSettings) -> Submission:
     """The submission, with the fields that the namespace keeps private detached as well."""
     if not settings.private_fields:
         return sent
-    leaving = _leaving(sent, settings.private_fields)
-    if not leaving:
-        return sent
+    private = _private(sent, settings.private_fields)
+    if not (leaving := private & sent.inline.keys()):
+        return replace(sent, large=sent.large - private) if private else sent
     inline = {name: value for name, value in sent.inline.items() if name not in leaving}
     encoded = encode(inline)
     return replace(
         sent,
-        # Read again, so that no rule sees the content and copies it into the entry.
+        # Read again, so that no rule sees the content and copies it into a note.
         event=decode_typed(encoded, type(sent.event)),
         inline=inline,
         encoded=encoded,
-        detached=sent.detached | {name: sent.inline[name] for name in leaving},
+        detached=sent.detached | {name: sent.inline[name] for name in sorted(leaving)},
+        large=sent.large - private,
     )
 
 
-def _leaving(sent: Submission, private: Collection[str]) -> list[str]:
+def _private(sent: Submission, private: Collection[str]) -> set[str]:
     known = event_type(sent.type) or EXTENSION
     quotes = _reports_an_error(sent) or ("output" in private and _is_imported_stop(sent))
     wanted = {*private, *QUOTING, *(("summary", "result") if quotes else ())}
-    return [
+    return {
         name
-        for name in without_nulls(sent.inline)
+        for name in (*without_nulls(sent.inline), *sent.large)
         if (name in wanted or EVERY_FIELD in wanted) and can_attach(name, known)
-    ]
+    }
 
 
 def _is_imported_stop(sent: Submission) -> bool:
@@ -65,7 +66,7 @@ def _reports_an_error(sent: Submission) -> bool:
 
 
 def check_private_fields(names: Collection[str]) -> None:
-    """A name that cannot take effect would leave the real field in the entry for ever."""
+    """A name that cannot take effect would let the real field into indexes and trace files."""
     for name in names:
         if name in (*ATTACHABLE, *QUOTING, EVERY_FIELD):
             continue

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from attestream_contracts.limits import MAX_LABEL_FILTERS
-from attestream_contracts.log.data import Data, Text
+from attestream_contracts.log.data import Data, Prose, Text
 from attestream_contracts.log.kind import EventType
 
 MAX_HOLD_REASON_CHARS = 1000
@@ -17,14 +17,14 @@ class HoldPlaced(Data, frozen=True):
     run: str | None = None
     labels: Annotated[list[Text], Meta(max_length=MAX_LABEL_FILTERS)] | None = None
     """Each is `key=value`, or a key alone."""
-    reason: str | None = None
+    reason: Prose | None = None
     by: str | None = None
 
 
 class HoldReleased(Data, frozen=True):
     """The hold has ended."""
 
-    reason: str | None = None
+    reason: Prose | None = None
     by: str | None = None
 
 

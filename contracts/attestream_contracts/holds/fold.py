@@ -6,14 +6,17 @@ import msgspec
 from msgspec.structs import replace
 
 from attestream_contracts.holds.events import HoldPlaced, HoldReleased
+from attestream_contracts.log.data import Prose
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.erasure import ContentErased
+from attestream_contracts.log.sealing import without_content
 
 
 class Act(msgspec.Struct, frozen=True):
     at: str
     """By the ledger's clock."""
     by: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
 
 
 class Hold(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +47,8 @@ def evolve_hold(hold: Hold | None, record: Record) -> Hold | None:
             return Hold(id=hold_id, state="active", run=run, labels=labels or [], placed=placed)
         case HoldReleased(reason, by) if hold and is_active(hold):
             return replace(hold, state="released", released=Act(entry.recordedtime, by, reason))
+        case ContentErased():
+            return without_content(hold)
     return hold
 
 

@@ -3,12 +3,12 @@
 The names in JSON are those of Tangle's profile.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Raw, field
 
-from attestream_contracts.log.data import Data, Json, Notes, Pin, Text
+from attestream_contracts.log.data import Content, Data, Json, Notes, Pin, Prose, Text
 from attestream_contracts.log.kind import EventType
 
 
@@ -36,8 +36,8 @@ class Finding(_Shape, frozen=True, kw_only=True):
 
     id: str
     namespace: str
-    claim: str
-    evidence: tuple[Sighting, ...]
+    claim: Prose
+    evidence: Annotated[tuple[Sighting, ...], Content()]
     confidence: float
     authored_by: Author = field(name="authoredBy")
     supersedes: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Supersede(_Shape, frozen=True, kw_only=True, tag="supersede", tag_field="k
 class Retract(_Shape, frozen=True, kw_only=True, tag="retract", tag_field="kind"):
     namespace: str
     item_id: str = field(name="itemId")
-    reason: str
+    reason: Prose
 
 
 Write = Insert | Supersede | Retract
@@ -82,7 +82,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     valid: bool
     score: float
     scores: dict[str, float]
-    notes: str | None = None
+    notes: Prose | None = None
     """Why it is not valid."""
     citation_density_min: float
     dropped: dict[str, int] = {}
@@ -107,7 +107,7 @@ class KnowledgeDecided(Data, frozen=True):
     proposal_id: Text
     decision: Decision
     by: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
 
 
 class KnowledgeNotes(Notes, frozen=True):

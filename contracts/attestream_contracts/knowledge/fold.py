@@ -13,6 +13,8 @@ from attestream_contracts.knowledge import events
 from attestream_contracts.knowledge.judging import plain_data
 from attestream_contracts.knowledge.views import FullProposal
 from attestream_contracts.log.entry import Head, Record
+from attestream_contracts.log.erasure import ContentErased, covers, erasure_of
+from attestream_contracts.log.sealing import BLANK
 from attestream_contracts.text import shorten
 
 MAX_QUESTION_CHARS = 200
@@ -42,7 +44,8 @@ class Knowledge(msgspec.Struct, frozen=True):
 def evolve_knowledge(state: Knowledge, record: Record[events.KnowledgeNotes]) -> Knowledge:
     match record.event:
         case events.KnowledgeProposed(proposal_id) if verdict := record.notes.verdict:
-            proposed = Proposed(record.head, verdict.notes, tuple(_changes(record.notes.writes)))
+            faults = None if verdict.valid else verdict.notes or BLANK
+            proposed = Proposed(record.head, faults, tuple(_changes(record.notes.writes)))
             return replace(state, proposals=state.proposals.insert(proposal_id, proposed))
         case events.KnowledgeDecided(proposal_id, decision) if before := state.proposals.get(proposal_id):
             items = state.items
@@ -50,6 +53,12 @@ def evolve_knowledge(state: Knowledge, record: Record[events.KnowledgeNotes]) ->
                 items = items.insert(item_id, Standing(live, record.entry.seq, proposal_id))
             decided = before._replace(changes=(), decision=decision)
             return Knowledge(state.proposals.insert(proposal_id, decided), items)
+        case ContentErased() if erased := erasure_of(record):
+            kept = {
+                name: each._replace(faults=each.faults and BLANK) if covers(erased, each.head.seq) else each
+                for name, each in state.proposals.items()
+            }
+            return replace(state, proposals=HashTrieMap(kept))
     return state
 
 

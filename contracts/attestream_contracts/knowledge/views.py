@@ -3,8 +3,10 @@
 from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from attestream_contracts.knowledge.events import Decision, Finding, Write
+from attestream_contracts.log.data import Erased, Prose
 
 
 class Ending(msgspec.Struct, frozen=True, kw_only=True):
@@ -14,7 +16,7 @@ class Ending(msgspec.Struct, frozen=True, kw_only=True):
     by: str
     time: str
     successor: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
 
 
 class KnowledgeItem(Finding, frozen=True, kw_only=True):
@@ -27,6 +29,7 @@ class KnowledgeItem(Finding, frozen=True, kw_only=True):
     applied_at: str
     authid: str
     ended: Ending | None
+    erased: Erased | UnsetType = UNSET
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,10 +39,10 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     valid: bool
     score: float
     scores: dict[str, float]
-    notes: str | None
+    notes: Prose | None
     citation_density_min: float
     dropped: dict[str, int]
-    question: str | None
+    question: Prose | None
     run: str | None
     write_count: int
     proposed_at: str
@@ -47,7 +50,8 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     decision: Decision | None = None
     decided_by: str | None = None
     decided_at: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
+    erased: Erased | UnsetType = UNSET
 
 
 class FullProposal(Proposal, frozen=True, kw_only=True):

@@ -17,12 +17,14 @@ def can_attach(field: str, known: EventType) -> bool:
     return field not in known.inline and (field in ATTACHABLE or field not in known.data.__struct_fields__)
 
 
-def attachment_of(salt: bytes, content: bytes) -> Attachment:
-    # The salt always has SALT_BYTES bytes, so the two need no separator. Without it, a short
-    # erased value could be found again by hashing guesses.
-    digest = sha256(salt)
-    digest.update(content)
-    return Attachment(digest.hexdigest(), len(content))
+def digest_of(stored: bytes) -> str:
+    # `stored` is a salt and then JSON. The salt always has SALT_BYTES bytes, so the two need no
+    # separator. Without it, a short erased value could be found again by hashing guesses.
+    return sha256(stored).hexdigest()
+
+
+def attachment_of(salt: bytes, content: bytes, *, large: bool = False) -> Attachment:
+    return Attachment(digest_of(salt + content), len(content), large=large)
 
 
 def fields_to_attach(fields: Fields, private: Collection[str], known: EventType) -> set[str]:
@@ -62,7 +64,7 @@ def _check_private(field: str, fields: Fields, known: EventType) -> None:
             f"{quoted(field)} cannot be private, because the ledger's rules read it; "
             f"move the private part to one of {', '.join(ATTACHABLE)}, or to a key of your own",
         )
-    # A misspelt name would leave the real field in the entry for ever.
+    # A misspelt name would let the real field into indexes and trace files.
     if field not in fields and field not in ATTACHABLE:
         raise Refused(
             Code.NOT_ATTACHABLE,

@@ -4,6 +4,7 @@ Keys that an event's type does not name are kept as they were sent, and `null` i
 out. No reader recomputes the ledger's notes.
 """
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -49,14 +50,27 @@ class Tier(Rates, frozen=True, kw_only=True):
     above: Count
 
 
+@dataclass(frozen=True)
+class Content:
+    """Marks a field that can hold what a person said. It is sealed, and can be erased."""
+
+    but: tuple[str, ...] = ()
+    """Words of ours, which stay clear."""
+    like: type[Data] | None = None
+    """For fields of another event: those that are clear there are clear here."""
+
+
+Prose = Annotated[str, Content()]
+
+
 class NamespaceSettings(Data, frozen=True):
     """A namespace's settings. In a change, a setting that is left out stays as it is."""
 
     blocked_models: list[str] | None = None
     private_fields: list[Text] | None = None
-    """Fields that become attachments in every event; `*` for all that can. Empty turns it off."""
+    """Fields that stay out of indexes and trace files; `*` for all that can. Empty turns it off."""
     erase_after_days: Annotated[float, Meta(ge=0, le=36500)] | None = None
-    """The age at which attachments are erased. 0 turns it off."""
+    """The age at which content is erased. 0 turns it off."""
     own_axes: list[str] | None = None
     prices: dict[Text, Rates] | None = None
     """By model. They come before those of the price table, for calls recorded from then on."""
@@ -90,6 +104,7 @@ class Flag(StrEnum):
     TIME_ZONE_ASSUMED = "time_zone_assumed"
     EVIDENCE_UNCHECKED = "evidence_unchecked"
     EVIDENCE_BACKDATED = "evidence_backdated"
+    CONTENT_LOST = "content_lost"
 
 
 class Note(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -97,12 +112,14 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Erased(Note, frozen=True):
-    """When and why an attachment was erased, and the chain that records it."""
+    """When and why content was erased, and the chain that records it."""
 
     at: str
     reason: str
     subject: str
     by: str | None = None
+    through: int | None = None
+    """The last entry of that chain whose content went. None where only attachments were named."""
 
     @property
     def stand_in(self) -> str:
@@ -116,6 +133,8 @@ class Attachment(Note, frozen=True):
     digest: str
     size: int
     inherited: bool = False
+    large: bool = False
+    """It left for its size alone, and is not private. Format 1 does not say."""
     erased: Erased | None = None
     """Only in a view, as it is read. No entry or trace file has it."""
 
@@ -138,6 +157,8 @@ class Notes(Note, frozen=True):
     profile: Pin | None = None
     cloudevent: dict[str, Raw] = {}
     """The attributes of a CloudEvent that an entry has no field for."""
+    sealed: str | None = None
+    """Stands for the entry's content: SHA-256 of a 32-byte salt and the content's JSON."""
 
     def pins(self) -> tuple[Pin | None, ...]:
         return (self.profile,)

@@ -1,5 +1,6 @@
 """The stored entry, its hash, and the rule that links entries into a chain."""
 
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Annotated, Generic, Literal, NamedTuple
 
@@ -9,12 +10,14 @@ from typing_extensions import TypeVar
 
 from attestream_contracts.errors import cause_of, quoted
 from attestream_contracts.jsontext import decode_fields
-from attestream_contracts.log.data import NOTES_KEY, Data, Notes
+from attestream_contracts.log.data import NOTES_KEY, Data, Erased, Notes
 from attestream_contracts.log.subjects import ChainName
 
-FORMAT = 1
+FORMAT = 2
 _HIGHEST_FORMAT = 2**31 - 1
 GENESIS = "0" * 64
+TRAILER_MARK = b"\0sealed\0"
+"""Follows the last line of a commit that has content. No line of JSON can begin so."""
 
 
 class Linked(msgspec.Struct, frozen=True, gc=False):
@@ -58,14 +61,19 @@ NotesT = TypeVar("NotesT", bound=Notes, default=Notes, covariant=True)
 
 
 class Record(msgspec.Struct, Generic[NotesT], frozen=True, gc=False):
-    """An entry, read."""
+    """An entry, read. Its content is back in `entry.data`, `event` and `notes`, if the reader had it."""
 
     entry: Entry
     hash: str
+    """Of the stored line."""
     event: Data | None
     """None for a type that this version does not know."""
     notes: NotesT
     """Of the class that goes with the event's type."""
+    attached: Mapping[str, Raw] | None = None
+    """By field: the attachments that came in its commit, as large ones do that are not private."""
+    erased: Erased | None = None
+    """Set by a reader that knows of the erasure, and has taken the content out."""
 
     @property
     def head(self) -> Head:
@@ -125,7 +133,7 @@ def _refuse_other_format(number: int) -> None:
         raise Damage("the entry has a format that no version writes")
     if number > FORMAT:
         raise NewerFormat(
-            f"the entry has the newer format {number}, and this version reads {FORMAT}; upgrade attestream"
+            f"the entry has the newer format {number}, and this version knows {FORMAT}; upgrade attestream"
         )
 
 
@@ -144,9 +152,51 @@ def check_link(name: ChainName, head: tuple[int, str], entry: Linked) -> None:
         raise Damage(f"the prev of entry {entry.seq} is not the hash of the entry before it")
 
 
+class Trailer(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A commit's content, compressed and encrypted. It is stored as MessagePack."""
+
+    key: bytes
+    """The id of its key."""
+    nonce: bytes
+    base: bytes
+    """The nonce of an earlier commit under that key, whose content helped to compress this. Or empty."""
+    base_position: int
+    apart: int
+    """If not 0, `ciphertext` lies at this sequence of the content stream, from where it can be removed."""
+    ciphertext: bytes
+
+
+_TRAILER = msgspec.msgpack.Decoder(Trailer)
+
+
 class Commit(msgspec.Struct, frozen=True, gc=False):
     """One message of the log: one or more entries of one chain, a line each."""
 
     position: int
     subject: str
     payload: bytes
+    """The lines."""
+    trailer: bytes = b""
+    """Their content, encrypted. No hash covers it."""
+    content: Mapping[str, bytes] | None = None
+    """Once the trailer is opened: by digest, a salt and JSON. Empty if erased, and None if it cannot be."""
+
+    @classmethod
+    def stored(cls, position: int, subject: str, message: bytes) -> "Commit":
+        lines, mark, trailer = message.partition(b"\n" + TRAILER_MARK)
+        return cls(position, subject, lines + mark[:1], trailer)
+
+    @property
+    def message(self) -> bytes:
+        return self.payload + TRAILER_MARK + self.trailer if self.trailer else self.payload
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + sum(map(len, (self.content or {}).values()))
+
+    def read_trailer(self) -> Trailer | None:
+        """None too if it is damaged."""
+        try:
+            return _TRAILER.decode(self.trailer)
+        except msgspec.DecodeError:
+            return None

@@ -58,6 +58,8 @@ class Submission(msgspec.Struct, gc=False):
     """The attributes of a CloudEvent that an entry has no field for."""
     attachments: dict[str, Attachment] = {}
     """What stands in for `detached`, once the ledger has salted it."""
+    large: frozenset[str] = frozenset()
+    """The detached fields that are not private. They may travel in the commit, where folds see them."""
 
 
 def check_ids(type: str, fields: Mapping[str, str | None]) -> None:

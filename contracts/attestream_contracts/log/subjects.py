@@ -101,6 +101,11 @@ def namespace_log(namespace: str) -> str:
     return f"attest.log.{namespace}.>"
 
 
+def content_subject(log_subject: str) -> str:
+    """Where a chain's content lies if its namespace erases by age."""
+    return log_subject.replace("attest.log.", "attest.content.", 1)
+
+
 def erasures_log(namespace: str) -> str:
     return f"attest.log.{namespace}.erasure.*"
 

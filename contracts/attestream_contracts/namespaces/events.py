@@ -7,13 +7,12 @@ from msgspec.structs import asdict, replace
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import decode_fields
-from attestream_contracts.log.data import Count, Data, NamespaceSettings, Rates
+from attestream_contracts.log.data import Count, Data, NamespaceSettings, Prose, Rates
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.erasure import Eraser, ErasureReason
 from attestream_contracts.log.kind import EventType, Submission
 from attestream_contracts.log.subjects import settings_chain
 from attestream_contracts.profiles.decide import check_own_axes
-
-MAX_ERASURE_REASON_CHARS = 1000
 
 
 class NamespaceConfigured(Data, frozen=True):
@@ -21,7 +20,7 @@ class NamespaceConfigured(Data, frozen=True):
 
     changes: NamespaceSettings
     by: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
 
 
 class EpochStarted(Data, frozen=True):
@@ -36,13 +35,13 @@ class EpochStarted(Data, frozen=True):
 
 
 class AttachmentErased(Data, frozen=True):
-    """From this entry on, no read gives the content of these attachments, and the broker's copy goes."""
+    """From this entry on, no read gives these attachments, and their objects go."""
 
     digests: Annotated[
         list[Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]], Meta(min_length=1)
     ]
-    reason: Annotated[str, Meta(max_length=MAX_ERASURE_REASON_CHARS)]
-    by: Annotated[str, Meta(max_length=256)] | None = None
+    reason: ErasureReason
+    by: Eraser | None = None
 
 
 SETTINGS_EVENTS = {"namespace.configured": EventType(NamespaceConfigured, "admin")}

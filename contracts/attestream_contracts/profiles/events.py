@@ -3,7 +3,7 @@
 import re
 from typing import Literal, get_args
 
-from attestream_contracts.log.data import Data
+from attestream_contracts.log.data import Data, Prose
 from attestream_contracts.log.kind import EventType
 
 AxisField = Literal["value", "confidence", "last_observed", "evidence_refs"]
@@ -17,11 +17,11 @@ class AxisChanged(Data, frozen=True):
     """One axis of a profile took a new value."""
 
     axis_name: str
-    new_value: str
-    reason: str
-    old_value: str | None = None
+    new_value: Prose
+    reason: Prose
+    old_value: Prose | None = None
     recorder: str | None = None
-    evidence_refs: list[str] | None = None
+    evidence_refs: list[Prose] | None = None
 
 
 class PolicyChanged(Data, frozen=True):
@@ -29,11 +29,11 @@ class PolicyChanged(Data, frozen=True):
 
     file_name: str
     section: str
-    reason: str
-    old_content: str | None = None
-    new_content: str | None = None
+    reason: Prose
+    old_content: Prose | None = None
+    new_content: Prose | None = None
     recorder: str | None = None
-    evidence_refs: list[str] | None = None
+    evidence_refs: list[Prose] | None = None
 
 
 def field_of(new_value: str) -> AxisField:

@@ -1,7 +1,9 @@
 """What reads of a profile's state, of its policies and of the runs under it return."""
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
+from attestream_contracts.log.data import Erased, Prose
 from attestream_contracts.profiles.events import AxisField
 from attestream_contracts.runs.outcome import Claim, StopReason
 from attestream_contracts.runs.views import RunState
@@ -54,11 +56,11 @@ class Policies(msgspec.Struct, frozen=True):
 class PolicyChange(msgspec.Struct, frozen=True, kw_only=True):
     file_name: str
     section: str
-    old_content: str | None
-    new_content: str
-    reason: str
+    old_content: Prose | None
+    new_content: Prose
+    reason: Prose
     recorder: str | None
-    evidence_refs: list[str]
+    evidence_refs: list[Prose]
     time: str
     recordedtime: str
     seq: int
@@ -69,6 +71,7 @@ class PolicyChange(msgspec.Struct, frozen=True, kw_only=True):
     """`old_content` is not `previous`: some change was never recorded, or this one was misreported."""
     diff: str = ""
     """Unified, without file headers: from `old_content`, or where that was not given from `previous`."""
+    erased: Erased | UnsetType = UNSET
 
 
 class PolicyHistory(msgspec.Struct, frozen=True):
@@ -139,11 +142,11 @@ class RunOutcomes(msgspec.Struct, frozen=True):
 
 class AxisChange(msgspec.Struct, frozen=True, kw_only=True):
     axis_name: str
-    old_value: str | None
-    new_value: str
-    reason: str
+    old_value: Prose | None
+    new_value: Prose
+    reason: Prose
     recorder: str | None
-    evidence_refs: list[str]
+    evidence_refs: list[Prose]
     time: str
     recordedtime: str
     seq: int
@@ -157,6 +160,7 @@ class AxisChange(msgspec.Struct, frozen=True, kw_only=True):
     """`old_value` is not `previous`: some change was never recorded, or this one was misreported."""
     runs: RunOutcomes | None = None
     """Those that started under this value. None for a change of another field."""
+    erased: Erased | UnsetType = UNSET
 
 
 class Trajectory(msgspec.Struct, frozen=True):

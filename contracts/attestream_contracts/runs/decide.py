@@ -262,10 +262,6 @@ def _has_started(run: Run | None) -> bool:
     return run is not None
 
 
-def _has_stopped(run: Run | None) -> bool:
-    return run is not None and run.stop is not None
-
-
 def _was_cancelled(run: Run | None) -> bool:
     return run is not None and run.asked is not None
 
@@ -312,7 +308,8 @@ def _look_up(child: ChainName, link: events.Parent) -> Generator[Need, Found, tu
     Each run remembers the latter as it was at its own start, so the walk leaps over all that was
     known then: a line of 10,000 continuations costs one lookup for each.
     """
-    settled = _has_started if link.relation == "spawned" else _has_stopped
+    # A continuation copies content, which an erasure may have taken since any copy of its parent was made.
+    settled = _has_started if link.relation == "spawned" else None
     parent = ancestor = (yield Need(child._replace(id=link.run), settled)).state
     above, visited = link.run, {link.run}
     while ancestor is not None:

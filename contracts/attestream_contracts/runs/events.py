@@ -6,9 +6,9 @@ import msgspec
 from msgspec import UNSET, Meta, Raw
 
 from attestream_contracts.limits import MAX_EXPECTED_NAMES
-from attestream_contracts.log.data import Amount, Count, Data, Json, Note, Notes, Pin, Text
+from attestream_contracts.log.data import Amount, Content, Count, Data, Json, Note, Notes, Pin, Prose, Text
 from attestream_contracts.log.kind import EventType
-from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
+from attestream_contracts.runs.outcome import CLAIMS, STOP_REASONS, Claim, StopReason, TraceStatus
 
 Expected = Annotated[list[str], Meta(max_length=MAX_EXPECTED_NAMES)]
 
@@ -17,6 +17,8 @@ StepKind = Literal["note", "tool", "model"]
 StepStatus = Literal["completed", "planned", "attempted", "failed", "skipped"]
 InputMode = Literal["OPERATIVE", "EPISTEMIC", "NON_LEADING_EPISTEMIC", "DIRECT", "RESUME"]
 ValidationMode = Literal["NONE", "WARN", "ERROR"]
+ReportedReason = Annotated[str, Content(but=STOP_REASONS)]
+ReportedClaim = Annotated[str | bool | None, Content(but=CLAIMS)]
 
 
 DEFAULT_LEASE_S = 900.0
@@ -108,6 +110,9 @@ class RunStarted(Data, frozen=True):
     labels: dict[str, str] | None = None
 
 
+ContractFields = Annotated[dict[str, Raw], Content(like=RunStarted)]
+
+
 class RunStep(Data, frozen=True):
     """A run did something. A later entry with the same `step_id` updates the step."""
 
@@ -130,7 +135,7 @@ class RunCancelRequested(Data, frozen=True):
 
     by: str | None = None
     via: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     origin: str | None = None
     """The ancestor that was asked, where the request has been passed down."""
 
@@ -138,10 +143,10 @@ class RunCancelRequested(Data, frozen=True):
 class RunStopped(Data, frozen=True):
     """A run ended, as its producer reports it. The ledger stores its own verdict beside this."""
 
-    reason: str
-    claim: str | bool | None = None
+    reason: ReportedReason
+    claim: ReportedClaim = None
     summary: Json = UNSET
-    missing: list[str | Missing] | None = None
+    missing: Annotated[list[str | Missing] | None, Content()] = None
     result: Json = UNSET
     trace_status: TraceStatus | None = None
 
@@ -174,8 +179,8 @@ class Carried(Note, frozen=True):
     run: str
     stop_reason: StopReason
     completion_claim: Claim
-    task: str | None = None
-    summary: str | None = None
+    task: Prose | None = None
+    summary: Prose | None = None
 
 
 class CancelRequest(Note, frozen=True):
@@ -183,7 +188,7 @@ class CancelRequest(Note, frozen=True):
     requested_at: str
     by: str | None = None
     via: str | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     origin: str | None = None
     """The ancestor that was asked, if it was not this run."""
 
@@ -210,7 +215,7 @@ class RunNotes(Notes, frozen=True):
 
     # run.started
     parent: Pin | None = None
-    inherited: dict[str, Raw] = {}
+    inherited: ContractFields = {}
     overridden: tuple[str, ...] = ()
     carried: tuple[Carried, ...] = ()
     depth_left: int | None = None
@@ -232,7 +237,7 @@ class RunNotes(Notes, frozen=True):
 
     # run.stopped
     outcome: Outcome | None = None
-    summary: str | None = None
+    summary: Prose | None = None
     """A structured summary, flattened."""
     missing: tuple[Missing, ...] = ()
     """What the contract expected and never came."""

@@ -11,8 +11,10 @@ from rpds import HashTrieMap
 
 from attestream_contracts.jsontext import decode_fields, given_text, raw, without_nulls
 from attestream_contracts.limits import MAX_STEP_BYTES
-from attestream_contracts.log.data import Attachment, Extension
+from attestream_contracts.log.data import Attachment, Erased, Extension
 from attestream_contracts.log.entry import Head, Record
+from attestream_contracts.log.erasure import ContentErased, covers, erasure_of, furthest
+from attestream_contracts.log.sealing import without_content
 from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs.bounds import UNBOUNDED, narrowed
 from attestream_contracts.runs.contract import contract_of
@@ -33,7 +35,7 @@ NOT_RUN: tuple[events.StepStatus, ...] = ("planned", "skipped")
 _NO_USAGE = UsageTotals()
 _STEP_FIELDS = {
     *events.RunStep.__struct_fields__,
-    *("number", "seq", "time", "updated_at", "flags", "attachments", "fields_left_out"),
+    *("number", "seq", "time", "updated_at", "flags", "attachments", "fields_left_out", "erased"),
 }
 _OUTLINE = (
     *("id", "chain", "role", "profile", "profile_at_start", "imported", "started_by"),
@@ -92,6 +94,9 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     asked: events.CancelRequest | None = None
     """The first request on its own chain. `cancel` can also be an ancestor's, which its stop named."""
     stop: Stop | None = None
+    stop_seq: int = 0
+    never_came: tuple[events.Missing, ...] = ()
+    """The part of `missing` that is the ledger's, and so is no content."""
     awaited: tuple[events.Missing, ...] = ()
     steps_run: int = 0
     tool_calls_run: int = 0
@@ -140,6 +145,9 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
         case events.RunLost() if not run.stopped_at:
             run.state = "lost"
             return run
+        case ContentErased() if erased := erasure_of(record):
+            erase_run(run, erased)
+            return run
         case _:
             return run
     run.updated_at = entry.time
@@ -164,7 +172,7 @@ def check_decided(run: Run | None, record: Record[events.RunNotes]) -> None:
         case events.RunStep() if run:
             if (record.notes.step or 0) < 1:
                 raise ValueError("the step has no number")
-        case None | Extension():
+        case None | Extension() | ContentErased():
             pass
         case events.RunStarted():
             if run:
@@ -250,11 +258,23 @@ def _stop(
     if notes.summary is None and (summary := given_text(event.summary)) is not None:
         run.summary = summary.strip()
     run.result = NULL if event.result is UNSET else event.result.copy()
-    run.missing = _missing(event, notes.missing)
+    run.missing, run.never_came, run.stop_seq = _missing(event, notes.missing), notes.missing, entry.seq
     run.cancel = run.cancel or notes.cancel
     run.attachments = run.attachments | {
         name: item for name, item in notes.attachments.items() if name in ("summary", "result")
     }
+
+
+def erase_run(run: Run, erased: Erased) -> None:
+    """The result is the same whether or not the fold had the content."""
+    run.erased, bare = furthest(run.erased or None, erased), without_content(run)
+    run.contract, run.carried = bare.contract, bare.carried
+    if run.stop_seq and covers(erased, run.stop_seq):
+        run.reported, run.summary, run.result, run.missing = bare.reported, None, NULL, run.never_came
+    if run.asked and covers(erased, run.asked.seq):
+        run.asked = bare.asked
+    if run.cancel and (run.cancel.origin or covers(erased, run.cancel.seq)):  # an ancestor's seq is not ours
+        run.cancel = bare.cancel
 
 
 def _missing(event: events.RunStopped, never_came: tuple[events.Missing, ...]) -> tuple[events.Missing, ...]:
@@ -381,6 +401,8 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             "flags": raw(flags),
             "attachments": raw(attachments),
         }
+        if record.erased:
+            steps[notes.step]["erased"] = raw(record.erased)
 
 
 def _with_price(usage: Raw, price: events.Price | None) -> Raw:

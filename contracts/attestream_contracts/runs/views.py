@@ -5,8 +5,17 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-from attestream_contracts.log.data import Attachment, Pin, Rates
-from attestream_contracts.runs.events import Bounds, CancelRequest, Carried, Missing, Relation
+from attestream_contracts.log.data import Attachment, Erased, Pin, Prose, Rates
+from attestream_contracts.runs.events import (
+    Bounds,
+    CancelRequest,
+    Carried,
+    ContractFields,
+    Missing,
+    Relation,
+    ReportedClaim,
+    ReportedReason,
+)
 from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 
 RunState = Literal["running", "cancelling", "lost", "stopped", "open"]
@@ -38,8 +47,8 @@ def to_dollars(cost_units: int) -> float:
 class Reported(msgspec.Struct, frozen=True):
     """The stop in the producer's own words."""
 
-    reason: str
-    claim: str | bool | None = None
+    reason: ReportedReason
+    claim: ReportedClaim = None
 
 
 class RunView(msgspec.Struct, kw_only=True):
@@ -60,7 +69,7 @@ class RunView(msgspec.Struct, kw_only=True):
     completion_claim: Claim | None = None
     trace_status: TraceStatus | None = None
     reported: Reported | None = None
-    summary: str | None = None
+    summary: Prose | None = None
     result: Raw = msgspec.field(default_factory=lambda: NULL)
     missing: tuple[Missing, ...] = ()
     cancel: CancelRequest | None = None
@@ -69,7 +78,7 @@ class RunView(msgspec.Struct, kw_only=True):
     label: str | None = None
     trace_file: str | None = None
     """Relative to the home of the traces service."""
-    contract: dict[str, Raw] = {}
+    contract: ContractFields = {}
     inherited: tuple[str, ...] = ()
     overridden: tuple[str, ...] = ()
     carried: tuple[Carried, ...] = ()
@@ -87,6 +96,8 @@ class RunView(msgspec.Struct, kw_only=True):
     tree_usage: UsageTotals | None = None
     """Of the run and all below it, continuations too. None where only its own chain was read."""
     flags: tuple[str, ...] = ()
+    erased: Erased | msgspec.UnsetType = msgspec.UNSET
+    """When and why its content was erased. What it recorded after entry `through` stays."""
     withheld: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """Only for a producer: the parts that are left empty, because they are of runs that others started."""
 
@@ -101,7 +112,7 @@ class RunPage(msgspec.Struct, frozen=True):
 
 StepView = dict[str, Raw]
 """A step's fields as sent, updates merged in, with `number`, `seq`, `time`, `kind`, `status`, `flags`
-and `attachments`. It is no fixed structure, because a producer's own keys are kept."""
+and `attachments`, and `erased` once it is. It is no fixed structure, since a producer's own keys are kept."""
 
 
 class StepPage(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ from itertools import islice
 
 import msgspec
 from msgspec import UNSET, Raw
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import raw, text_of, without_nulls
@@ -32,6 +32,7 @@ MAX_SUMMARY_CHARS = 700
 MAX_ERROR_CHARS = 500
 
 _STEP_FIELDS = ("input", "output", "attributes", "parent_span_id")
+_CONTENT = ("input", "output", "attributes")
 _WITH_A_RESULT = ("completed", "budget_exhausted", "unknown")
 
 
@@ -52,6 +53,9 @@ def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
     if not (begins_a_run or may_be_a_graph or outline.kind == "model"):
         return Content(error=error)
     span, attachments = as_read_now(record, span), record.notes.attachments
+    span = replace(
+        span, **{name: value for name, value in (record.attached or {}).items() if name in _CONTENT}
+    )
     attached = {"input": attachments.get("input"), "result": attachments.get("output")}
     asked = [each for each in messages_in(span.input, "user", span.attributes) if each.role == "user"]
     said = messages_in(span.output, "assistant", span.attributes)
@@ -184,6 +188,7 @@ def step_view(number: int, step: Placed, record: Record) -> StepView:
         "updated_at": span.end,
         "flags": step.flags,
         "attachments": record.notes.attachments,
+        **({"erased": record.erased} if record.erased else {}),
     }
     fields |= {name: value for name in ("input", "output") if (value := getattr(event, name)) is not UNSET}
     kept = {name: fields[name] for name in _STEP_FIELDS if name in fields}

@@ -1,9 +1,11 @@
 """The events of a tracking chain, and the evidence that the ledger stores with a resolution."""
 
+from typing import Annotated
+
 import msgspec
 from msgspec import UNSET
 
-from attestream_contracts.log.data import Data, Json, Notes, Text
+from attestream_contracts.log.data import Content, Data, Json, Notes, Prose, Text
 from attestream_contracts.log.kind import EventType
 
 
@@ -11,7 +13,7 @@ class TrackingObserved(Data, frozen=True):
     """A message arrived. `about` holds the ids of the items that it names."""
 
     obs_id: Text
-    sender: Text
+    sender: Annotated[Text, Content()]
     text: Json = UNSET
     about: list[str] | None = None
     reply_to: str | None = None
@@ -44,14 +46,14 @@ class TrackingReopened(Data, frozen=True):
     """A resolved item is waited for again."""
 
     item_id: Text
-    reason: str | None = None
+    reason: Prose | None = None
 
 
 class Proof(msgspec.Struct, frozen=True, omit_defaults=True):
     """The message that resolved an item. `sender`, `time`, `seq` and `hash` are its observation's."""
 
     obs_id: str
-    sender: str | None = None
+    sender: Prose | None = None
     time: str | None = None
     seq: int | None = None
     hash: str | None = None

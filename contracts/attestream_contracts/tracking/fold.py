@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from attestream_contracts.log.entry import Head, Record
+from attestream_contracts.log.erasure import ContentErased, covers, erasure_of
 from attestream_contracts.runs.contract import is_import
 from attestream_contracts.tracking import events
 
 
 class Observation(NamedTuple):
     head: Head
-    sender: str
+    sender: str | None
     time: str
     about: frozenset[str]
     reply_to: str | None
@@ -48,6 +49,12 @@ def evolve_tracking(state: Tracking, record: Record[events.TrackingNotes]) -> Tr
             item = state.items[item_id]._replace(proof=proof, imported=proof.unchecked)
         case events.TrackingReopened(item_id) if before := state.items.get(item_id):
             item = Item(before.origin, entry.seq, entry.time, imported=False)
+        case ContentErased() if erased := erasure_of(record):  # or a later resolution would copy a sender
+            kept = {
+                obs_id: seen._replace(sender=None) if covers(erased, seen.head.seq) else seen
+                for obs_id, seen in state.observations.items()
+            }
+            return replace(state, observations=HashTrieMap(kept))
         case _:
             return state
     return replace(state, items=state.items.insert(item_id, item))

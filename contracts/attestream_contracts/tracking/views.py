@@ -3,9 +3,10 @@
 from typing import Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from attestream_contracts.log.data import Attachment
+from attestream_contracts.log.data import Attachment, Erased, Prose
 from attestream_contracts.times import parse_time
 from attestream_contracts.tracking.events import Proof
 
@@ -19,7 +20,7 @@ class ItemChange(msgspec.Struct, frozen=True):
     seq: int
     authid: str
     evidence: Proof | None = None
-    reason: str | None = None
+    reason: Prose | None = None
     flags: tuple[str, ...] = ()
 
 
@@ -27,13 +28,14 @@ class TrackedItem(msgspec.Struct, frozen=True, kw_only=True):
     """A note, and the message that resolved it. Where it has no `text`, `display` begins with its id."""
 
     id: str
-    text: str | None
+    text: Prose | None
     state: ItemState = "open"
     evidence: Proof | None = None
     display: str = ""
     origin: str | None
     attachments: dict[str, Attachment] = {}
     history: tuple[ItemChange, ...] = ()
+    erased: Erased | UnsetType = UNSET
 
 
 class TrackedItems(msgspec.Struct, frozen=True):
@@ -46,13 +48,14 @@ class TrackedItems(msgspec.Struct, frozen=True):
 
 class ObservedMessage(msgspec.Struct, frozen=True, kw_only=True):
     id: str
-    sender: str
-    text: str | None
+    sender: Prose
+    text: Prose | None
     about: list[str]
     reply_to: str | None
     time: str
     seq: int
     attachments: dict[str, Attachment] = {}
+    erased: Erased | UnsetType = UNSET
 
 
 class ObservedMessages(msgspec.Struct, frozen=True):
@@ -79,7 +82,8 @@ class TrackingChains(msgspec.Struct, frozen=True):
 
 def shown_text(view: TrackedItem | ObservedMessage) -> str | None:
     attached = view.attachments.get("text")
-    return attached.erased.stand_in if attached and attached.erased else view.text
+    erased = view.erased or (attached and attached.erased)
+    return erased.stand_in if erased else view.text
 
 
 def displayed(item: TrackedItem) -> TrackedItem:

@@ -5,6 +5,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from attestream_contracts.api import queries
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_projections.profiles import state, tables
@@ -30,3 +31,7 @@ class AxesProjection(Projection):
 
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         _FOLDS[chain.kind](db, chain, records)
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        if chain.kind == "profile":
+            tables.erase_changes(db, chain, erased)

@@ -7,11 +7,16 @@ between any two.
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from sqlite3 import Connection
 from typing import Any
 
+from msgspec.structs import replace
+
 from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.sealing import BLANK, erased_view
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces.events import NamespaceConfigured
 from attestream_contracts.profiles.events import AxisChanged, PolicyChanged, field_of, read_field
@@ -20,7 +25,7 @@ from attestream_contracts.runs.events import RunStarted
 from attestream_contracts.runs.fold import Run, check_decided, evolve_outline
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
-from attestream_projections.paging import first
+from attestream_projections.paging import Rows, first
 from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
@@ -73,6 +78,17 @@ def fold_changes(db: Connection, chain: ChainName, records: Sequence[Record]) ->
             change = PolicyChange(file_name=name, section=part, old_content=old, new_content=new, **account)
         row = (chain.namespace, chain.id, kind, name, part, parse_time(entry.time).key, entry.seq, entry.time)
         db.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, held, encode(change)))
+
+
+def erase_changes(db: Connection, chain: ChainName, erased: Erased) -> None:
+    """Which field of an axis a change set was said in its value, so each now counts as a change of value."""
+    changes = Rows(db, "changes", f"seq <= {erased.through:d}", namespace=chain.namespace, profile=chain.id)
+    axes, policies = changes.where(kind="axis"), changes.where(kind="policy")
+    blank = partial(erased_view, erased)
+    axes.rewrite(AxisChange, lambda it: replace(blank(it), old_value=None, field="value", value=BLANK))
+    policies.rewrite(PolicyChange, lambda it: replace(blank(it), old_content=None))
+    axes.update(part="value", held=BLANK)
+    policies.update(held=BLANK)
 
 
 def fold_settings(db: Connection, chain: ChainName, records: Sequence[Record]) -> None:

@@ -23,6 +23,7 @@ from attestream_contracts.api.queries import (
     SelectRuns,
 )
 from attestream_contracts.jsontext import decode_fields, encode
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
@@ -200,6 +201,7 @@ class LineageProjection(Projection):
 
     def __init__(self, log: LogReader) -> None:
         self._unindexed: list[tuple[ChainName, Sequence[Record[Any]]]] = []
+        self._log = log
         self.answerers = {
             ListRuns: list_runs,
             GetRun: get_run,
@@ -241,6 +243,22 @@ class LineageProjection(Projection):
         elif _used(before.run) != _used(after.run):
             tallies.retally(db, chain.namespace, before.run, after.run)
             spending.respend(db, chain.namespace, before.run, after.run)
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        self._log.forget()
+        if chain.kind == "hold":
+            return
+        self._index_words(db)
+        words.erase(db, chain, erased.through or 0)
+        if chain.kind == "run" and (stored := tables.erase_stored_run(db, chain, erased)):
+            search.describe(db, stored.key, stored.run)
+        for change in spans.forget_content(db, chain, erased.through or 0) if chain.kind == "otel" else ():
+            _index(db, chain.namespace, change.key, change.before, change.after)
+            if change.after:
+                search.describe(db, change.key, change.after)
+
+    def purge(self, db: Connection) -> None:
+        words.purge(db)
 
     def conclude(self, db: Connection) -> list[ChainName]:
         self._index_words(db)

@@ -9,6 +9,7 @@ from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from attestream_contracts.api.queries import ListSteps
@@ -27,6 +28,7 @@ from attestream_contracts.spans.tree import Shape
 from attestream_contracts.spans.views import content_of, run_view, step_view
 from attestream_projections.paging import Serial, first, is_full, read_cursor, write_cursor
 from attestream_projections.places import LogReader, Place, place_of
+from attestream_projections.projection import erasure_in
 from attestream_projections.runs import span_contents, tables
 
 SCHEMA = f"""
@@ -217,6 +219,7 @@ class _StoredTrace(Earlier):
             self._db.execute("DELETE FROM runs WHERE key = ?", (key,))
             return Change(run_id, key, before, None)
         view = run_view(trace, run, lambda placed: span_contents.find(self._db, self._key, placed.span.id))
+        view.erased = erasure_in(self._db, self.namespace, view.chain) or UNSET
         if view == before and owner not in trace.touched:
             return None
         return self._put(Change(run_id, key, before, view), view)
@@ -254,7 +257,7 @@ async def list_steps(
         (key, owner, after, run.not_a_step and run.not_a_step.id, query.limit + 1),
     ).fetchall()
     steps, size = list[StepView](), 0
-    async for (record,) in log.read(Place(*place) for _, *place in rows[: query.limit]):
+    async for (record,) in log.read(db, (Place(*place) for _, *place in rows[: query.limit])):
         step, number = _decode_placed(rows[len(steps)][0]), number + 1
         steps.append(step_view(number, step, record))
         if is_full(len(steps), size := size + len(encode(steps[-1])), query.limit) and len(steps) < len(rows):

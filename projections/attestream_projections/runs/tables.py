@@ -15,11 +15,11 @@ from rpds import HashTrieMap
 from attestream_contracts.api.producer_reads import foreign_parts
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode, without_nulls
-from attestream_contracts.log.data import Flag
+from attestream_contracts.log.data import Erased, Flag
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.events import RunStep
-from attestream_contracts.runs.fold import Run, Step, Steps, check_decided, evolve_run, show_steps
+from attestream_contracts.runs.fold import Run, Step, Steps, check_decided, erase_run, evolve_run, show_steps
 from attestream_contracts.runs.views import RunView, StepView
 from attestream_contracts.spans.decide import check_writable, trace_of_run
 from attestream_contracts.times import parse_time
@@ -53,6 +53,8 @@ _FORGET_UPDATES = """
 DELETE FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape)
 AND seq > (SELECT min(seq) FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape))
 """
+
+_KEPT = ("costs", "started_by", "foreign", "stop_seq", "never_came")
 
 decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
@@ -112,7 +114,7 @@ def fold_run(
     if run is None:
         return None
     # Without what only the ledger's decisions read.
-    row = encode(Run(**asdict(run.view()), costs=run.costs, started_by=run.started_by, foreign=run.foreign))
+    row = encode(Run(**asdict(run.view()), **{name: getattr(run, name) for name in _KEPT}))
     if before:
         key = before.key
         db.execute("UPDATE runs SET view = ? WHERE key = ?", (row, key))
@@ -126,6 +128,13 @@ def fold_run(
         db.executemany("REPLACE INTO named_steps VALUES (?, ?, ?)", named)
     _place_steps(db, key, highest, position, steps)
     return StoredRun(key, run)
+
+
+def erase_stored_run(db: Connection, chain: ChainName, erased: Erased) -> StoredRun | None:
+    if stored := find_run(db, chain.namespace, chain.id):
+        erase_run(stored.run, erased)
+        db.execute("UPDATE runs SET view = ? WHERE key = ?", (encode(stored.run), stored.key))
+    return stored
 
 
 def _place_steps(db: Connection, key: int, highest: int, position: int, steps: Sequence[Record[Any]]) -> None:
@@ -184,7 +193,7 @@ def read_steps(
     ).fetchall()
 
     async def fold() -> AsyncIterator[tuple[bytes, int]]:
-        entries = log.read(Place(*place) for _, *place in rows)
+        entries = log.read(db, (Place(*place) for _, *place in rows))
         for _, places in groupby(rows, itemgetter(0)):
             steps: dict[int, StepView] = {}
             for _ in places:

@@ -2,7 +2,7 @@
 
 import logging
 import posixpath
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -17,6 +17,7 @@ from attestream_contracts.api.queries import GetTrace
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_TRACE_BYTES, MIB
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.events import RunStopped
@@ -25,7 +26,7 @@ from attestream_contracts.spans.decide import check_span, trace_of_run
 from attestream_contracts.spans.events import OtelSpan
 from attestream_contracts.spans.views import recorded_run
 from attestream_projections.places import LogReader, Place, place_of
-from attestream_projections.projection import Projection
+from attestream_projections.projection import Offload, Projection
 from attestream_projections.runs import tables
 from attestream_projections.tracefile.files import FREE_REWRITE_BYTES, LastWrite, TraceFiles
 from attestream_projections.tracefile.markdown import render
@@ -43,8 +44,11 @@ MAX_FAILED_RETRIES = 8
 """In one `settle`, so that a folder which takes no files does not slow the others."""
 
 
-Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
-"""Calls a function away from the event loop, so that a long file or a slow disk holds up no other work."""
+_FILES_FROM = """
+WITH RECURSIVE line(run) AS (SELECT ? UNION SELECT links.run FROM line JOIN links ON final_parent = line.run)
+SELECT run FROM line JOIN files USING (run)
+"""
+_UNWRITTEN = "SELECT view, path FROM outdated JOIN files USING (run) JOIN runs ON key = run WHERE failures"
 
 
 class _Unrendered(NamedTuple):
@@ -131,6 +135,7 @@ class TracesProjection(Projection):
             run INTEGER PRIMARY KEY, link BLOB NOT NULL,
             final_parent INTEGER  -- if its file was final at the child's start, which holds its checksum
         );
+        CREATE INDEX below ON links (final_parent) WHERE final_parent IS NOT NULL;
         CREATE TABLE files (
             run INTEGER PRIMARY KEY, path TEXT NOT NULL, written INTEGER NOT NULL DEFAULT 0, checksum TEXT
         );
@@ -167,6 +172,21 @@ class TracesProjection(Projection):
         elif last := self._last_writes.get(key):
             last.new_bytes += sum(len(record.entry.data) for record in records)
 
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        """The files below it hold its file's checksum, against which a guess could be checked."""
+        self._log.forget()
+        if chain.kind != "run" or (stored := tables.erase_stored_run(db, chain, erased)) is None:
+            return
+        self._last_writes.pop(stored.key, None)
+        changed = db.execute(_FILES_FROM, (stored.key,)).fetchall()
+        db.executemany("UPDATE files SET checksum = NULL WHERE run = ?", changed)
+        db.executemany("REPLACE INTO outdated (run) VALUES (?)", changed)
+
+    def purge(self, db: Connection) -> None:
+        for row, path in db.execute(_UNWRITTEN).fetchall():
+            if tables.decode_run(row).erased:
+                self._files.remove(path, written=True)
+
     async def settle(self, db: Connection) -> None:
         failed = 0
         for (key,) in db.execute("SELECT run FROM outdated WHERE failures > 0 ORDER BY failures").fetchall():
@@ -193,7 +213,7 @@ class TracesProjection(Projection):
                 (namespace, trace_id),
             )
             records, size = list[Record[Any]](), 0
-            async for more in self._log.read([Place(*place) for place in places]):
+            async for more in self._log.read(db, [Place(*place) for place in places]):
                 _check_size(size := size + sum(len(record.entry.data) for record in more))
                 records += more
             return TraceText(await self._offload(partial(_text_of_spans, records, namespace, query.run)))

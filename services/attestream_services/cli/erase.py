@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 
-from attestream_contracts.namespaces.events import MAX_ERASURE_REASON_CHARS
+from attestream_contracts.log.erasure import MAX_ERASURE_REASON_CHARS
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, Common, Repeated, UsageError
-from attestream_services.cli.printing import EXIT_REFUSED, Part, Table, say
+from attestream_services.cli.printing import EXIT_REFUSED, Part, Table, complain, confirmed, say
 from attestream_services.ops.erase import Plan, carry_out, plan_erasure
 
 MAX_LISTED_ROWS = 50
@@ -21,73 +21,90 @@ def erase(
     reason: str,
     label: Repeated = (),
     chain: str | None = None,
+    alone: bool = False,
     yes: bool = False,
     dry_run: bool = False,
     common: Common = DEFAULTS,
 ) -> int:
-    """Erase the attachments of a run, of every run with a label, or of any chain. It cannot be undone.
+    """Erase the content of a run and all below it, of every run with a label, or of any chain.
+
+    It cannot be undone. It exits 0 only once all that was asked for is gone.
 
     Args:
         run: The run's id.
         reason: Why. It is recorded for ever, so leave personal data out of it.
         label: KEY=VALUE, or a key alone. Of several, a run must have all.
         chain: A chain of any kind, such as profile/default.
+        alone: Erase only the named run, and not its children and continuations.
         yes: Do not ask.
         dry_run: Only show what would be erased.
     """
     if (run is not None) + bool(label) + (chain is not None) != 1:
         raise UsageError("name one of a run, --label or --chain")
+    if alone and run is None:
+        raise UsageError("--alone goes with a run's id")
     if not reason.strip() or len(reason) > MAX_ERASURE_REASON_CHARS:
         raise UsageError(f"--reason must say why, in up to {MAX_ERASURE_REASON_CHARS:,} characters")
     # The question is asked outside any event loop, which would hold back Ctrl-C until the answer.
-    plan = asyncio.run(common.run(plan_erasure, run, label, chain))
-    asks = bool(plan.attachments) and not (yes or dry_run)
+    plan = asyncio.run(common.run(plan_erasure, run, label, chain, alone))
+    asks = plan.has_work and not (yes or dry_run)
     if asks or not common.json:
         with redirect_stdout(sys.stderr if common.json else sys.stdout):
             say(*_preview(plan))
-    if asks and not _confirmed(plan):
+    if asks and not confirmed(f"Erase {_amount(plan)}? This cannot be undone."):
         print("Nothing was erased. Answer yes, or pass --yes.", file=sys.stderr)
         return EXIT_REFUSED
-    if not dry_run:
-        asyncio.run(common.run(carry_out, plan, reason))
-    erased = count(len(plan.attachments), "attachment")
-    common.show(plan, plan.erasure and f"Erased {erased}, and recorded it on {plan.erasure}.")
-    return 0
+    if dry_run:
+        common.show(plan)
+        return 0
+    asyncio.run(common.run(carry_out, plan, reason))
+    common.show(plan, f"Erased {_amount(plan)}." if plan.recorded else None)
+    left = list(_what_stays(plan, alone))
+    for remainder in left:
+        complain(remainder)
+    return EXIT_REFUSED if left else 0
+
+
+def _amount(plan: Plan) -> str:
+    entries = count(sum(plan.entries.values()), "entry", "entries")
+    attachments = f", with {count(len(plan.attachments), 'attachment')}" if plan.attachments else ""
+    return f"the content of {entries} on {count(len(plan.entries), 'chain')}{attachments}"
 
 
 def _preview(plan: Plan) -> Iterator[Part]:
-    if plan.attachments:
-        size = count(sum(held.size for held in plan.attachments), "byte")
-        chains = count(len({held.subject for held in plan.attachments}), "chain")
-        yield f"To erase: {count(len(plan.attachments), 'attachment')} ({size}) of {chains}."
-        listed = plan.attachments[:MAX_LISTED_ROWS]
-        rows = ((h.subject, h.seq, h.field + " (inherited)" * h.inherited, f"{h.size:,}") for h in listed)
-        yield Table(("CHAIN", "ENTRY", "FIELD", "BYTES"), rows)
-        if more := len(plan.attachments) - len(listed):
+    if plan.has_work:
+        yield f"To erase: {_amount(plan)}."
+        listed = list(plan.entries.items())[:MAX_LISTED_ROWS]
+        yield Table(("CHAIN", "ENTRIES"), ((subject, f"{number:,}") for subject, number in listed))
+        if more := len(plan.entries) - len(listed):
             yield f"… and {more:,} more, which --dry-run --json lists."
     else:
-        yield "There is no attachment to erase."
+        yield "There is no content left to erase."
     if plan.already_erased:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
-        yield f"Shared by inheritance, and so erased there too: {_some(plan.also_held_by)}."
-    if plan.same_trace and plan.attachments:
+        yield f"Attachments are shared by inheritance, and so erased there too: {_some(plan.also_held_by)}."
+    if plan.same_trace and plan.has_work:
         yield f"Of the same OpenTelemetry trace, and so erased too: {_some(plan.same_trace)}."
+    if plan.continued_by:
+        yield f"Not erased, and so keeping what they were told of these runs: {_some(plan.continued_by)}."
     if plan.still_running:
         yield f"Still running, and what is recorded from now on stays: {_some(plan.still_running)}."
     if plan.inline:
-        yield from ("", "Inline in the entries, and so CANNOT be erased:")
+        yield from ("", "Inline in entries of format 1. It leaves every view and file, and STAYS in the log:")
         yield Table((), ((name, ", ".join(fields)) for name, fields in plan.inline.items()))
     yield ""
+
+
+def _what_stays(plan: Plan, alone: bool) -> Iterator[str]:
+    if plan.inline:
+        fields = "; ".join(f"{name}: {', '.join(fields)}" for name, fields in plan.inline.items())
+        yield f"content of format 1 is part of its entries' hashes, and stays in the log ({fields})"
+    if plan.continued_by and not alone:
+        copies = f"copies of a task, context or summary may stay in {_some(plan.continued_by)}"
+        yield f"{copies}, which the label does not select; erase those by their ids"
 
 
 def _some(names: list[str]) -> str:
     more = len(names) - MAX_LISTED_ROWS
     return ", ".join(names[:MAX_LISTED_ROWS]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _confirmed(plan: Plan) -> bool:
-    question = f"Erase {count(len(plan.attachments), 'attachment')}? This cannot be undone. [y/N] "
-    sys.stdout.flush()
-    print(question, end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")

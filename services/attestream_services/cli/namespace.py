@@ -1,17 +1,20 @@
 """`attestream namespace`."""
 
+import asyncio
+import sys
 from contextlib import suppress
 
 import msgspec
 from cyclopts import App
 
-from attestream_contracts.api.queries import GetSettings
+from attestream_contracts.api.queries import GetExpiring, GetSettings
 from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import NamespaceSettings
+from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, Common, Reason, Repeated, UsageError
 from attestream_services.cli.prices import price
-from attestream_services.cli.printing import Table
+from attestream_services.cli.printing import EXIT_REFUSED, Table, confirmed
 from attestream_services.ops.session import configure
 
 namespace = App(name="namespace")
@@ -29,25 +32,45 @@ async def show(*, common: Common = DEFAULTS) -> None:
 
 
 @namespace.command(name="set")
-async def change(
+def change(
     *settings: str,
     block_model: Repeated = (),
     unblock_model: Repeated = (),
     reason: Reason = None,
+    yes: bool = False,
     common: Common = DEFAULTS,
-) -> None:
+) -> int:
     """Change a namespace's settings. Each change is an entry on settings/namespace.
 
     Args:
         settings: NAME=VALUE, which replaces the setting. A list is JSON, or names with commas between.
         block_model: Add a model to blocked_models.
         unblock_model: Take a model out of blocked_models.
+        yes: Do not ask before erase_after_days erases what is that old already.
     """
     changes = dict(map(_read_setting, settings))
     if not (changes or block_model or unblock_model):
         raise UsageError("say what to change, such as --block-model NAME")
-    await common.run(configure, changes, block_model, unblock_model, reason)
-    await show(common=common)
+    if (
+        isinstance(days := changes.get("erase_after_days"), float)
+        and days
+        and not _agrees_to_age(days, yes, common)
+    ):
+        print("Nothing was changed. Answer yes, or pass --yes.", file=sys.stderr)
+        return EXIT_REFUSED
+    asyncio.run(common.run(configure, changes, block_model, unblock_model, reason))
+    asyncio.run(show(common=common))
+    return 0
+
+
+def _agrees_to_age(days: float, yes: bool, common: Common) -> bool:
+    """It asks outside any event loop, which would hold back Ctrl-C until the answer."""
+    old = asyncio.run(common.read(GetExpiring(days=days)))
+    parts = [f"content of {count(number, f'{kind} chain')}" for kind, number in old.chains.items()]
+    parts += [count(old.attachments, "attachment")] if old.attachments else []
+    going = f"{', '.join(parts)}, unless held" if parts else "nothing"
+    print(f"Older than {days:g} days, and so erased at once: {going}.", file=sys.stderr)
+    return yes or not parts or confirmed("Set erase_after_days? What it erases cannot be brought back.")
 
 
 def _read_setting(text: str) -> tuple[str, object]:

@@ -139,3 +139,9 @@ def counting(what: str, total: int | None = None) -> Iterator[Callable[..., None
 def exit_code(results: Iterable[Result]) -> int:
     codes = {result.error.code for result in results if isinstance(result, Rejection)}
     return EXIT_UNREACHABLE if codes & OUTAGES else EXIT_REFUSED if codes else 0
+
+
+def confirmed(question: str) -> bool:
+    sys.stdout.flush()
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

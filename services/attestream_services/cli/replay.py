@@ -14,7 +14,7 @@ from attestream_services.cli.common import DEFAULTS, Common, UsageError, as_usag
 from attestream_services.cli.files import Output, writing
 from attestream_services.cli.runs import print_entry
 from attestream_services.cli.view import overview
-from attestream_services.ops.replay import Past, Sink, play, to_file, to_subject
+from attestream_services.ops.replay import Past, Sink, line_of, play, to_file, to_subject
 
 _SEQ = re.compile(r"[0-9]{1,8}")
 """Longer numbers are Unix times."""
@@ -31,6 +31,7 @@ async def replay(
     speed: float | None = None,
     output: Output = None,
     to: str | None = None,
+    content: bool = False,
     common: Common = DEFAULTS,
 ) -> None:
     """Play recorded history back, in order. Nothing is executed again, and nothing is recorded.
@@ -41,6 +42,7 @@ async def replay(
         after: The position at which an earlier replay ended.
         speed: 1 plays at the pace at which it happened, 10 ten times as fast. Default: at once.
         to: Publish each stored line on this NATS subject, which cannot be one of the ledger's.
+        content: With --output or --to, put each entry's content into its line, which then has another hash.
     """
     if output and to is not None:
         raise UsageError("give --output or --to, not both")
@@ -56,7 +58,12 @@ async def replay(
     async with common.connect(broker_for=to and "replay --to") as session, AsyncExitStack() as stack:
         sinks: list[AbstractAsyncContextManager[Sink]] = []
         if target:
-            sinks.append(to_file(target) if isinstance(target, Path) else to_subject(session.client, target))
+            sink = (
+                partial(to_file, target)
+                if isinstance(target, Path)
+                else partial(to_subject, session.client, target)
+            )
+            sinks.append(sink(content=content))
         elif not only_the_run:
             sinks.append(nullcontext(partial(_to_terminal, common.json)))
         if past := Past(session, stack) if shows_run else None:
@@ -83,5 +90,5 @@ def _check_subject(subject: str) -> None:
 
 async def _to_terminal(as_json: bool, entry: Entry) -> None:
     attached = f"  attached: {', '.join(entry.attachments)}" if entry.attachments else ""
-    print_entry(entry.line, as_json, attached)
+    print_entry(line_of(entry, content=True), as_json, attached)
     sys.stdout.flush()

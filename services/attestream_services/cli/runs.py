@@ -159,14 +159,14 @@ async def tail(
         lines: How many entries to begin with.
         follow: Wait for new entries.
     """
-    query = ReadLines(subject=subject, last=lines)
+    query = ReadLines(subject=subject, last=lines, content=True)
 
     async def print_new() -> None:
         nonlocal query
         async for page, cursor in session.lines(query):
             for line in page:
                 print_entry(line, common.json)
-            query = ReadLines(subject=subject, cursor=cursor)
+            query = ReadLines(subject=subject, cursor=cursor, content=True)
             sys.stdout.flush()
 
     async with common.connect() as session:

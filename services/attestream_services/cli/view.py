@@ -104,9 +104,10 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
         yield name, brief(text_of(value), 200) + ("  (inherited)" if name in run.inherited else "")
     groups = (run.attachments, *map(attachments_of, steps))
     fields = Counter(item.erased for group in groups for item in group.values() if item.erased)
-    for erased, number in fields.items():
+    gone = {erased: count(number, "field") for erased, number in fields.items()}
+    for erased, what in (gone | ({run.erased: "its content"} if run.erased else {})).items():
         by = f" by {erased.by}" if erased.by else ""
-        yield "erased", f"{count(number, 'field')} at {erased.at}{by}: {erased.reason}"
+        yield "erased", f"{what} at {erased.at}{by}: {erased.reason}"
 
 
 def _tokens(usage: UsageTotals) -> str | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from attestream.transport.client import Client
 from attestream.transport.reading import read_pages
 from attestream_contracts.api.queries import LATEST, ListRuns, ListSteps, Paged, ReadLines
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import read_disclosed
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.log import entry
 from attestream_contracts.log.subjects import chain_name
@@ -46,9 +46,11 @@ class Reader:
                 for step in page.steps:
                     yield step
 
-    async def stored(self, subject: str | None = None) -> AsyncIterator[bytes]:
+    async def stored(self, subject: str | None = None, *, disclosed: bool = False) -> AsyncIterator[bytes]:
         """Whole lines of one chain, or of the namespace, byte for byte."""
-        async for page, _ in self._client.pages(self.namespace, ReadLines(subject=subject)):
+        async for page, _ in self._client.pages(
+            self.namespace, ReadLines(subject=subject, disclosed=disclosed)
+        ):
             if page:
                 yield page
 
@@ -67,10 +69,10 @@ class Reader:
     async def records(self, subject: str) -> AsyncIterator[entry.Record]:
         """Checked, because a format that hashes them anew must not make a damaged chain look whole."""
         name, head = chain_name(self.namespace, subject), entry.Head()
-        async for page in self.stored(subject):
+        async for page in self.stored(subject, disclosed=True):
             for line in entry.split_lines(page):
                 try:
-                    record = read_record(line)
+                    record = read_disclosed(line)
                     entry.check_link(name, head, record.entry)
                 except (
                     entry.NotAnEntry

@@ -175,9 +175,7 @@ async def attachment(request: GatewayRequest, asked: Asked) -> Stream:
     return _stream(first[SALT_BYTES:], pages, {SALT_HEADER: first[:SALT_BYTES].hex()})
 
 
-@reads(
-    "/log", ReadLines, JSON_LINES, "The namespace's stored lines in stream order, byte for byte.", "subject"
-)
+@reads("/log", ReadLines, JSON_LINES, "The namespace's stored lines in stream order.", "subject")
 async def log(request: GatewayRequest, asked: Asked) -> Stream:
     return await _stored_lines(request, asked)
 
@@ -186,7 +184,7 @@ async def log(request: GatewayRequest, asked: Asked) -> Stream:
     "/chains/{kind:str}/{id:str}",
     ReadLines,
     JSON_LINES,
-    "One chain's stored lines, byte for byte.",
+    "One chain's stored lines.",
     "subject",
 )
 async def chain(request: GatewayRequest, asked: Asked, kind: FromPath[str], id: FromPath[str]) -> Stream:

@@ -152,7 +152,7 @@ class ChainCache:
         chain = Chain(name)
         with suppress(Forgotten):
             if self._evicted and (kept := self._evicted.get(name)):
-                chain.head, chain.position, chain.entries, chain.state = kept
+                chain.head, chain.position, chain.entries, chain.state, chain.erased, chain.erased_at = kept
                 self._hold(chain)
         return chain
 
@@ -175,6 +175,6 @@ class ChainCache:
         lighten(chain, 0)
         if not (_entries_in_memory(chain) or _is_forgotten(chain.entries)):
             evicted = self._evicted if self._evicted and not _is_forgotten(self._evicted) else SpilledMap()
-            kept = chain.head, chain.position, chain.entries, chain.state
+            kept = chain.head, chain.position, chain.entries, chain.state, chain.erased, chain.erased_at
             with suppress(Forgotten):
                 self._evicted = _spill(evicted.insert(chain.name, kept), 0)

@@ -22,6 +22,7 @@ from attestream_contracts.log.kind import Found, Need
 from attestream_contracts.log.subjects import ChainName, settings_chain
 from attestream_services.ledger.cache import ChainCache, lighten
 from attestream_services.runtime.jetstream.log import Log
+from attestream_services.runtime.sealed.opener import Opener
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def damaged(name: ChainName, cause: str) -> Refused:
 def _fold_commit(chain: Chain, commit: Commit) -> None:
     for line in split_lines(commit.payload):
         try:
-            record = read_record(line)
+            record = read_record(line, commit.content)
             check_link(chain.name, chain.head, record.entry)
         except NotAnEntry as stray:
             log.error("passed over a line at position %d on %s: %s", commit.position, commit.subject, stray)
@@ -59,8 +60,8 @@ def _follows(chain: Chain, commit: Commit) -> bool:
 
 
 class Chains:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, opener: Opener) -> None:
+        self._log, self.opener = log, opener
         self.cache = ChainCache()
         self._trusted: dict[str, NamespaceSettings] = {}
         self._trusted_until = 0.0
@@ -79,12 +80,12 @@ class Chains:
         # One commit behind is the usual case, and needs no consumer. That it links up proves too little:
         # so does a copy of the chain's first commit, to a ledger that has not seen the rest.
         if _follows(chain, last) and await self._log.next(name.log_subject, chain.position) == last:
-            _fold_commit(chain, last)
+            _fold_commit(chain, await self.opener.open(last))
         else:
             async with aclosing(self._log.read(name.log_subject, chain.position, position)) as batches:
                 async for commits in batches:
                     for commit in commits:
-                        _fold_commit(chain, commit)
+                        _fold_commit(chain, await self.opener.open(commit))
                     lighten(chain)
         self.cache.remember(chain)
         return chain

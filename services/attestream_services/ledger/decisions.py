@@ -3,22 +3,21 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
-from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from attestream_contracts.api.access import check_may_cancel
 from attestream_contracts.api.wire import Receipt, Rejection, Result
-from attestream_contracts.chains.chain import Chain, Draft, Earlier
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.chain import Draft, Earlier
+from attestream_contracts.chains.records import read_in_commit, repeats_clear_part
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
+from attestream_contracts.limits import MAX_CARRIED_BYTES
+from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Commit, Damage, Record, split_lines
+from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Submission, repeats
 from attestream_contracts.runs.events import RunCancelRequested
-from attestream_contracts.runs.price_table import listed_rates
-from attestream_contracts.times import format_time
 from attestream_services.ledger.chains import Chains, damaged
 from attestream_services.ledger.reads import Contents
 from attestream_services.ledger.waiting import Sender, WaitingEvent
@@ -31,26 +30,22 @@ MAX_COMMIT_ATTACHMENTS = 256
 def _records(commit: Commit) -> Iterator[Record]:
     for line in split_lines(commit.payload):
         with suppress(Damage):  # it was reported when the chain was loaded
-            yield read_record(line)
+            yield read_in_commit(line, commit)
 
 
 class Decisions:
     """Answers for the first few waiting events. They hold only if the draft's commit passes the guard."""
 
-    def __init__(self, base: Chain, chains: Chains, log: Log, contents: Contents) -> None:
-        now = format_time(datetime.now(UTC))
-        self.draft, self._listed_rates = Draft(base, now), partial(listed_rates, now)
+    def __init__(self, draft: Draft, chains: Chains, log: Log, contents: Contents) -> None:
+        self.draft = draft
         self.admitted: list[tuple[WaitingEvent, Record]] = []
-        self.attachments = 0
+        self.attachments = self.large_bytes = 0
         self._answers: list[Result | Record] = []
         self.chains, self._log, self._contents = chains, log, contents
         self._stored: dict[int, tuple[Record, int]] = {}
 
-    async def take(self, events: Iterable[WaitingEvent]) -> None:
+    async def take(self, events: Iterable[WaitingEvent], facts: Facts) -> None:
         blocked: set[Sender] = set()
-        facts = Facts(
-            await self.chains.settings(self.draft.base.name.namespace), listed_rates=self._listed_rates
-        )
         for event in events:
             if event.sender.blocked or event.sender in blocked:
                 self._answers.append(Rejection(EARLIER_EVENT_FAILED))
@@ -81,14 +76,15 @@ class Decisions:
                 return None
             if receipt := await self._as_repeat(event, earlier):
                 return receipt
-        if self.attachments >= MAX_COMMIT_ATTACHMENTS:
+        large_bytes = self.large_bytes + sum(len(sent.detached[field]) for field in sent.large)
+        if self.attachments >= MAX_COMMIT_ATTACHMENTS or (self.admitted and large_bytes > MAX_CARRIED_BYTES):
             return None
         if isinstance(sent.event, RunCancelRequested):
             check_may_cancel(event.sender.caller, sent.event, chain.state)
         if needs := chain.kind.gather(chain.state, sent):
             facts = replace(facts, gathered=await self.chains.gather(needs))
         if record := self.draft.admit(sent, facts, event.sender.caller.authid):
-            self.attachments += len(sent.attachments)
+            self.attachments, self.large_bytes = self.attachments + len(sent.attachments), large_bytes
             self.admitted.append((event, record))
         return record
 
@@ -108,9 +104,11 @@ class Decisions:
         return None
 
     async def _same_content(self, sent: Submission, record: Record) -> bool:
-        stored: dict[str, bytes | Raw | None] = dict(record.fields())
+        if covers(self.draft.base.erased, record.entry.seq) or Flag.CONTENT_LOST in record.notes.flags:
+            return repeats_clear_part(sent, record)
+        stored: dict[str, bytes | Raw | None] = {**record.fields(), **(record.attached or {})}
         for name, attachment in record.notes.attachments.items():
-            if not attachment.inherited:
+            if not (attachment.inherited or name in stored):
                 offered = (sent.inline | sent.detached).get(name)
                 stored[name] = await self._contents.to_compare(
                     sent.chain.namespace, attachment.digest, offered
@@ -125,7 +123,8 @@ class Decisions:
             commit = await self._log.next(name.log_subject, after, seen=True)
             if commit is None:
                 raise damaged(name, f"the broker no longer has its entry {earlier.seq}")
-            self._stored = {record.entry.seq: (record, commit.position) for record in _records(commit)}
+            records = _records(await self.chains.opener.open(commit))
+            self._stored = {record.entry.seq: (record, commit.position) for record in records}
             after = commit.position
         return self._stored[earlier.seq]
 

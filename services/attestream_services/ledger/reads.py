@@ -1,6 +1,8 @@
-"""Reads that come straight from the broker, byte for byte: stored lines, and attachments."""
+"""Reads that come straight from the broker: stored lines, their content, and attachments."""
 
-from contextlib import aclosing
+import sys
+from collections.abc import Callable
+from contextlib import aclosing, suppress
 
 import msgspec
 from msgspec import Raw
@@ -8,18 +10,22 @@ from msgspec import Raw
 from attestream.transport.link import Answer, Link
 from attestream_contracts.api.queries import LATEST, GetErasures, GetRemoval, ReadAttachment, ReadLines
 from attestream_contracts.api.wire import MORE_HEADER, NEXT_HEADER, PULSE_HEADER, read_position
+from attestream_contracts.chains.records import opened_line, read_record, skim
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.attachments import SALT_BYTES
-from attestream_contracts.log.data import Erased
-from attestream_contracts.log.entry import split_lines
+from attestream_contracts.log.entry import Commit, Damage, split_lines
+from attestream_contracts.log.sealing import disclosed
 from attestream_contracts.log.subjects import chain_name, erasures_log, namespace_log, query_subject
-from attestream_contracts.namespaces.erasure import Erasures, erased_refusal
+from attestream_contracts.namespaces.erasure import Erasures, Removal, erased_refusal
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import RAW_PAGE_BYTES, Log
+from attestream_services.runtime.sealed.keys import Keys
+from attestream_services.runtime.sealed.opener import Opener
 
 
-async def read_lines(log: Log, namespace: str, query: ReadLines) -> Answer:
+async def read_lines(log: Log, opener: Callable[[], Opener], namespace: str, query: ReadLines) -> Answer:
+    """Each read has an opener of its own, so that none gives content under a key that is destroyed."""
     subject = namespace_log(namespace)
     if query.subject is not None:
         subject = chain_name(namespace, query.subject).log_subject
@@ -30,9 +36,26 @@ async def read_lines(log: Log, namespace: str, query: ReadLines) -> Answer:
     if query.last:
         after, skip = await _find_last(log, subject, query.last, after, until)
     commits, reached = await log.page(subject, after, until) if after < until else ([], after)
-    page = b"".join(commit.payload.removesuffix(b"\n") + b"\n" for commit in commits)
+    page, open_commit = bytearray(), opener().open
+    for commit in commits:
+        if commit.trailer and (query.content or query.disclosed):
+            page += _with_content(await open_commit(commit), merged=not query.disclosed)
+        else:
+            page += commit.payload.removesuffix(b"\n") + b"\n"
+        if len(page) >= RAW_PAGE_BYTES and commit is not commits[-1]:
+            reached = commit.position
+            break
     more = {MORE_HEADER: str(until)} if reached < until else {}
-    return Answer(page.split(b"\n", skip)[-1], {NEXT_HEADER: str(reached), **more})
+    return Answer(bytes(page).split(b"\n", skip)[-1], {NEXT_HEADER: str(reached), **more})
+
+
+def _with_content(commit: Commit, *, merged: bool) -> bytes:
+    content, lines = commit.content or {}, split_lines(commit.payload)
+    for number, line in enumerate(lines):
+        with suppress(Damage):  # it is given as it is stored
+            if stored := content.get(skim(line)[1].sealed or ""):
+                lines[number] = opened_line(read_record(line, content)) if merged else disclosed(line, stored)
+    return b"\n".join(lines) + b"\n"
 
 
 async def _find_last(log: Log, subject: str, lines: int, earliest: int, until: int) -> tuple[int, int]:
@@ -58,56 +81,56 @@ class Contents:
     It reads first and asks about erasure second: a removal that cut the read short then has its entry.
     """
 
-    def __init__(self, link: Link) -> None:
-        self._link, self._log, self._blobs = link, Log(link), Blobs(link)
+    def __init__(self, link: Link, keys: Keys) -> None:
+        self._link, self._log, self._blobs, self._opener = link, Log(link), Blobs(link), Opener(link, keys)
 
     async def erasures(self, namespace: str, query: GetErasures) -> Erasures:
-        """Once a namespace has an erasure, this fails while the attachments service is away.
-
-        So it does for a producer, whom that service refuses the attachments of others.
-        """
-        if query.producer is not None:
-            after = LATEST
-        elif last := await self._log.last(erasures_log(namespace)):
-            after = str(last.position)
-        else:
-            return Erasures()
-        asked = GetRemoval(digests=query.digests, producer=query.producer, after=after)
-        answer = await self._link.request(
-            query_subject(namespace, asked.name), encode(asked), {PULSE_HEADER: "1"}
-        )
-        return msgspec.json.decode(answer.payload, type=Erasures)
+        return Erasures((await self._ask(namespace, query.digests, query.producer)).erased)
 
     async def read(self, namespace: str, query: ReadAttachment) -> Answer:
-        page = await self._page(namespace, query)
-        if erased := await self._erasure_of(namespace, query.digest, query.producer):
-            raise erased_refusal(query.digest, erased)
+        digest, page = query.digest, await self._page(namespace, query)
+        known = await self._ask(namespace, (digest,), query.producer)
+        if erased := known.erased.get(digest):
+            raise erased_refusal(digest, erased)
+        if (
+            page is None
+            and digest in known.positions
+            and (commit := await self._log.at(known.positions[digest]))
+        ):
+            stored = ((await self._opener.open(commit)).content or {}).get(digest)
+            page = Answer(stored, {NEXT_HEADER: "0"}) if stored else None
         if page is None:
-            raise Refused(Code.NOT_FOUND, f"namespace {namespace!r} has no attachment {quoted(query.digest)}")
+            raise Refused(Code.NOT_FOUND, f"namespace {namespace!r} has no attachment {quoted(digest)}")
         return page
 
     async def to_compare(self, namespace: str, digest: str, offered: Raw | None) -> bytes | None:
         """The JSON with which a repeat is compared. None, which matches anything, once it is erased."""
-        stored = await self._blobs.get(namespace, digest)
-        if stored is None:
+        if (page := await self._page(namespace, ReadAttachment(digest=digest), sys.maxsize)) is None:
             return None
-        content = stored[SALT_BYTES:]
+        content = page.payload[SALT_BYTES:]
         # A true repeat is a duplicate either way, so a retry never waits for the attachments service.
         same = offered is not None and bytes(offered) == content
-        return content if same or not await self._erasure_of(namespace, digest) else None
+        if same or not await self._log.last(erasures_log(namespace)):
+            return content
+        return None if (await self._ask(namespace, (digest,))).erased else content
 
-    async def _erasure_of(self, namespace: str, digest: str, producer: str | None = None) -> Erased | None:
-        asked = GetErasures(digests=(digest,), producer=producer)
-        return (await self.erasures(namespace, asked)).erased.get(digest)
+    async def _ask(self, namespace: str, digests: tuple[str, ...], producer: str | None = None) -> Removal:
+        """The attachments service also refuses a producer the attachments of others."""
+        asked = GetRemoval(digests=digests, producer=producer, after=LATEST)
+        subject = query_subject(namespace, asked.name)
+        answer = await self._link.request(subject, encode(asked), {PULSE_HEADER: "1"})
+        return msgspec.json.decode(answer.payload, type=Removal)
 
-    async def _page(self, namespace: str, query: ReadAttachment) -> Answer | None:
+    async def _page(self, namespace: str, query: ReadAttachment, size: int = RAW_PAGE_BYTES) -> Answer | None:
         page, position = bytearray(), 0 if query.cursor is None else read_position(query.cursor)
         found = await self._blobs.find(namespace, query.digest)
         if found is None:
             return None
         async for chunk in self._blobs.chunks(found, position):
-            page += chunk.payload
+            if (piece := await self._opener.open_chunk(query.digest, chunk.payload)) is None:
+                return None
+            page += piece
             position = chunk.position
-            if len(page) >= RAW_PAGE_BYTES:
+            if len(page) >= size:
                 return Answer(bytes(page), {NEXT_HEADER: str(position), MORE_HEADER: "1"})
         return Answer(bytes(page), {NEXT_HEADER: str(position)})

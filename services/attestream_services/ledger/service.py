@@ -41,7 +41,6 @@ from attestream_services.ledger.waiting import WaitingEvent
 from attestream_services.ledger.writer import Writer
 from attestream_services.runtime.host import Host
 from attestream_services.runtime.jetstream.api import check_writable
-from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.notary_record import NOBODY, UNKNOWN, mark_if_new, read_record
 from attestream_services.runtime.jetstream.streams import (
@@ -53,6 +52,9 @@ from attestream_services.runtime.jetstream.streams import (
 from attestream_services.runtime.jetstream.uploads import Uploads, read_part
 from attestream_services.runtime.metrics import AppendMeter
 from attestream_services.runtime.requests import caller_of
+from attestream_services.runtime.sealed.keys import Keys
+from attestream_services.runtime.sealed.master import NoMasterKey, master_path, take_up_master
+from attestream_services.runtime.sealed.opener import new_opener
 from attestream_services.runtime.service import Route, Service, persist
 from attestream_services.runtime.startup import CannotStart
 
@@ -72,18 +74,21 @@ _BLOB = Route(
 
 class LedgerService:
     def __init__(self, link: Link, settings: Settings) -> None:
-        self._link, self._replicas = link, settings.replicas
-        self.log, self.blobs, self._uploads = Log(link), Blobs(link), Uploads(link)
-        self.contents = Contents(link)
-        self.writer = Writer(link, self.log, self.blobs, notary_nearby=settings.paths.notary.exists())
+        self._link, self._settings, self._replicas = link, settings, settings.replicas
+        self.log, self._uploads, keys = Log(link), Uploads(link), Keys(link, master_path(settings))
+        self.contents = Contents(link, keys)
+        self.writer = Writer(link, keys, self.contents, notary_nearby=settings.paths.notary.exists())
         self._uploads_in_memory = asyncio.Semaphore(MAX_UPLOADS_IN_MEMORY)
         self._waiting_events = 0
 
     async def prepare(self) -> None:
         try:
             await ensure_streams(self._link, self._replicas)
+            await take_up_master(self._link, self._settings)
         except UnsafeStream as hazard:
             raise CannotStart(str(hazard)) from None
+        except NoMasterKey as fault:
+            raise CannotStart(fault.message) from None
         await mark_if_new(self._link)
         await self._link.connection.subscribe(settings_chain("*").log_subject, cb=self._settings_change)
 
@@ -167,7 +172,9 @@ def open_ledger(link: Link, settings: Settings) -> Iterator[list[Service]]:
     service.on_hot_path("append", _APPEND, append)
     service.on_hot_path("append.tenant", _TENANT_APPEND, append)
     service.on_hot_path("blob", _BLOB, ledger.stage)
-    service.on_query(ReadLines, partial(read_lines, ledger.log))
+    service.on_query(
+        ReadLines, partial(read_lines, ledger.log, partial(new_opener, link, master_path(settings)))
+    )
     service.on_query(ReadAttachment, ledger.contents.read)
     service.on_query(GetErasures, ledger.contents.erasures)
     service.on_query(GetLedgerId, ledger.ledger_id)

@@ -29,6 +29,8 @@ class WaitingEvent(msgspec.Struct, eq=False, gc=False):
     salts: dict[str, bytes] = {}
     uploaded: dict[str, float] = {}
     """When each attachment that is in the object store was begun, by field."""
+    uploaded_under: bytes = b""
+    """The id of their key."""
     unconfirmed: tuple[str, ...] = ()
     """Hashes that it had in commits whose fate is unknown."""
     settled: asyncio.Future[None] | None = None
@@ -38,9 +40,12 @@ class WaitingEvent(msgspec.Struct, eq=False, gc=False):
         """A retry reuses the first attempt's salt, so the digest stays the same."""
         sent = self.sent = make_private(self.sent, settings)
         for name, value in sent.detached.items():
-            if name not in self.salts:
-                self.salts[name] = secrets.token_bytes(SALT_BYTES)
-                sent.attachments[name] = attachment_of(self.salts[name], bytes(value))
+            if name not in self.salts or sent.attachments[name].large != (name in sent.large):
+                salt = self.salts.setdefault(name, secrets.token_bytes(SALT_BYTES))
+                sent.attachments[name] = attachment_of(salt, bytes(value), large=name in sent.large)
+
+    def stored(self, field: str) -> bytes:
+        return self.salts[field] + bytes(self.sent.detached[field])
 
     def settle(self, result: Result) -> None:
         self.result = result

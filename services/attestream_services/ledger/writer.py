@@ -7,14 +7,20 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
 from attestream.transport.link import Link, Unreachable
 from attestream_contracts.api.producer_reads import without_reason
 from attestream_contracts.api.wire import Receipt, Rejection, Result
+from attestream_contracts.chains.chain import Draft
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import KIB, MAX_CARRIED_BYTES
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.kind import Facts
+from attestream_contracts.log.sealing import salted
 from attestream_contracts.log.subjects import (
     ChainName,
     cancel_subject,
@@ -25,14 +31,20 @@ from attestream_contracts.log.subjects import (
 from attestream_contracts.namespaces.events import NamespaceConfigured
 from attestream_contracts.runs.events import RunCancelRequested
 from attestream_contracts.runs.fold import cancel_request
+from attestream_contracts.runs.price_table import listed_rates
+from attestream_contracts.times import format_time
 from attestream_services.ledger.append_gate import AppendGate
 from attestream_services.ledger.cache import Forgotten
 from attestream_services.ledger.chains import Chains
 from attestream_services.ledger.decisions import Decisions
 from attestream_services.ledger.reads import Contents
+from attestream_services.ledger.sealer import Seal, Sealer
 from attestream_services.ledger.waiting import WaitingEvent
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
 from attestream_services.runtime.jetstream.log import Conflict, Log
+from attestream_services.runtime.sealed.cipher import seal_object
+from attestream_services.runtime.sealed.keys import Keys
+from attestream_services.runtime.sealed.opener import Opener
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +54,8 @@ LONG_DRAFT_EVENTS = 8
 MAX_ATTEMPTS = 50
 MAX_UNCONFIRMED_ATTEMPTS = 2
 MAX_BACKOFF_S = 0.02
+MAX_COMMIT_BYTES = 700 * KIB
+"""With large fields. In Base64, as the broker gives a single message, that is still under 1 MiB."""
 
 
 def _check_blobs_are_recent(decided: Decisions) -> None:
@@ -66,10 +80,12 @@ class Writer:
     """One task for each chain with waiting events. The broker syncs once for each message, so
     whatever gathers while a commit is under way goes into the next one together."""
 
-    def __init__(self, link: Link, log: Log, blobs: Blobs, *, notary_nearby: bool) -> None:
-        self._link, self._log, self._blobs, self.chains = link, log, blobs, Chains(log)
+    def __init__(self, link: Link, keys: Keys, contents: Contents, *, notary_nearby: bool) -> None:
+        self._link, self._log, self._blobs, self._contents = link, Log(link), Blobs(link), contents
+        self._opener, self._sealer = Opener(link, keys), Sealer(keys)
+        self.chains = Chains(self._log, self._opener)
+        link.on_lost.add(self._sealer.forget)
         self.gate = AppendGate(link, self._forget_chains, notary_nearby=notary_nearby)
-        self._contents = Contents(link)
         self._waiting: dict[ChainName, deque[WaitingEvent]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
@@ -77,7 +93,8 @@ class Writer:
 
     def _forget_chains(self) -> None:
         """An operator has put a log back or accepted its loss, so what was known of it holds no longer."""
-        self.chains = Chains(self._log)
+        self.chains = Chains(self._log, self._opener)
+        self._sealer.forget()
 
     def submit(self, name: ChainName, events: Sequence[WaitingEvent]) -> asyncio.Future[None]:
         """Queue events of one chain. The future is done when each has its result."""
@@ -125,8 +142,10 @@ class Writer:
         chains = await self._chains_for(name)
         chain, fresh, unconfirmed = chains.cache.get(name), False, 0
         for attempt in range(MAX_ATTEMPTS):
-            decided = Decisions(chain, chains, self._log, self._contents)
-            await decided.take(events)
+            settings, now = await chains.settings(name.namespace), format_time(datetime.now(UTC))
+            seal = await self._sealer.begin(chain, now, settings)
+            decided = Decisions(Draft(chain, now, seal.salt), chains, self._log, self._contents)
+            await decided.take(events, Facts(settings, listed_rates=partial(listed_rates, now)))
             # A commit that passes the guard proves that the cache was current. Refusing, or storing
             # an attachment, on the word of the cache alone could be wrong.
             if not fresh and (not decided.admitted or decided.attachments):
@@ -136,7 +155,7 @@ class Writer:
                 if not (decided.admitted or chain.position):
                     await chains.check_unbegun(name)
             try:
-                return decided.results(await self._commit(decided))
+                return decided.results(await self._commit(decided, seal))
             except Conflict:
                 if attempt > 1:
                     await asyncio.sleep(random.uniform(0, MAX_BACKOFF_S))
@@ -149,24 +168,26 @@ class Writer:
 
     async def _chains_for(self, name: ChainName) -> Chains:
         if name.kind == "epoch":  # its entry opens the gate, and must not trip over what the cache has seen
-            return Chains(self._log)
+            return Chains(self._log, self._opener)
         await self.gate.check(name.namespace)
         return self.chains
 
-    async def _commit(self, decided: Decisions) -> int:
+    async def _commit(self, decided: Decisions, seal: Seal) -> int:
         draft, name = decided.draft, decided.draft.base.name
         if not decided.admitted:
             return draft.base.position
-        if decided.attachments:
-            for event, _ in decided.admitted:
-                await self._store_blobs(event)
-            _check_blobs_are_recent(decided)
+        message, has_content = bytes(draft.payload), bool(draft.contents or decided.attachments)
+        if has_content:
+            await self._seal(decided, seal)
+            message += await seal.trailer(self._link)
         try:
-            position = await self._log.append(name.log_subject, bytes(draft.payload), draft.base.position)
+            position = await self._log.append(name.log_subject, message, draft.base.position)
         except Unreachable:
             for event, record in decided.admitted:
                 event.unconfirmed += (record.hash,)
             raise
+        if has_content:
+            self._sealer.note_stored(seal, position)
         draft.chain.position = position
         decided.chains.cache.remember(draft.chain)
         for _, record in decided.admitted:
@@ -175,14 +196,35 @@ class Writer:
                     await self._link.publish(*notice)
         return position
 
-    async def _store_blobs(self, event: WaitingEvent) -> None:
+    async def _seal(self, decided: Decisions, seal: Seal) -> None:
+        """Large fields travel in the commit if they fit once compressed, as a repeated history does."""
+        draft, events = decided.draft, [event for event, _ in decided.admitted if event.sent.attachments]
+        carries = 0 < decided.large_bytes <= MAX_CARRIED_BYTES
+        if carries:
+            large = (event.stored(field) for event in events for field in sorted(event.sent.large))
+            carries = (
+                seal.close([*draft.contents, *map(salted, large)]) + len(draft.payload) <= MAX_COMMIT_BYTES
+            )
+        if not carries:
+            seal.close(draft.contents)
+        for event in events:
+            await self._store_blobs(event, seal, event.sent.large if carries else frozenset())
+        if events:
+            _check_blobs_are_recent(decided)
+
+    async def _store_blobs(self, event: WaitingEvent, seal: Seal, carried: frozenset[str]) -> None:
         # Before the entry, so that no entry ever names an attachment that is not there.
+        key_id, cipher = seal.series[:2]
+        is_under_this_key = event.uploaded_under == key_id  # an earlier attempt's key may be doomed
         for field, attachment in event.sent.attachments.items():
-            if field not in event.uploaded:
-                stored = event.salts[field] + bytes(event.sent.detached[field])
-                begun = time.time()
-                await self._blobs.put(event.sent.chain.namespace, attachment.digest, stored)
+            if not is_under_this_key if field in event.uploaded else field not in carried:
+                begun, sealed = (
+                    time.time(),
+                    seal_object(key_id, cipher, attachment.digest, event.stored(field)),
+                )
+                await self._blobs.put(event.sent.chain.namespace, attachment.digest, sealed)
                 event.uploaded[field] = begun
+        event.uploaded_under = key_id
 
     async def _remove_unused_blobs(self, event: WaitingEvent, result: Result) -> None:
         """An event that failed, or lost a race to its twin, leaves no copy that an erasure could not find."""

@@ -1,105 +1,132 @@
-"""Erasing attachments: what would go, recording that, and waiting until it has gone."""
+"""Erasing content: what would go, recording that, and waiting until it has gone."""
 
 import asyncio
-from collections.abc import Collection
+from collections import Counter, defaultdict
 from uuid import uuid4
 
 import msgspec
 
 from attestream.transport.reading import erasures_of, records_of
-from attestream_contracts.api.queries import LATEST, GetHolders, GetRemoval, GetRun
+from attestream_contracts.api.queries import GetHolders, GetPurge
+from attestream_contracts.api.wire import Rejection
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
-from attestream_contracts.namespaces.erasure import Held, Holdings, erasure_events, in_batches
-from attestream_contracts.runs.views import RunView
-from attestream_contracts.spans.decide import trace_of_run
+from attestream_contracts.log.erasure import ContentErased
+from attestream_contracts.namespaces.erasure import (
+    MAX_SUBJECTS,
+    Held,
+    Holdings,
+    Purge,
+    attachment_erasures,
+    erasure_event,
+    in_batches,
+)
+from attestream_contracts.runs.selection import Selection
+from attestream_services.ops.holds import check_not_held
+from attestream_services.ops.selection import select_runs
 from attestream_services.ops.session import SOURCE, Session, whoami
 
 POLL_S = 0.05
-STALL_S = 60.0
+STALL_S = 120.0
 
 
 class Plan(msgspec.Struct):
     """What an erasure removes, and what it leaves."""
 
     chains: list[str]
+    runs: list[str]
     still_running: list[str]
-    attachments: list[Held]
-    already_erased: list[str]
-    also_held_by: list[str]
     same_trace: list[str]
     """Runs that were not chosen, and whose spans are on a chosen run's chain."""
-    inline: dict[str, dict[str, int]]
-    erasure: str | None = None
-    """The chain on which it was recorded."""
+    continued_by: list[str]
+    """Runs that were not chosen, and keep what they were told of a chosen one."""
+    entries: dict[str, int] = {}
+    """By chain: how many have content to erase."""
+    attachments: list[Held] = []
+    already_erased: list[str] = []
+    also_held_by: list[str] = []
+    inline: dict[str, dict[str, int]] = {}
+    """Content of format 1, which stays in the log. By type of event: how many entries have each field."""
+    recorded: bool = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.entries or self.attachments)
 
 
-async def plan_erasure(session: Session, run: str | None, labels: tuple[str, ...], chain: str | None) -> Plan:
-    """Of a run, of every run that has the labels, or of a chain. It changes nothing."""
+async def plan_erasure(
+    session: Session, run: str | None, labels: tuple[str, ...], chain: str | None, alone: bool
+) -> Plan:
+    """Of a run and all below it, of every run that has the labels, or of a chain. It erases nothing."""
     if (run is not None) + bool(labels) + (chain is not None) != 1:  # no labels at all would match every run
         raise ValueError("name one of a run, labels or a chain")
-    runs = await _chosen_runs(session, run, labels) if chain is None else []
-    chains = list(dict.fromkeys(run.chain for run in runs)) if chain is None else [chain]
-    holdings = Holdings()
-    for subject in chains:
-        async for record in records_of(session.client, session.namespace, subject):
+    chosen = Selection([], [], [])
+    if chain is None:
+        chosen = await select_runs(session, runs=[] if run is None else [run], labels=labels, alone=alone)
+    running = [each.id for each in chosen.runs if each.state in ("running", "cancelling")]
+    ids, chains = [each.id for each in chosen.runs], chosen.chains if chain is None else [chain]
+    plan = Plan(chains, ids, running, chosen.same_trace, chosen.continued_by)
+    await _take_stock(session, plan)
+    await check_not_held(session, [*plan.chains, *plan.also_held_by])
+    return plan
+
+
+async def _take_stock(session: Session, plan: Plan) -> None:
+    attachments, inline = dict[str, Held](), defaultdict[str, Counter[str]](Counter)
+    for subject in plan.chains:
+        holdings = Holdings()
+        async for record in records_of(session.client, session.namespace, subject, content=False):
             holdings.add(record)
-    erased = await erasures_of(session.client, session.namespace, holdings.attachments)
-    left = {digest: held for digest, held in holdings.attachments.items() if digest not in erased}
+        if holdings.unerased:
+            plan.entries[subject] = len(holdings.unerased)
+        for digest, held in holdings.attachments.items():
+            if digest not in attachments or not held.inherited:
+                attachments[digest] = held
+        for name, fields in holdings.inline.items():
+            inline[name] += fields
+    erased = await erasures_of(session.client, session.namespace, attachments)
+    plan.attachments = [held for digest, held in attachments.items() if digest not in erased]
+    plan.already_erased, plan.inline = list(erased), {name: dict(fields) for name, fields in inline.items()}
     holders: set[str] = set()
-    for digests in in_batches(left):
+    for digests in in_batches(held.digest for held in plan.attachments):
         holders.update(*(await session.read(GetHolders(digests=digests))).shared.values())
-    return Plan(
-        chains,
-        [run.id for run in runs if run.state in ("running", "cancelling")],
-        list(left.values()),
-        list(erased),
-        sorted(holders.difference(chains)),
-        await _same_trace(session, runs),
-        {name: dict(fields) for name, fields in holdings.inline.items()},
-    )
-
-
-async def _chosen_runs(session: Session, run: str | None, labels: tuple[str, ...]) -> list[RunView]:
-    if run is not None:
-        return [await session.client.ask(session.namespace, GetRun(run=run, after=LATEST))]
-    if runs := await session.runs_labelled(*labels):
-        return runs[::-1]
-    fault = f"no run of namespace {session.namespace!r} has the label {' and '.join(map(quoted, labels))}"
-    raise Refused(Code.NOT_FOUND, f"{fault}; `attestream runs --label` finds the same runs")
-
-
-async def _same_trace(session: Session, chosen: list[RunView]) -> list[str]:
-    """Spans repeat the prompts and results of those below them, so a trace is erased whole."""
-    found: set[str] = set()
-    for trace in {trace for run in chosen if (trace := trace_of_run(run.id))}:
-        runs = await session.runs_labelled(f"trace_id={trace}")
-        found.update(run.id for run in runs if trace_of_run(run.id) == trace)
-    return sorted(found.difference(run.id for run in chosen))
+    plan.also_held_by = sorted(holders.difference(plan.chains))
 
 
 async def carry_out(session: Session, plan: Plan, reason: str) -> None:
-    """Record the erasure, name its chain in the plan, and wait until the content is removed."""
-    if digests := [held.digest for held in plan.attachments]:
-        subject = f"erasure/{uuid4().hex[:16]}"
-        await session.append_all(erasure_events(subject, digests, by=whoami(), reason=reason, source=SOURCE))
-        plan.erasure = subject
+    """Record the erasure on each chain, and wait until the content is removed. It can be repeated."""
+    by, name = whoami(), uuid4().hex[:16]
+    shared = [held.digest for held in plan.attachments if held.inherited]  # their own chain is not erased
+    events = [
+        *(erasure_event(subject, ContentErased(reason, by), name, SOURCE) for subject in plan.entries),
+        *attachment_erasures(f"erasure/{name}", shared, by=by, reason=reason, source=SOURCE),
+    ]
+    results = [result async for result in session.client.append_events(session.namespace, events)]
+    if refused := [
+        (event, it) for event, it in zip(events, results, strict=True) if isinstance(it, Rejection)
+    ]:
+        first, error = refused[0][0].subject, refused[0][1].error
+        cause = f"{len(refused):,} of {len(events):,} erasures were refused, the first on {quoted(first)}"
+        raise Refused(error.code, f"{cause}: {error.message}")
+    plan.recorded = bool(events)
     try:
-        await _until_removed(session, [*digests, *plan.already_erased])
+        for subjects in in_batches(plan.chains, MAX_SUBJECTS):
+            await _until_purged(session, subjects)
     except Refused as refusal:
         if refusal.code not in OUTAGES:
             raise
         raise Refused(
             refusal.code,
-            "the erasure is recorded and no read gives the content, but its removal is not confirmed "
-            f"({refusal}). The attachments service finishes it by itself; run this again to see that it has",
+            f"the erasure is recorded, but its removal is not confirmed ({refusal}). "
+            "The services finish it by themselves; run this again to see that they have",
         ) from refusal
 
 
-async def _until_removed(session: Session, digests: Collection[str]) -> None:
-    for batch in in_batches(digests):
-        fewest, waited_s = len(batch), 0.0
-        while unfinished := (await session.read(GetRemoval(digests=batch))).unfinished:
-            fewest, waited_s = (unfinished, 0.0) if unfinished < fewest else (fewest, waited_s + POLL_S)
-            if waited_s > STALL_S:
-                raise Refused(Code.BEHIND, f"nothing was removed for {STALL_S:g} s")
-            await asyncio.sleep(POLL_S)
+async def _until_purged(session: Session, subjects: tuple[str, ...]) -> None:
+    before, waited_from = None, 0.0
+    while (left := await session.read(GetPurge(subjects=subjects))) != Purge(0, []):
+        now = asyncio.get_running_loop().time()
+        before, waited_from = left, waited_from if left == before else now
+        if now - waited_from > STALL_S:
+            waiting = ", ".join(left.waiting_for) or "attachments"
+            raise Refused(Code.BEHIND, f"{waiting} did not get on for {STALL_S:g} s; see `attestream doctor`")
+        await asyncio.sleep(POLL_S)

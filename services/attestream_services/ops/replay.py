@@ -15,18 +15,32 @@ from attestream.transport.link import Unreachable
 from attestream.transport.reading import collect, completed
 from attestream.transport.replay import Entry, Replay
 from attestream_contracts.api.queries import GetRun, ListSteps, Query
+from attestream_contracts.chains.records import opened_line, read_record
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.log.attachments import digest_of
 from attestream_contracts.log.entry import Commit
+from attestream_contracts.log.sealing import Contents
 from attestream_contracts.log.subjects import chain_name
 from attestream_contracts.runs.views import RunView, StepView
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_projections.places import LogReader
+from attestream_projections.projection import apply_erasure
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.store import Store
 from attestream_services.ops.session import Session
 from attestream_services.runtime.jetstream.api import call, store
 
 Sink = Callable[[Entry], Awaitable[None]]
+
+
+def _content_of(entry: Entry) -> Contents:
+    return {digest_of(entry.content): entry.content} if entry.content else {}
+
+
+def line_of(entry: Entry, *, content: bool) -> bytes:
+    return (
+        opened_line(read_record(entry.line, _content_of(entry))) if content and entry.content else entry.line
+    )
 
 
 async def play(
@@ -46,9 +60,9 @@ async def play(
 
 
 @asynccontextmanager
-async def to_file(path: Path) -> AsyncIterator[Sink]:
+async def to_file(path: Path, *, content: bool) -> AsyncIterator[Sink]:
     async def write(entry: Entry) -> None:
-        file.write(entry.line + b"\n")
+        file.write(line_of(entry, content=content) + b"\n")
         file.flush()
 
     with path.open("wb") as file:
@@ -56,13 +70,14 @@ async def to_file(path: Path) -> AsyncIterator[Sink]:
 
 
 @asynccontextmanager
-async def to_subject(client: Client, subject: str) -> AsyncIterator[Sink]:
+async def to_subject(client: Client, subject: str, *, content: bool) -> AsyncIterator[Sink]:
     """Where a stream takes the subject, each line waits until that has stored it."""
     link = await client.link()
     is_stored = bool((await call(link, "STREAM.NAMES", {"subject": subject}))["streams"])
 
     async def publish(entry: Entry) -> None:
-        await (store(link, subject, entry.line) if is_stored else link.publish(subject, entry.line))
+        line = line_of(entry, content=content)
+        await (store(link, subject, line) if is_stored else link.publish(subject, line))
 
     yield publish
     try:
@@ -85,18 +100,21 @@ class Past:
 
     async def take(self, entry: Entry) -> None:
         subject = chain_name(self._session.namespace, entry.subject).log_subject
-        self._commits.append(Commit(len(self._commits) + 1, subject, entry.line))
+        self._commits.append(Commit(len(self._commits) + 1, subject, entry.line, content=_content_of(entry)))
         self._store.fold(self._commits[-1:])
 
     async def run(self, run_id: str) -> tuple[RunView, list[StepView]]:
         client, namespace, _ = self._session
+        # A label depends on other runs, and is dealt once, at the start.
+        now = await client.ask(namespace, GetRun(run=run_id))
+        if now.erased:  # a line of format 1 still holds its content
+            with self._store.db as db:
+                apply_erasure(self._store.projection, db, chain_name(namespace, now.chain), now.erased)
         try:
             then = cast(RunView, await self._store.answer(namespace, GetRun(run=run_id)))
         except Refused:
             absent = "had not yet sent its own span" if trace_of_run(run_id) else "had not started by then"
             raise Refused(Code.NOT_FOUND, f"run {quoted(run_id)} {absent}; give a later --until") from None
-        # A label depends on other runs, and is dealt once, at the start.
-        now = await client.ask(namespace, GetRun(run=run_id))
         then = await completed(client, namespace, replace(then, label=now.label, trace_file=now.trace_file))
         return then, await collect(self._read, ListSteps(run=run_id), "steps")
 

@@ -10,11 +10,12 @@ from msgspec import Raw
 
 from attestream.transport.reading import RunRecord, as_python, attachments_of, filled, get_run, get_steps
 from attestream_contracts.api.queries import GetLineage, Query, ReadLines
-from attestream_contracts.chains.records import read_record
+from attestream_contracts.chains.records import as_erased, read_disclosed
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import raw
-from attestream_contracts.log.data import Attachment
+from attestream_contracts.log.data import Attachment, Erased
 from attestream_contracts.log.entry import Damage
+from attestream_contracts.log.erasure import covers
 from attestream_contracts.runs.events import Outcome, RunAlive, RunNotes, RunStep
 from attestream_contracts.runs.views import Lineage, RunView, StepPage, StepView
 from attestream_contracts.spans.decide import trace_of_run
@@ -192,10 +193,12 @@ async def _statuses(session: Session, run: RunRecord) -> list[Item]:
         stopped = _status(run.stopped_at, None, "run.stopped", _pick(run, *Outcome.__struct_fields__))
         return [started, stopped] if run.state == "stopped" else [started]
     statuses = []
-    async for lines, _ in session.lines(ReadLines(subject=run.chain)):
+    async for lines, _ in session.lines(ReadLines(subject=run.chain, disclosed=True)):
         for line in lines:
             with suppress(Damage):  # `chain verify` is what reports it
-                record = read_record(line)
+                record = read_disclosed(line)
+                if run.erased and covers(run.erased, record.entry.seq):
+                    record = as_erased(record, run.erased)
                 if not isinstance(record.event, RunStep | RunAlive):
                     outcome = record.notes.outcome if isinstance(record.notes, RunNotes) else None
                     detail = outcome or as_python(record.fields(), dict[str, Any])
@@ -212,7 +215,14 @@ def run_with_erasures_named(run: RunView) -> RunView:
 
 
 def step_with_erasures_named(step: StepView) -> StepView:
-    return _stand_ins(attachments_of(step)) | step
+    erased = step_erasure(step)
+    return ({"output": raw(erased.stand_in)} if erased else {}) | _stand_ins(attachments_of(step)) | step
+
+
+def step_erasure(step: StepView) -> Erased | None:
+    with suppress(KeyError, msgspec.ValidationError):  # a producer may have a key of that name
+        return msgspec.json.decode(step["erased"], type=Erased)
+    return None
 
 
 def _stand_ins(attachments: Mapping[str, Attachment]) -> dict[str, Raw]:

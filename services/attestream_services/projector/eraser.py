@@ -1,21 +1,31 @@
-"""Making the object store agree with the log. Every step can be interrupted and taken again."""
+"""Making the keys and the object store agree with the log. Every step can be interrupted and taken again."""
 
 import logging
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from operator import itemgetter
 
+from more_itertools import map_reduce
 from msgspec.structs import replace
 
 from attestream.transport.client import Client
+from attestream.transport.link import Link
 from attestream_contracts.api.access import ATTACHMENTS
-from attestream_contracts.api.queries import LATEST
+from attestream_contracts.api.queries import LATEST, GetExpiring, GetPurge
 from attestream_contracts.api.wire import Rejection
-from attestream_contracts.errors import Refused
-from attestream_contracts.namespaces.erasure import erasure_events
+from attestream_contracts.errors import Refused, quoted
+from attestream_contracts.log.erasure import ContentErased
+from attestream_contracts.log.kind import Event
+from attestream_contracts.log.subjects import chain_name, content_subject
+from attestream_contracts.namespaces.erasure import Expiring, Purge, attachment_erasures, erasure_event
 from attestream_projections import attachments as index
 from attestream_projections.store import Store
 from attestream_services.runtime.feed import Feed
+from attestream_services.runtime.jetstream.api import call
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
+from attestream_services.runtime.jetstream.streams import CONTENT
+from attestream_services.runtime.sealed.keys import Keys
 from attestream_services.runtime.service import Job
 
 log = logging.getLogger(__name__)
@@ -24,18 +34,75 @@ NAME = ATTACHMENTS.authid
 TICK_S = 0.1
 SWEEP_PAUSE_S = 30.0
 MAX_SWEPT_OBJECTS = 500
+RETRY_WAIT = timedelta(seconds=1)
+REFUSED_WAIT = timedelta(minutes=10)
+
+
+def _erasures_by_age(due: index.Due, now: datetime) -> Iterator[tuple[str, Event]]:
+    """Each with the chain that it concerns. The ids follow from the log, so instances agree on them."""
+    reason = f"older than the namespace's erase_after_days of {due.days:g}"
+    for subject, through in due.chains:
+        yield subject, erasure_event(subject, ContentErased(reason, NAME, through), f"age-{through}", NAME)
+    record = f"erasure/age-{now:%Y-%m-%d}"
+    for subject, digests in map_reduce(due.attachments, itemgetter(0), itemgetter(1)).items():
+        (event,) = attachment_erasures(record, digests, by=NAME, reason=reason, source=NAME)
+        yield subject, replace(event, id=digests[0])
 
 
 class Eraser:
-    def __init__(self, store: Store, feed: Feed, blobs: Blobs, client: Client) -> None:
-        self._store, self._feed, self._blobs, self._client = store, feed, blobs, client
+    def __init__(
+        self,
+        link: Link,
+        store: Store,
+        feed: Feed,
+        keys: Keys,
+        client: Client,
+        keepers: Callable[[str], list[str]],
+    ) -> None:
+        """`keepers` names the projectors that keep content of a kind of chain."""
+        self._link, self._blobs, self._keys = link, Blobs(link), keys
+        self._store, self._feed, self._client, self._keepers = store, feed, client, keepers
 
     def jobs(self) -> list[Job]:
         return [
+            partial(self._feed.repeat, "destroying the keys of erased content", self._destroy, TICK_S),
             partial(self._feed.repeat, "removing erased attachments", self._finish, TICK_S),
-            partial(self._feed.repeat, "erasing attachments by age", self._expire, TICK_S),
+            partial(self._feed.repeat, "erasing by age", self._expire, TICK_S),
             partial(self._feed.repeat, "looking for orphaned attachments", self._sweep, SWEEP_PAUSE_S),
         ]
+
+    async def purge(self, namespace: str, query: GetPurge) -> Purge:
+        await self._feed.wait_for(query.after)
+        with self._feed.reading():
+            unfinished = index.count_unfinished(self._store.db, namespace, query.subjects)
+            position = index.last_erasure(self._store.db, namespace, query.subjects)
+        kinds = {subject.partition("/")[0] for subject in query.subjects if position}
+        names = sorted({name for kind in kinds for name in self._keepers(kind)})
+        return Purge(unfinished, [name for name in names if not await self._has_purged(name, position)])
+
+    async def expiring(self, namespace: str, query: GetExpiring) -> Expiring:
+        await self._feed.wait_for(query.after)
+        with self._feed.reading():
+            return index.expiring(self._store.db, namespace, datetime.now(UTC) - timedelta(days=query.days))
+
+    async def _has_purged(self, projector: str, position: int) -> bool:
+        try:
+            return ((await self._client.admin(projector)).purged or 0) >= position
+        except Refused:
+            return False
+
+    async def _destroy(self) -> bool:
+        doomed = index.doomed_keys(self._store.db)
+        await self._keys.destroy(each.key for each in doomed)
+        for each in doomed:
+            if each.freed:
+                await self._free(each)
+        index.note_destroyed(self._store.db, doomed)
+        return bool(doomed)
+
+    async def _free(self, doomed: index.Doomed) -> None:
+        subject = content_subject(chain_name(doomed.namespace, doomed.subject).log_subject)
+        await call(self._link, f"STREAM.PURGE.{CONTENT}", {"filter": subject, "seq": doomed.freed + 1})
 
     async def _finish(self) -> bool:
         waiting = index.unfinished(self._store.db)
@@ -45,20 +112,25 @@ class Eraser:
         return bool(waiting)
 
     async def _expire(self) -> None:
-        if not index.expired(self._store.db, datetime.now(UTC)):
+        if not index.due(self._store.db, datetime.now(UTC)):
             return
         await self._feed.wait_for(LATEST)  # an index that is behind may know an age that no longer holds
-        now, refusals = datetime.now(UTC), []
-        for namespace, days, digests in index.expired(self._store.db, now):
-            subject = f"erasure/age-{now:%Y-%m-%d}"
-            reason = f"older than the namespace's erase_after_days of {days:g}"
-            (event,) = erasure_events(subject, digests, by=NAME, reason=reason, source=NAME)
-            # Named after its oldest attachment, which every instance agrees on. So of two that act at
-            # once, one is refused, even if its clock has let it reach further.
-            results = self._client.append_events(namespace, [replace(event, id=digests[0])], ATTACHMENTS)
-            refusals += [each.error async for each in results if isinstance(each, Rejection)]
-        if refusals:  # only now, so that one namespace cannot hold up the others
-            raise Refused(refusals[0].code, refusals[0].message)
+        now = datetime.now(UTC)
+        for due in index.due(self._store.db, now):
+            subjects, events = zip(*_erasures_by_age(due, now), strict=True)
+            results = [each async for each in self._client.append_events(due.namespace, events, ATTACHMENTS)]
+            for subject, result in zip(subjects, results, strict=True):
+                if isinstance(result, Rejection):  # as for a hold. It must not hold up the others
+                    wait = (
+                        RETRY_WAIT if result.error.retryable else min(REFUSED_WAIT, timedelta(days=due.days))
+                    )
+                    index.note_postponed(self._store.db, due.namespace, subject, now + wait)
+                    log.info(
+                        "namespace %s: %s is not erased by age: %s",
+                        due.namespace,
+                        quoted(subject),
+                        result.error.message,
+                    )
 
     async def _sweep(self) -> bool:
         """Remove objects that no entry keeps, such as those of a ledger that died before its commit."""

@@ -9,7 +9,13 @@ from prometheus_client.core import Metric
 
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
-from attestream_contracts.api.queries import GetCancellation, GetConversation, ListMessages
+from attestream_contracts.api.queries import (
+    GetCancellation,
+    GetConversation,
+    GetExpiring,
+    GetPurge,
+    ListMessages,
+)
 from attestream_projections.attachments import AttachmentsProjection
 from attestream_projections.knowledge import KnowledgeProjection
 from attestream_projections.profiles import AxesProjection
@@ -24,8 +30,9 @@ from attestream_services.projector.eraser import Eraser
 from attestream_services.projector.supervisor import Supervisor
 from attestream_services.runtime.feed import Feed, catch_up_behind_peers
 from attestream_services.runtime.host import Host, HostClient, open_store
-from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.metrics import gauge_by
+from attestream_services.runtime.sealed.keys import Keys
+from attestream_services.runtime.sealed.master import master_path
 from attestream_services.runtime.service import Service
 from attestream_services.runtime.shared_log import SharedLog, in_thread
 
@@ -47,7 +54,7 @@ async def serve(settings: Settings, names: Sequence[str]) -> None:
 
 @contextmanager
 def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Iterator[list[Service]]:
-    log, client, services = SharedLog(link), HostClient(link, settings), []
+    log, client, services = SharedLog(link, master_path(settings)), HostClient(link, settings), []
     with ExitStack() as stores:
         for name in names:
             projection = PROJECTOR_TABLE[name](settings, log)
@@ -66,13 +73,22 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
                 for shape in projection.answerers:
                     service.on_query(shape, feed.answer)
             if name == "attachments":
-                service.work += Eraser(store, feed, Blobs(link), client).jobs()
+                keepers = partial(_keepers, settings, log)
+                eraser = Eraser(link, store, feed, Keys(link, master_path(settings)), client, keepers)
+                service.on_query(GetPurge, eraser.purge)
+                service.on_query(GetExpiring, eraser.expiring)
+                service.work += eraser.jobs()
             if name == "lineage":
                 for shape in (ListMessages, GetConversation):
                     service.on_query(shape, partial(read_messages, store, feed, client))
                 service.meter.gauges.append(partial(_count_runs, store))
             services.append(service)
         yield services
+
+
+def _keepers(settings: Settings, log: SharedLog, kind: str) -> list[str]:
+    projections = (make(settings, log) for make in PROJECTOR_TABLE.values())
+    return [each.name for each in projections if each.keeps_content and kind in each.kinds]
 
 
 async def _count_runs(store: Store) -> list[Metric]:

@@ -19,11 +19,11 @@ from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_WAIT_S
 from attestream_contracts.log.entry import Commit
-from attestream_contracts.log.subjects import WHOLE_LOG, admin_subject, view_subject
+from attestream_contracts.log.subjects import admin_subject, view_subject
 from attestream_projections.store import Store, fingerprint, is_damage, is_disk_fault, is_disk_full
-from attestream_services.runtime.jetstream.log import Log
+from attestream_services.runtime.sealed.master import NoMasterKey
 from attestream_services.runtime.service import RETRY_WAIT_S, Service
-from attestream_services.runtime.shared_log import SharedLog
+from attestream_services.runtime.shared_log import SharedLog, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ MAX_FOLD_BYTES = 256 * KIB
 """Bounds how long a transaction keeps the host's other projectors from answering."""
 _BREATH_S = 0.001
 """An answer takes several turns of the event loop, so one turn between two transactions is too little."""
+MAX_PURGING_SHARE = 0.1
+"""Of the time. A purge rewrites the whole store, so erasures gather while it rests."""
 FAULT_WAIT_S = 1.0
 PEER_WAIT_S = 2.0
 STEP_RETRY_S = 0.5
@@ -45,9 +47,7 @@ class Diverged(Exception):
 
 
 async def _in_transactions(commits: list[Commit]) -> AsyncIterator[Sequence[Commit]]:
-    parts = constrained_batches(
-        commits, MAX_FOLD_BYTES, MAX_FOLD_COMMITS, lambda it: len(it.payload), strict=False
-    )
+    parts = constrained_batches(commits, MAX_FOLD_BYTES, MAX_FOLD_COMMITS, lambda it: it.size, strict=False)
     for number, part in enumerate(parts):
         if number:
             await asyncio.sleep(_BREATH_S)
@@ -66,6 +66,7 @@ class Feed:
         self._moved = asyncio.Event()
         self._following: asyncio.Task[None] | None = None
         self._doubted = False
+        self._next_purge = 0.0
         self.readings = 0
         """How often the store has been emptied. What was learnt from it before holds no longer."""
 
@@ -128,6 +129,8 @@ class Feed:
         while True:
             try:
                 await self._follow()
+            except NoMasterKey as fault:
+                await self._report_and_pause(fault)
             except Refused:  # the broker is away, or has no stream yet
                 self._reach(None)
                 await asyncio.sleep(RETRY_WAIT_S)
@@ -140,7 +143,7 @@ class Feed:
     async def _report_and_pause(self, fault: Exception) -> None:
         before, self._fault = self._problem, fault
         if self._problem != before:
-            expected = isinstance(fault, Diverged | sqlite3.Error | OSError)
+            expected = isinstance(fault, Diverged | NoMasterKey | sqlite3.Error | OSError)
             log.error("%s has stopped: %s", self._name, self._problem, exc_info=not expected)
         self._reach(self._reached if is_disk_fault(fault) else None)  # what it holds is still true
         await asyncio.sleep(FAULT_WAIT_S)
@@ -151,7 +154,7 @@ class Feed:
         async with aclosing(self._shared.follow(self._store.cursor.position, end)) as batches:
             async for commits, at_end in batches:
                 async for part in _in_transactions(commits):
-                    await self._fold(part)
+                    await self._announce(await self._fold(part))
                 if commits:
                     self._fault = None
                 else:
@@ -162,6 +165,24 @@ class Feed:
                         await self._announce(self._store.reminders())
                         reminded = True
                     self._reach(max(end, self._store.cursor.position))
+                if self._store.cursor.unpurged and self.caught_up and monotonic() >= self._next_purge:
+                    await self._purge()
+
+    async def _purge(self) -> None:
+        began = monotonic()
+        await self._store.purge(in_thread)
+        self._next_purge = began + (monotonic() - began) / MAX_PURGING_SHARE
+
+    async def catch_up(self) -> None:
+        """To the log's present end, and without notices."""
+        end = await self._log.end()
+        await self.before_following()
+        async with aclosing(self._shared.follow(self._store.cursor.position, end)) as batches:
+            async for commits, at_end in batches:
+                async for part in _in_transactions(commits):
+                    await self._fold(part)
+                if at_end or self._store.cursor.position >= end:
+                    return
 
     async def before_following(self) -> None:
         self._store.open()
@@ -179,14 +200,14 @@ class Feed:
         commit = await self._log.at(cursor.position)
         return commit is not None and fingerprint(commit) == cursor.fingerprint
 
-    async def _fold(self, commits: Sequence[Commit]) -> None:
+    async def _fold(self, commits: Sequence[Commit]) -> dict[str, Notice]:
         self._written_until = self._store.cursor.position
         try:
             notices = self._store.fold(commits, self._store.lost_before(commits))
             await self._store.settle()
         finally:
             self._written_until = None
-        await self._announce(notices)
+        return notices
 
     async def _announce(self, notices: dict[str, Notice]) -> None:
         for namespace, notice in notices.items():
@@ -220,10 +241,15 @@ class Feed:
 
     async def status(self) -> Status:
         end = await self._log.end()
-        cursor, problem, stuck = self._store.cursor, self._problem, isinstance(self._fault, Diverged)
+        cursor, problem, stuck = (
+            self._store.cursor,
+            self._problem,
+            isinstance(self._fault, Diverged | NoMasterKey),
+        )
         ready = self.caught_up and not problem
         reached = cursor.position if self._written_until is None else self._written_until
-        return Status(ready, problem, reached, end, cursor.left_out, needs_operator=stuck)
+        purged = min(reached, cursor.unpurged - 1) if cursor.unpurged else reached
+        return Status(ready, problem, reached, end, cursor.left_out, needs_operator=stuck, purged=purged)
 
     def attach(self, service: Service, namespaces_held: Callable[[], list[str]]) -> None:
         """Give a service the work and the routes that every follower of the log has."""
@@ -264,7 +290,7 @@ def storage_refusal(fault: Exception, message: str) -> Refused:
 
 async def catch_up_behind_peers(link: Link, store: Store, feed: Feed) -> None:
     """Sends no notice: the peers have announced all of this. Alone, it returns at once."""
-    name, stream = store.projection.name, Log(link)
+    name = store.projection.name
     try:
         answer = await link.request(admin_subject(name, "status"), b"", silence_s=PEER_WAIT_S)
     except Refused:
@@ -272,10 +298,5 @@ async def catch_up_behind_peers(link: Link, store: Store, feed: Feed) -> None:
     if not msgspec.json.decode(answer.payload, type=Status).ready:
         return
     log.info("another %s is serving, so this one catches up before it takes reads", name)
-    with suppress(Diverged, sqlite3.DatabaseError, OSError):  # the feed meets these again, and handles them
-        await feed.before_following()
-        async with aclosing(stream.read(WHOLE_LOG, store.cursor.position, await stream.end())) as batches:
-            async for commits in batches:
-                async for part in _in_transactions(commits):
-                    store.fold(part, lost=store.lost_before(part))
-                    await store.settle()
+    with suppress(Diverged, NoMasterKey, sqlite3.DatabaseError, OSError):  # the feed meets these again
+        await feed.catch_up()

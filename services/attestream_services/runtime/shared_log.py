@@ -4,7 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from attestream.transport.link import Link
@@ -14,6 +16,7 @@ from attestream_contracts.log.subjects import WHOLE_LOG
 from attestream_projections.places import LogReader
 from attestream_projections.projection import ParsedCommit
 from attestream_services.runtime.jetstream.log import Batch, Log
+from attestream_services.runtime.sealed.opener import Opener, new_opener
 
 MAX_HELD_BYTES = 8 * MIB
 """A follower that is further behind the others than this goes on with a consumer of its own."""
@@ -33,7 +36,7 @@ class _Held(NamedTuple):
 class _Reading:
     """A consumer and its latest batches. It goes at the pace of its fastest follower."""
 
-    def __init__(self, log: Log, after: int, end: int) -> None:
+    def __init__(self, batches: AsyncGenerator[Batch, None], after: int, end: int) -> None:
         self.end, self.position = end, after
         self.cursors: dict[object, int] = {}
         """Where each of its followers is."""
@@ -41,7 +44,7 @@ class _Reading:
         self._held: deque[_Held] = deque()
         self._wanted = asyncio.Event()
         self._next: asyncio.Future[Batch | Exception] = asyncio.get_running_loop().create_future()
-        self.task = asyncio.create_task(self._read(log))
+        self.task = asyncio.create_task(self._read(batches))
 
     def covers(self, cursor: int) -> bool:
         start = self._held[0].after if self._held else self.position
@@ -61,10 +64,10 @@ class _Reading:
                 return Batch([commit for commit in held.commits if commit.position > cursor], at_end)
         return Batch([], at_end=False)
 
-    async def _read(self, log: Log) -> None:
+    async def _read(self, batches: AsyncGenerator[Batch, None]) -> None:
         pause_s, gathered = MIN_PAUSE_S, 0
         try:
-            async with aclosing(log.follow(WHOLE_LOG, self.position, self.end)) as batches:
+            async with aclosing(batches):
                 await self._wanted.wait()
                 async for commits, at_end in batches:
                     self._publish(Batch(list(map(ParsedCommit.of, commits)), at_end))
@@ -83,7 +86,7 @@ class _Reading:
     def _publish(self, batch: Batch) -> None:
         if commits := batch.commits:
             self._held.append(
-                _Held(self.position, commits, batch.at_end, sum(len(c.payload) for c in commits))
+                _Held(self.position, commits, batch.at_end, sum(commit.size for commit in commits))
             )
             self.position = commits[-1].position
         slowest = min(self.cursors.values(), default=self.position)
@@ -110,9 +113,10 @@ class SharedLog:
     One that fails, falls behind or is rebuilt reads with its own, until it is level with the others again.
     """
 
-    def __init__(self, link: Link) -> None:
-        self.log = Log(link)
-        self.reader = LogReader(self._fetch)
+    def __init__(self, link: Link, master_path: Path | None = None) -> None:
+        """Without a master key, its commits come without their content."""
+        self.log, self._link, self._master_path = Log(link), link, master_path
+        self.reader = LogReader(partial(self._fetch, self._new_opener()))
         self._readings: list[_Reading] = []
 
     async def follow(self, after: int, end: int) -> AsyncGenerator[Batch, None]:
@@ -135,7 +139,7 @@ class SharedLog:
         covering = (reading for reading in self._readings if reading.covers(after))
         foremost = max(covering, key=attrgetter("position"), default=None)
         if foremost is None:
-            self._readings.append(foremost := _Reading(self.log, after, end))
+            self._readings.append(foremost := _Reading(self._follow(after, end), after, end))
         self._leave(follower, but=foremost)
         foremost.cursors[follower] = after
         return foremost
@@ -147,8 +151,22 @@ class SharedLog:
                 reading.task.cancel()
                 self._readings.remove(reading)
 
-    async def _fetch(self, positions: Sequence[int]) -> list[Commit | None]:
-        return await asyncio.gather(*map(self.log.at, positions))
+    def _new_opener(self) -> Opener | None:
+        return new_opener(self._link, self._master_path) if self._master_path else None
+
+    async def _follow(self, after: int, end: int) -> AsyncGenerator[Batch, None]:
+        opener = self._new_opener()
+        async with aclosing(self.log.follow(WHOLE_LOG, after, end)) as batches:
+            async for batch in batches:
+                if not (opener and batch.commits):
+                    yield batch
+                    continue
+                async for part in opener.in_parts(batch.commits):
+                    yield Batch(part, batch.at_end and part[-1].position == batch.commits[-1].position)
+
+    async def _fetch(self, opener: Opener | None, positions: Sequence[int]) -> list[Commit | None]:
+        commits = await asyncio.gather(*map(self.log.at, positions))
+        return [await opener.open(commit) if opener and commit else commit for commit in commits]
 
 
 async def in_thread(work: Callable[[], Any]) -> Any:

@@ -32,6 +32,7 @@ async def attachment_of(ledger, field):
 
 
 async def test_a_plain_nats_client_sends_a_field_of_over_32_mib(ledger):
+    await ledger.start("attachments")
     value = "0123456789abcdef" * (33 * 2**16)
     answer = await documented_upload()(ledger.nats, "default", json.dumps(started("r", input=value)).encode())
     assert json.loads(answer.data)["results"][0]["seq"] == 1
@@ -110,13 +111,14 @@ async def test_an_event_that_fills_the_store_halfway_leaves_no_attachment(ledger
     jetstream = ledger.nats.jetstream()
     await jetstream.update_stream((await jetstream.stream_info(BLOBS)).config, max_bytes=50_000)
     results = await ledger.append(
-        started("r", input="the secret", task="x" * 100_000) | {"private": ["input"]}
+        started("r", input="the secret", task="x" * 100_000) | {"private": ["input", "task"]}
     )
     assert codes(results) == ["storage_full"]
     assert (await ledger.stored(LOG), await ledger.stored(BLOBS)) == (0, 0)
 
 
 async def test_an_attachment_is_given_only_in_its_namespace_and_only_unchanged(ledger):
+    await ledger.start("attachments")
     await ledger.record(PRIVATE_START)
     digest = (await attachment_of(ledger, "input"))["digest"]
     with pytest.raises(Refused, match="has no attachment"):

@@ -18,7 +18,9 @@ def read_again(monkeypatch):
         monkeypatch.setattr(cache, name, value)
     monkeypatch.setattr(cache, "_disk", cache._Disk())
     lines, read_record = [], chains.read_record
-    monkeypatch.setattr(chains, "read_record", lambda line: lines.append(line) or read_record(line))
+    monkeypatch.setattr(
+        chains, "read_record", lambda line, *rest: lines.append(line) or read_record(line, *rest)
+    )
     return lines
 
 

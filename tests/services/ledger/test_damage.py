@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 
 import pytest
 
@@ -68,7 +69,7 @@ async def test_a_full_log_refuses_events_and_drops_none(ledger):
     await jetstream.update_stream((await jetstream.stream_info(LOG)).config, max_bytes=5000)
     await ledger.record(started("r"))
     kept = await ledger.lines()
-    assert codes(await ledger.append(step("r", output="x" * 4500))) == ["storage_full"]
+    assert codes(await ledger.append(step("r", output=os.urandom(4500).hex()))) == ["storage_full"]
     assert await ledger.lines() == kept
 
 

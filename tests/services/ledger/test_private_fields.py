@@ -18,7 +18,8 @@ async def test_the_setting_holds_from_its_place_in_a_request_and_reaches_no_entr
         configured(private_fields=[]),
         started("after", task="open"),
     )
-    lines = await ledger.lines()
+    await ledger.start("attachments")
+    lines = await ledger.lines(content=True)
     assert (b"".join(lines).count(b"open"), b"".join(lines).count(b"secret")) == (2, 0)
     contents = [(await ledger.client.attachment("default", digest))[1] for digest in digests_in(lines)]
     assert [json.loads(each) for each in contents] == [

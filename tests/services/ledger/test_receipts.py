@@ -35,7 +35,7 @@ async def test_a_plain_nats_client_appends_and_its_data_stays_as_sent(ledger):
     answer = await ledger.nats.request("attest.append.acme", sent, timeout=30)
     (receipt,) = json.loads(answer.data)["results"]
     (line,) = await ledger.lines(namespace="acme")
-    assert data[:-1] in line
+    assert data[:-1] in (await ledger.lines(namespace="acme", content=True))[0]
     assert verified([line])[receipt["hash"]]["authid"] == "anonymous"
     assert await ledger.lines(namespace="default") == []
 

@@ -11,7 +11,7 @@ from attestream_services.runtime.jetstream import blobs as blob_store
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.streams import BLOBS, BUCKET
 from tests.support import async_wait_until
-from tests.support.erasure import digests_in, erased, files_holding, private
+from tests.support.erasure import digests_in, erased, files_holding, opened_with_keys_left, private
 from tests.support.history import configured, started
 
 SECRET = "marker-5d1c"
@@ -76,6 +76,10 @@ async def test_a_removal_overwrites_what_the_object_stores_own_delete_leaves(ser
     assert await blobs.get("default", "a" * 64) == b"neighbour"
 
 
+def opened(services, folder, *digests):
+    return opened_with_keys_left(folder, services.settings.home / "content.key", digests)
+
+
 async def test_the_entry_withholds_the_content_and_an_interrupted_removal_is_finished(
     services, blobs, broker, tmp_path, monkeypatch
 ):
@@ -92,7 +96,7 @@ async def test_the_entry_withholds_the_content_and_an_interrupted_removal_is_fin
             return await services.stored(BLOBS) == stored - 1
 
         await async_wait_until(has_begun)
-        assert files_holding(tmp_path, SECRET)
+        assert SECRET in opened(services, tmp_path, digest)
         assert await content(services, digest) == "erased"
         (again,) = await services.record(private(started("r", input=LONG), "input") | {"id": "1"})
         assert again.duplicate
@@ -103,7 +107,7 @@ async def test_the_entry_withholds_the_content_and_an_interrupted_removal_is_fin
     await services.start("attachments")
     await services.wait_ready("ledger")
     await until_removed(services, digest)
-    assert files_holding(tmp_path, SECRET) == []
+    assert SECRET not in opened(services, tmp_path, digest)
     assert (await content(services, digest), await content(services, kept)) == ("erased", "stays")
 
 
@@ -124,7 +128,7 @@ async def test_attachments_are_erased_at_their_age(services, blobs, tmp_path):
     )
     await services.record(configured(erase_after_days=1e-7))
     await until_removed(services, digest)
-    assert files_holding(tmp_path, SECRET) == []
+    assert SECRET not in opened(services, tmp_path, digest)
     (erasure,) = (entry for entry in map(json.loads, await services.lines()) if "digests" in entry["data"])
     assert erasure["data"]["reason"] == "older than the namespace's erase_after_days of 1e-07"
     assert erasure["authid"] == "attestream-attachments"

@@ -57,8 +57,10 @@ async def trace(services):
 
 
 async def test_each_line_is_delivered_and_parsed_once_for_all_projectors(host, monkeypatch):
-    parsed, read_record = [], projection.read_record
-    monkeypatch.setattr(projection, "read_record", lambda line: parsed.append(line) or read_record(line))
+    parsed, read = [], projection.read_in_commit
+    monkeypatch.setattr(
+        projection, "read_in_commit", lambda line, commit: parsed.append(line) or read(line, commit)
+    )
     for number in range(20):
         await host.record(step("r"), started(f"r{number}", profile="default"), stopped(f"r{number}"))
     await level(host)

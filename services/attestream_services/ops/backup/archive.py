@@ -18,16 +18,16 @@ from attestream_contracts.api.access import ID_BYTES
 from attestream_contracts.errors import cause_of
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import KIB, MAX_ATTACHMENT_BYTES
-from attestream_contracts.log.attachments import SALT_BYTES
-from attestream_contracts.log.entry import is_newer, split_lines
+from attestream_contracts.log.entry import Commit, is_newer, split_lines
 from attestream_contracts.log.subjects import NAMESPACE_PATTERN
 from attestream_services.ops.backup import ArchiveError
 
 SIGNATURE = b"attestream archive "
-VERSIONS = (b"1\n", b"2\n")
-"""The second adds records of tokens. The last is the one that is written."""
+VERSIONS = (b"1\n", b"2\n", b"3\n")
+"""The second adds tokens, and the third sealed content and its keys. The last is the one that is written."""
 MAX_HEADER_BYTES = 64 * KIB
-MAX_BODY_BYTES = SALT_BYTES + MAX_ATTACHMENT_BYTES
+MAX_BODY_BYTES = MAX_ATTACHMENT_BYTES + 64 * KIB
+"""With room for an attachment's salt and its encryption."""
 
 _PATH_PART = r"(?!\.\.?(?:/|\Z))[^/\x00]+"
 
@@ -47,6 +47,16 @@ class Contents(msgspec.Struct):
     """Revoked ones too. Of each the archive has a hash, and never the secret."""
     newer_entries: int = 0
     """Of a format that this version cannot read. Whoever reads the archive counts them anew."""
+    master_key: str | None = None
+    """The id of the one under which its content is sealed."""
+    content_keys: bool = False
+    """It holds that key, and the keys under it. If not, they are in a file of their own."""
+    missing_content: int = 0
+    """Commits whose content was not erased, and yet could not be opened."""
+    home: str | None = None
+    """Where it was made. A restore looks there for later erasures."""
+    erased_again: int = 0
+    """Set by a restore: the chains and attachments that it knew to have been erased since."""
 
 
 class _Header(msgspec.Struct, frozen=True, tag_field="record"):
@@ -60,6 +70,20 @@ class NotaryFile(_Header, frozen=True, tag="notary"):
 
 class LogCommit(_Header, frozen=True, tag="commit"):
     subject: Annotated[str, Meta(pattern=r"\Aattest\.log(?:\.[^.\x00-\x20]+)+\Z")]
+    apart: bool = False
+    """Its content lay in the content stream. The archive has it in the trailer."""
+
+
+class MasterKey(_Header, frozen=True, tag="master_key"):
+    pass
+
+
+class KeyPage(_Header, frozen=True, tag="keys"):
+    subject: Annotated[str, Meta(pattern=r"\Aattest\.keys\.page\.[0-9a-f]{16}\Z")]
+
+
+class Erasure(_Header, frozen=True, tag="erasure"):
+    """In a file of keys. Its body is the line of an entry that erased something."""
 
 
 class Blob(_Header, frozen=True, tag="attachment"):
@@ -77,7 +101,7 @@ class _End(_Header, frozen=True, tag="end"):
     contents: Contents
 
 
-Header = NotaryFile | LogCommit | Blob | Token
+Header = NotaryFile | LogCommit | Blob | Token | MasterKey | KeyPage | Erasure
 _HEADER: msgspec.json.Decoder[Header | _End] = msgspec.json.Decoder(Header | _End)
 
 
@@ -108,7 +132,7 @@ class ArchiveReader:
     contents: Contents
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+        self._file, self.name = file, file.name
 
     def __iter__(self) -> Iterator[tuple[Header, bytes]]:
         self._file.seek(0)
@@ -124,7 +148,11 @@ class ArchiveReader:
     async def check(self) -> Contents:
         newer = 0
         for header, body in self:
-            newer += sum(map(is_newer, split_lines(body))) if isinstance(header, LogCommit) else 0
+            newer += (
+                sum(map(is_newer, split_lines(Commit.stored(0, "", body).payload)))
+                if isinstance(header, LogCommit)
+                else 0
+            )
             await asyncio.sleep(0)  # so that a signal can end a long check
         self.contents.newer_entries = newer
         return self.contents
@@ -151,14 +179,14 @@ class ArchiveReader:
         except gzip.BadGzipFile:
             line = b""
         if not line.startswith(SIGNATURE):
-            raise ArchiveError(f"{self._file.name} is no archive; name a file that `attestream backup` wrote")
+            raise ArchiveError(f"{self.name} is no archive; name a file that `attestream backup` wrote")
         if line.removeprefix(SIGNATURE) not in VERSIONS:
             cause = "has a format that this version cannot read"
-            raise ArchiveError(f"{self._file.name} {cause}; upgrade attestream")
+            raise ArchiveError(f"{self.name} {cause}; upgrade attestream")
         return line
 
     def _damaged(self, cause: str) -> ArchiveError:
-        return ArchiveError(f"{self._file.name} is damaged ({cause}); nothing was restored, use another copy")
+        return ArchiveError(f"{self.name} is damaged ({cause}); nothing was restored, use another copy")
 
 
 @contextmanager

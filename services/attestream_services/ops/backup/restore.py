@@ -2,12 +2,14 @@
 
 import logging
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+import msgspec
 import nats.errors
+from msgspec.structs import replace
 from nats.aio.msg import Msg
 
 from attestream.transport.client import Client
@@ -16,18 +18,28 @@ from attestream.transport.link import Link, Unreachable
 from attestream.transport.settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MIB
-from attestream_contracts.log.subjects import admin_subject
+from attestream_contracts.log.entry import Commit
+from attestream_contracts.log.subjects import admin_subject, content_subject
 from attestream_services.ops.admin import patiently
 from attestream_services.ops.backup import ArchiveError, archive
+from attestream_services.ops.backup.erasures import Known, erase_again, known_in_home, known_to
 from attestream_services.ops.up.broker import temporary_broker
 from attestream_services.ops.up.home_lock import locked_home, unfinished_restore
 from attestream_services.runtime.jetstream import streams
-from attestream_services.runtime.jetstream.api import BROKER_TIMEOUT_S, call
+from attestream_services.runtime.jetstream.api import BROKER_TIMEOUT_S, call, store
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import Conflict, Log
 from attestream_services.runtime.jetstream.notary_record import name_restored_notary
 from attestream_services.runtime.jetstream.tokens import TokenBucket
 from attestream_services.runtime.requests import is_inbox
+from attestream_services.runtime.sealed.keys import open_page, seal_page
+from attestream_services.runtime.sealed.master import (
+    MASTER_SUBJECT,
+    Master,
+    keep_master,
+    master_path,
+    read_master,
+)
 from attestream_services.runtime.startup import SERVICES
 
 log = logging.getLogger(__name__)
@@ -61,21 +73,66 @@ class _Target:
         return await patiently(self.client, attempt)
 
 
+class Sources(NamedTuple):
+    log: archive.ArchiveReader
+    keys: archive.ArchiveReader | None = None
+    later: Sequence[archive.ArchiveReader] = ()
+    """Archives of the same ledger, read only for their erasures."""
+    looks_in_home: bool = True
+
+
 async def restore(
-    reader: archive.ArchiveReader, settings: Settings, on_progress: Callable[[int, int], None]
+    sources: Sources, settings: Settings, on_progress: Callable[[int, int], None]
 ) -> archive.Contents:
     home = settings.paths
     _require_empty_home(home)  # before a long check, and again once nobody else can fill it
-    contents = await reader.check()
+    contents, known = await check(sources), _later_erasures(sources)
     with locked_home(home, restoring=True):
         _require_empty_home(home)
         async with AsyncExitStack() as broker:
             # A named broker is released last, so that it is emptied again if the home fails.
             with _staged(home) as staging:
                 async with _target(settings, staging, broker) as target:
-                    await _load(reader, target, staging, lambda done: on_progress(done, contents.commits))
+                    await _load(
+                        sources.log, target, staging, lambda done: on_progress(done, contents.commits)
+                    )
+                    await _load_keys(sources.keys or sources.log, target, master_path(settings))
+                    contents.erased_again = await target.do(erase_again, master_path(settings), known)
                     await target.do(name_restored_notary, staging.notary / "keys.json")
     return contents
+
+
+async def check(sources: Sources) -> archive.Contents:
+    contents = await sources.log.check()
+    for other in filter(None, (sources.keys, *sources.later)):
+        if (await other.check()).master_key != contents.master_key and contents.master_key:
+            raise ArchiveError(f"{other.name} is of another ledger than {sources.log.name}; name its own")
+    keys = (sources.keys or sources.log).contents
+    if contents.master_key and not keys.content_keys:
+        raise ArchiveError("the archive's keys were kept apart; name the newest file of them with --keys")
+    if keys.created_at < contents.created_at:
+        raise ArchiveError(
+            f"the keys are of {keys.created_at}, before the archive; name the newest file of them"
+        )
+    return contents
+
+
+def _later_erasures(sources: Sources) -> list[Known]:
+    named = [known for each in (sources.keys, *sources.later) if each for known in known_to(each)]
+    return named + known_in_home(sources.log.contents) if sources.looks_in_home else named
+
+
+async def _load_keys(reader: archive.ArchiveReader, target: _Target, path: Path) -> None:
+    """Where the services have a master key already, as in a new cluster, the pages are put under that."""
+    for header, body in reader if reader.contents.master_key else ():
+        match header:
+            case archive.MasterKey():
+                if not path.exists():
+                    keep_master(path, body)
+                theirs, ours = Master(body), read_master(path)
+                await target.do(store, MASTER_SUBJECT, ours.id)
+            case archive.KeyPage(subject=subject) if keys := open_page(theirs, subject, body):
+                await target.do(store, subject, seal_page(ours, subject, keys))
 
 
 def _folders(home: Home) -> tuple[Path, ...]:
@@ -150,12 +207,24 @@ async def _load(
             case archive.Token(id=token_id):
                 await target.do(lambda link, *token: TokenBucket(link).restore(*token), token_id, body)
             case archive.LogCommit(subject=subject):
-                waiting.append((subject, body))
+                waiting.append(
+                    (subject, await target.do(_put_apart, subject, body) if header.apart else body)
+                )
                 waiting_bytes += len(body)
         if len(waiting) >= MAX_UNANSWERED_COMMITS or waiting_bytes >= MAX_UNANSWERED_BYTES:
             on_progress(stored := await target.do(_extend, waiting, stored))
             waiting, waiting_bytes = [], 0
     await target.do(_extend, waiting, stored)
+
+
+async def _put_apart(link: Link, subject: str, message: bytes) -> bytes:
+    commit = Commit.stored(0, subject, message)
+    if (trailer := commit.read_trailer()) is None:
+        return message
+    apart = await store(link, content_subject(subject), trailer.ciphertext)
+    return replace(
+        commit, trailer=msgspec.msgpack.encode(replace(trailer, apart=apart, ciphertext=b""))
+    ).message
 
 
 async def _extend(link: Link, commits: list[tuple[str, bytes]], end: int) -> int:
@@ -225,7 +294,7 @@ async def _require_unused(link: Link) -> None:
 
 async def _empty(link: Link) -> None:
     """The log cannot be purged. Each stream is made again, with the settings that its operator gave it."""
-    for name in (streams.LOG, streams.BLOBS):
+    for name in (streams.LOG, streams.BLOBS, streams.KEYS, streams.CONTENT):
         if info := await streams.stream_info(link, name):
             await call(link, f"STREAM.DELETE.{name}")
             await call(link, f"STREAM.CREATE.{name}", info["config"])

@@ -18,7 +18,7 @@ from attestream_contracts.log.subjects import (
     view_subject,
 )
 from attestream_services.ops.cluster import BadPlan
-from attestream_services.runtime.jetstream.streams import BLOBS, BUCKET, UPLOADS
+from attestream_services.runtime.jetstream.streams import BLOBS, BUCKET, CONTENT, KEYS, UPLOADS
 
 ACCOUNT = "ATTESTREAM"
 """In capitals, like the system's, so that no tenant can have its name."""
@@ -39,6 +39,9 @@ _SERVICES_PUBLISH = (
     "$JS.API.CONSUMER.>",
     "$JS.FC.>",
     f"$JS.API.STREAM.MSG.DELETE.{BLOBS}",
+    f"$JS.API.STREAM.MSG.DELETE.{KEYS}",
+    f"$JS.API.STREAM.MSG.DELETE.{CONTENT}",
+    f"$JS.API.STREAM.PURGE.{CONTENT}",
     f"$JS.API.STREAM.PURGE.{UPLOADS}",
     f"$JS.API.STREAM.CREATE.{UPLOADS}",  # which a single server forgets when it restarts
 )
@@ -83,7 +86,7 @@ def accounts_config(keys: Keys) -> str:
     return f"""\
 # Written by `attestream broker config`, which writes it anew each time. It holds no secret.
 
-# The services can neither create, update, purge nor delete the log. They can erase attachments.
+# The services can neither create, update, purge nor delete the log. They can erase content.
 SERVICES = {{publish: {{allow: [{_lines(map(json.dumps, _SERVICES_PUBLISH), 0)}]}}}}
 
 system_account: SYS

@@ -16,6 +16,7 @@ from attestream_services.ops.cluster.servers import (
     server_config,
     server_name,
 )
+from attestream_services.runtime.sealed.master import MASTER_KEY_FILE, new_master_key
 
 
 def write_folder(folder: Path, cluster: Cluster, tenants: Sequence[Tenant]) -> dict[Path, bool]:
@@ -30,6 +31,7 @@ def write_folder(folder: Path, cluster: Cluster, tenants: Sequence[Tenant]) -> d
         system=files.keys(folder / "admin", "system"),
         tenants={tenant: files.keys(folder / "tenants", tenant.name) for tenant in tenants},
     )
+    files.keep(folder / "services" / MASTER_KEY_FILE, new_master_key())
     password = files.route_password(folder / "admin" / "route.password") if len(cluster.nodes) > 1 else ""
     files.write(folder / "servers" / ACCOUNTS_FILE, accounts_config(keys))
     for number in range(len(cluster.nodes)):
@@ -62,18 +64,18 @@ class _Files:
     def keys(self, folder: Path, user: str) -> list[str]:
         """The public keys of `<user>.nk`, which is made if it is missing, and of any `<user>.*.nk`."""
         current = folder / f"{user}.nk"
-        self._keep(current, nkeys.encode_seed(secrets.token_bytes(32), nkeys.PREFIX_BYTE_USER).decode())
+        self.keep(current, nkeys.encode_seed(secrets.token_bytes(32), nkeys.PREFIX_BYTE_USER).decode())
         files = (current, *sorted(folder.glob(f"{user}.*.nk")))
         return list(dict.fromkeys(map(_public_key, files)))
 
     def route_password(self, file: Path) -> str:
-        self._keep(file, secrets.token_hex(24))
+        self.keep(file, secrets.token_hex(24))
         password = file.read_bytes().strip()
         if not password.isalnum():
             raise BadPlan(f"{file} must hold only letters and digits; delete it to get a new password")
         return password.decode()
 
-    def _keep(self, file: Path, secret: str) -> None:
+    def keep(self, file: Path, secret: str) -> None:
         if file.exists():
             self.changed[file] = False
         else:

@@ -108,6 +108,11 @@ async def _write(link: Link, subject: str, payload: bytes, headers: dict[str, st
             check.cancel()
 
 
+def guard(last_sequence: int) -> dict[str, str]:
+    """Headers with which a message is stored only if its subject's last one is there (0: it has none)."""
+    return {"Nats-Expected-Last-Subject-Sequence": str(last_sequence)}
+
+
 async def store(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> int:
     """Publish to a stream, and give the sequence at which the broker stored the message."""
     sequence: int = (await _write(link, subject, payload, headers)).get("seq", 0)
@@ -184,4 +189,5 @@ async def get_message(link: Link, stream: str, **selector: str | int) -> Commit 
         if error.number == NO_MESSAGE:
             return None
         raise
-    return Commit(message["seq"], message["subject"], b64decode(message.get("data", "")))
+    read = Commit.stored if stream == majority.LOG else Commit
+    return read(message["seq"], message["subject"], b64decode(message.get("data", "")))

@@ -1,6 +1,6 @@
-"""Attachments in the JetStream object store. Each object is a salt followed by a field's JSON.
+"""Attachments in the JetStream object store. Each is a salt and a field's JSON, encrypted since format 2.
 
-Objects have the store's own layout, so any NATS client reads them. They are not written or removed with
+Objects have the store's own layout, so any NATS client lists them. They are not written or removed with
 its library, which purges what it discards, and a purge leaves the bytes in the broker's files.
 """
 
@@ -25,6 +25,7 @@ from attestream_services.runtime.jetstream.api import (
     BrokerError,
     call,
     get_message,
+    guard,
     leader_info,
     store,
 )
@@ -35,7 +36,6 @@ ORPHAN_AGE_S = 600.0
 
 _DESCRIPTIONS = f"$O.{BUCKET}.M"
 _CHUNKS = f"$O.{BUCKET}.C"
-_ONLY_IF_NEW = {"Nats-Expected-Last-Subject-Sequence": "0"}
 
 
 class _Description(msgspec.Struct):
@@ -123,7 +123,7 @@ class Blobs:
             "mtime": datetime.now(UTC),
             "options": {"max_chunk_size": MAX_MESSAGE_BYTES},
         }
-        message = (_described_at(namespace, digest), encode(description), _ONLY_IF_NEW)
+        message = (_described_at(namespace, digest), encode(description), guard(0))
         try:
             await store(self._link, *message)
         except BrokerError as error:

@@ -47,9 +47,8 @@ class Log:
     async def append(self, subject: str, payload: bytes, last_position: int) -> int:
         """Store a commit only if the subject's last one is at `last_position` (0: it has none)."""
         # No Nats-Msg-Id: a cluster can acknowledge a retry as a duplicate of a commit that lost its race.
-        guard = {"Nats-Expected-Last-Subject-Sequence": str(last_position)}
         try:
-            return await api.store(self._link, subject, payload, guard)
+            return await api.store(self._link, subject, payload, api.guard(last_position))
         except api.BrokerError as error:
             if error.number in api.WRONG_LAST_SEQUENCE:
                 raise Conflict from None
@@ -63,7 +62,7 @@ class Log:
         done = await self.end() - end
         if not 0 <= done <= len(commits):
             raise Conflict
-        if done and await self.at(end + done) != Commit(end + done, *commits[done - 1]):
+        if done and await self.at(end + done) != Commit.stored(end + done, *commits[done - 1]):
             raise Conflict
         writes = (
             api.store(self._link, subject, payload, {"Nats-Expected-Last-Sequence": str(position)})
@@ -123,7 +122,9 @@ class Log:
         async with aclosing(self.read(subject, after, until)) as batches:
             async for commits in batches:
                 page += commits
-                if (size := size + sum(len(commit.payload) for commit in commits)) >= RAW_PAGE_BYTES:
+                if (
+                    size := size + sum(len(each.payload) + len(each.trailer) for each in commits)
+                ) >= RAW_PAGE_BYTES:
                     return page, page[-1].position
         return page, until
 
@@ -265,7 +266,7 @@ class Consumer:
         if number != self._delivered or deliveries != 1:
             raise _commit_lost()
         self._waiting, self._position = waiting, position
-        return Commit(position, message.subject, message.data), waiting == 0
+        return Commit.stored(position, message.subject, message.data), waiting == 0
 
     def _end_pull(self, status: Msg) -> bool:
         """Whether the pull ended because nothing came, and not because it was full."""

@@ -15,6 +15,8 @@ from attestream_services.runtime.jetstream.api import NO_STREAM, BrokerError, ca
 
 LOG = majority.LOG
 UPLOADS = "ATTEST_UPLOADS"
+KEYS = "ATTEST_KEYS"
+CONTENT = "ATTEST_CONTENT"
 BUCKET = "ATTEST_BLOBS"
 BLOBS = f"OBJ_{BUCKET}"
 TOKEN_BUCKET = "ATTEST_TOKENS"
@@ -43,12 +45,14 @@ _KEEPS_EVERYTHING = {
 # What each stream must have. Its limit in bytes and its replicas are the operator's to choose.
 _STREAMS: dict[str, dict[str, Any]] = {
     LOG: {"subjects": [WHOLE_LOG], "deny_delete": True, "deny_purge": True, **_KEEPS_EVERYTHING},
+    KEYS: {"subjects": ["attest.keys.>"], "deny_purge": True, **_KEEPS_EVERYTHING},
+    CONTENT: {"subjects": ["attest.content.>"], **_KEEPS_EVERYTHING},
     BLOBS: {
         "subjects": [f"$O.{BUCKET}.C.>", f"$O.{BUCKET}.M.>"],
         "allow_rollup_hdrs": True,
         **_KEEPS_EVERYTHING,
     },
-    # In memory, because a request may hold private fields, which must reach no disk but the object store's.
+    # In memory, because a request holds content, which must reach no disk unsealed.
     UPLOADS: {"subjects": ["attest.upload.>"], "storage": "memory", "discard": "new"},
     TOKENS: {"subjects": [f"$KV.{TOKEN_BUCKET}.>"], "storage": "file", "discard": "new"},
 }
