@@ -191,6 +191,7 @@ async def test_an_import_that_names_no_role_gets_none(company):
 async def test_a_producer_cannot_read_its_namespace(company):
     await company.append("acme", "acme", started("listed", input="Secret"))
     by_id = {"settings", "run", "steps", "cancellation", "proposal", "attachment", "erasures", "removal"}
+    by_id |= {"messages", "conversation", "rates", "ledger_id"}
     values = {"old_size": 1, "offer": 1, "digests": [], "excerpts": []}
     posing = {CALLER_HEADER: "admin x", "Nats-Request-Info": json.dumps({"acc": LOCAL_ACCOUNT})}
     for tenant in ("acme-bot", "outdated"):
