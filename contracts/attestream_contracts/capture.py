@@ -24,8 +24,20 @@ _MAX_DECIMAL_BITS = 14_000  # Python refuses to write an integer of more than 4,
 def capture(value: object) -> Any:
     """Never raises, and never consumes an iterator."""
     if type(value) is str:
-        return text(value)
+        return value if value.isascii() else text(value)
+    if type(value) is dict and _is_flat(copy := value.copy()):
+        return copy
     return _Capture().take(value)
+
+
+def _is_flat(fields: dict[Any, Any]) -> bool:
+    """Whether it is JSON as it stands. Most arguments and usages are, and every step pays for its capture."""
+    for name, value in fields.items():
+        kind = type(value)
+        is_plain = value.isascii() if kind is str else kind is int and value.bit_length() <= _MAX_DECIMAL_BITS
+        if not (is_plain and type(name) is str and name.isascii()):
+            return False
+    return True
 
 
 def text(value: object) -> str:

@@ -233,25 +233,26 @@ class Recorder:
         self._recorded = self._lost_before = 0
         self.flushed_at = -1
         """How many events had been recorded at the last flush."""
-        self._settings_asked = uncancellable()
+        self._settings_asked, self._awaits_settings = uncancellable(), True
 
     def learn_settings(self, settings: NamespaceSettings) -> None:
         self.namespace_settings, self.knows_settings = settings, True
         self.stop_waiting_for_settings()
 
     def stop_waiting_for_settings(self) -> None:
+        self._awaits_settings = False
         with suppress(InvalidStateError):
             self._settings_asked.set_result(None)
 
     def wait_for_settings(self) -> None:
         """Until the ledger has first answered or failed to. Only one wait of a process takes any time."""
-        if not self._settings_asked.done() and not on_sender_thread():
+        if self._awaits_settings and not on_sender_thread():
             self.listen()
             wait([self._settings_asked], SETTINGS_WAIT_S)
             self.stop_waiting_for_settings()
 
     async def await_settings(self) -> None:
-        if not self._settings_asked.done():
+        if self._awaits_settings:
             self.listen()
             await asyncio.wait([asyncio.wrap_future(self._settings_asked)], timeout=SETTINGS_WAIT_S)
             self.stop_waiting_for_settings()
