@@ -46,22 +46,24 @@ _AFTER_A_CUE = (
     ("basic ", re.compile(r"""(?i)(authorization\\?["']?\s{0,3}[:=]\s{0,3}\\?["']?basic +)([a-z0-9+/=]+)""")),
 )
 _ASSIGNED = re.compile(
-    rf"""(?P<name>{_SECRET_WORDS}|(?<=[?&_])token)(?P<sign>\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
+    rf"""(?P<name>{_SECRET_WORDS}|(?<=[?&_])(?<![be]os_|pad_|unk_)token)"""
+    r"""(?P<sign>\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
     r"""(?:[bf]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\n]){1,512}+)(?P=quote)"""
     r"""|\\?["'](?P<cut_off>[\w+/-][^\s"'\\]*+)(?!\\?["'])|(?P<bare>[^\s"'\\,;&=][^\s"'\\,;&]*))""",
     re.IGNORECASE,
 )
 _PLACEHOLDER = re.compile(
     r"\$?\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$\d|<[^>]*>?|%(?:s|\(\w+\)s|\w+%)|\[[A-Za-z ]*\]?|[\W_]*|[xX]+"
+    r"|[A-Z_]*(?:PASSWORD|KEY|TOKEN|SECRET)|(?i:your[-_ ][a-z_ -]+)"
 )
 _EXPRESSION = re.compile(
     r"[(\[].*|[A-Za-z_][\w.:]*[(\[<].*|[A-Za-z_]+(?:(?:\??\.|->|::)[A-Za-z_]+)+!?|\d{1,3}"
     r"|(?i:none|null|nil|undefined|true|false|str|string|bytes|int|any|bool|text|secretstr|required|optional)"
 )
-_WORD = re.compile(
-    r"[$@:]?(?:[A-Z]?[a-z]{2,}+(?:[A-Z][a-z]{2,}+)*+|[A-Z]+|[A-Za-z]+(?:_[A-Za-z]+\d*)+|[^\W!-~]+|\w)"
-)
-_VARIABLE = re.compile(r"(?i)_|^[$@:]|^.{1,4}$|pass|secret|key|token")
+_WORD = re.compile(r"[$@:]?(?:[^\W\d]+|[A-Za-z]+(?:_[A-Za-z]+\d*)+)")
+_NAMES_A_SECRET = re.compile(r"(?i)pass|secret|key|token")
+_VARIABLE = re.compile(r"(?i)pass|secret|key|token|cred|_|^.{1,5}$")
+_HUMP = re.compile("[a-z][A-Z]")
 _ENDS_A_VALUE = re.compile(r"[ \t]*(?:$|[\r\n,;#\"'\\]|\w+:)")
 # Searching for one literal word is many times quicker than `_ASSIGNED`, which most texts never need.
 _ASSIGNMENT_CUES = [
@@ -174,14 +176,31 @@ def _assigns_a_secret(found: re.Match[str]) -> bool:
     value = found["bare"].rstrip(")]}.:?`*")
     if _PLACEHOLDER.fullmatch(value) or _EXPRESSION.fullmatch(value):
         return False
-    if not _WORD.fullmatch(value.replace("-", "").rstrip("!") if in_sentence else value):
+    if not _is_word(value.replace("-", "").rstrip("!") if in_sentence else value):
         return True
-    # One plain word: a weak password, a variable, or the beginning of a sentence.
-    after = found.string[found.end() : found.end() + 40]
-    if found["sign"] == "=":
+    return not in_sentence and _is_weak_password(value, found, before)
+
+
+def _is_word(value: str) -> bool:
+    """Random letters change their case more often than any name does."""
+    is_random = 5 * len(_HUMP.findall(value)) > len(value) and not _NAMES_A_SECRET.search(value)
+    return not is_random and _WORD.fullmatch(value) is not None
+
+
+def _is_weak_password(word: str, found: re.Match[str], before: str) -> bool:
+    """Whether one plain word is set as a configuration sets it, and is no variable, type or sentence."""
+    sign, after = found["sign"], found.string[found.end() : found.end() + 40]
+    is_name = not word.isalpha() or (not word.islower() and _NAMES_A_SECRET.search(word) is not None)
+    if sign == "=":
         is_argument = ")" in found["bare"] or after.startswith(",") or re.search(r"(?:\(|, )\w*$", before)
-        return not ((is_argument or "_" in value) and _VARIABLE.search(value))
-    return not (in_sentence or _VARIABLE.search(value)) and _ENDS_A_VALUE.match(after) is not None
+        return not (_VARIABLE.search(word) if is_argument else "_" in word and _NAMES_A_SECRET.search(word))
+    if not _ENDS_A_VALUE.match(after) or sign.lstrip("\\")[0] in "\"'":
+        return False
+    if "=" in sign:  # in an INI file, the name begins its line
+        is_name |= _NAMES_A_SECRET.search(word) is not None
+        return not is_name and re.search(r"(?:\A|\n)[\w-]*$", before) is not None
+    is_listed = after.startswith((",", ";")) and _NAMES_A_SECRET.search(word) is not None
+    return found["name"].isupper() or not (is_name or is_listed)
 
 
 @lru_cache(maxsize=4096)

@@ -223,6 +223,8 @@ def test_a_password_is_masked_by_what_comes_before_it(text):
     [
         "POSTGRES_PASSWORD=swordfish ./run",
         "host=db password=swordfish dbname=app",
+        "environment:\n  POSTGRES_PASSWORD: MySecretSwordfish\n  password: mysecretswordfish\n",
+        "Login(user=app, password=swordfish)",
         "Server=db;Password=swordfish;",
         "db:\n  password: swordfish\n  port: 1",
         "[db]\npassword = swordfish\n",
@@ -272,6 +274,8 @@ def test_a_value_is_masked_by_its_name():
         'if password == "": ask()',
         "9f2c" * 16,
         "the secret: is in the sauce",
+        "class A:\n    api_key: OpenAIKey\n    def set(self, value):\n        self.password = value\n",
+        "Args:\n    api_key: OpenAI API key, as in api_key='your-api-key' or amqp://USER:PASSWORD@HOST",
         "Here is her secret: patience.",
         'The secret: "add salt late"',
         "Forgot your password: click the link below",
