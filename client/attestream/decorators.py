@@ -6,8 +6,8 @@ import inspect
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
-from types import AsyncGeneratorType, GeneratorType
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from types import AsyncGeneratorType, GeneratorType, MemberDescriptorType
 from typing import Any, Self, TypeVar
 
 from attestream.context import Scope, scope
@@ -103,11 +103,9 @@ class Invocation:
             return self._carried_on(_coroutine, value, asyncio.CancelledError())
         if isinstance(value, _STREAMS):
             return self._streamed(value)
-        if type(attributes := getattr(value, "__dict__", None)) is dict:
-            for name in _STREAM_ATTRIBUTES:
-                if isinstance(attributes.get(name), _STREAMS):
-                    attributes[name] = self._streamed(attributes[name])
-                    return value
+        if name := _attribute_with_stream(value):
+            object.__setattr__(value, name, self._streamed(getattr(value, name)))
+            return value
         self._keep(value)
         return value
 
@@ -170,6 +168,18 @@ class Invocation:
             self._call._resume()
         if self._run:
             self._run._cancellation.bind_task()
+
+
+def _attribute_with_stream(value: object) -> str | None:
+    """No property is run to find it, but for the one behind which OpenAI's stream makes its generator."""
+    with suppress(Exception):  # a proxy can raise anything
+        for name in _STREAM_ATTRIBUTES:
+            declared = type(getattr(type(value), name, None))
+            is_stored = declared is MemberDescriptorType or name in getattr(value, "__dict__", ())
+            is_lazy = name == "_iterator" and declared is functools.cached_property
+            if (is_stored or is_lazy) and isinstance(getattr(value, name, None), _STREAMS):
+                return name
+    return None
 
 
 def decorator(function: Any, open_block: Open) -> Any:

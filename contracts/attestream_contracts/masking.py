@@ -47,7 +47,7 @@ _AFTER_A_CUE = (
 )
 _ASSIGNED = re.compile(
     rf"""(?P<name>{_SECRET_WORDS}|(?<=[?&_])(?<![be]os_|pad_|unk_)token)"""
-    r"""(?P<sign>\\?["']?[ \t]{{0,3}}[:=][ \t]{{0,3}})"""
+    r"""(?P<sign>\\?["']?[ \t]{0,3}[:=][ \t]{0,3})"""
     r"""(?:[bf]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))[^\n]){1,512}+)(?P=quote)"""
     r"""|\\?["'](?P<cut_off>[\w+/-][^\s"'\\]*+)(?!\\?["'])|(?P<bare>[^\s"'\\,;&=][^\s"'\\,;&]*))""",
     re.IGNORECASE,

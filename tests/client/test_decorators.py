@@ -2,9 +2,9 @@ import asyncio
 import functools
 import inspect
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
+from litestar.response import Stream
 from starlette.responses import StreamingResponse
 
 from attestream import BoundExceeded, current_run
@@ -202,12 +202,20 @@ async def test_a_run_lasts_as_long_as_the_response_that_it_streams(ledger):
     assert (run.stop_reason, statuses(ledger, run)) == ("error", [("model", "failed")])
 
 
-def test_a_stream_in_a_returned_object_is_the_calls_output_and_one_never_read_ends_its_run(ledger):
-    def respond():
-        return SimpleNamespace(_iterator=generator(1))
+class ProvidersStream:
+    @functools.cached_property
+    def _iterator(self):
+        return generator(1)
 
+
+@pytest.mark.parametrize(
+    ("respond", "name"), [(ProvidersStream, "_iterator"), (lambda: Stream(generator(1)), "iterator")]
+)
+def test_a_stream_in_a_returned_object_is_the_calls_output_and_one_never_read_ends_its_run(
+    ledger, respond, name
+):
     with ledger.run() as run:
-        assert list(ledger.model(respond)()._iterator) == [3]
+        assert list(getattr(ledger.model(respond)(), name)) == [3]
     assert ledger.steps(run.id)[0]["output"] == [3]
     ledger.agent(id="unread")(respond)()
     assert ledger.get_run("unread").stop_reason == "unknown"
