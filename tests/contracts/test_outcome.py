@@ -49,6 +49,7 @@ REASONS = {
         *("50% complete", "completed 3 of 5", "completed 3/5", "almost finished", "partially completed"),
         *("step 1 completed, still running", "finished (length)", "finished, rate limited", "to be done"),
         *("finished: out of memory", "will be completed", "finished unsuccessfully", "completed: null"),
+        *("not completed without errors", "half finished, no failures", "no errors"),
         # A negation rules out `completed`, but a failure that is denied is no failure.
         *("completed without any tool errors", "completed with no errors or timeouts", "not cancelled"),
         *("the tool was not blocked", "finished, budget not exhausted", "no further reads needed"),
@@ -93,6 +94,13 @@ def test_a_negation_anywhere_is_never_a_success(success, negation, data):
     text = data.draw(st.sampled_from([" ", "_", "-", ", ", "\n"])).join(words)
     assert normalise_reason(text) != "completed"
     assert normalise_claim(text) != "complete"
+
+
+@pytest.mark.parametrize(
+    "text", ["completed without errors", "finished, no failures", "The job was completed with no errors."]
+)
+def test_a_success_that_only_denies_a_failure_is_a_success(text):
+    assert (normalise_reason(text), normalise_claim(text)) == ("completed", "complete")
 
 
 def test_a_failure_beside_a_success_is_never_a_success():

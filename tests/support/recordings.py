@@ -4,10 +4,11 @@ import json
 
 from attestream_contracts.api.queries import ListRuns, ListSteps
 from attestream_contracts.jsontext import encode
+from attestream_contracts.log.entry import Commit
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_services.formats.otlp.protobuf import parse_span, protobuf_batches
 from attestream_services.formats.otlp.spans import span_events
-from tests.projections.folding import folded
+from tests.projections.folding import folded, relinked
 from tests.support.history import History
 
 
@@ -17,7 +18,10 @@ def events_of(protobuf):
 
 def runs_of(events, random=None):
     """Oldest first, each with its `steps`. With `random`, the events come in any order and batches."""
-    commits = History(*(random.sample(events, len(events)) if random else events)).commits
+    return runs_in(History(*(random.sample(events, len(events)) if random else events)).commits, random)
+
+
+def runs_in(commits, random=None):
     with folded(LineageProjection, []) as store:
         end = 0
         while end < len(commits):
@@ -29,6 +33,27 @@ def runs_of(events, random=None):
 
         runs = reversed(ask(ListRuns())["runs"])
         return [run | {"steps": ask(ListSteps(run=run["id"]))["steps"]} for run in runs]
+
+
+def of_the_first_release(events):
+    """Commits that hold these spans as it stored them: inline, and with only the fields that it knew."""
+    entry = json.loads(History(events[0]).lines[0]) | {"format": 1}
+    known = {
+        "trace_id",
+        "span_id",
+        "parent_span_id",
+        "name",
+        "start_time",
+        "end_time",
+        "status",
+        "error_type",
+    }
+    known |= {"input", "output", "attributes"}
+    entries = [
+        entry | {"id": sent["id"], "data": {name: sent["data"][name] for name in known & sent["data"].keys()}}
+        for sent in events
+    ]
+    return [relinked(Commit(1, f"attest.log.default.otel.{events[0]['data']['trace_id']}", b""), *entries)]
 
 
 def without_seq(runs):

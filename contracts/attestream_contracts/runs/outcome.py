@@ -149,9 +149,11 @@ _COMPLETE = any_of(
     r"confirmed|completed?|grounded|derived|verified|succeeded|success(?:ful)?",
     r"(?:artifact|continuation|handoff|seed)\b.{0,200}\b(?:created|prepared|ready)",
 )
-# Words that are too common to trust inside a sentence count only as the whole text.
+# Words that are too common to trust inside a sentence count only as the whole text. So does a negation.
 _PLAIN_SUCCESS = re.compile(
-    r"(?:(?:all|the|task|run|job|work|is|was) )*(?:done|ok|finished|success(?:ful)?|succeeded)"
+    r"(?:(?:all|the|task|run|job|work|is|was) )*(?:(?:done|ok|finished|success(?:ful)?|succeeded)"
+    rf"|(?:{_SUCCESS}|succeeded)(?: successfully)?(?: ,)? "
+    r"(?:(?:with )?no|without(?: any)?) (?:error|failure)s?)"
 )
 
 

@@ -37,20 +37,21 @@ class Signs(NamedTuple):
     tool: Placed | None
     failure: Placed | None
     pause: Placed | None
+    """A step that asked for input, or a tool that has no result."""
     halt: Placed | None
-    """A step that a limit, a guardrail or a cancellation ended."""
+    """A step that was ended by a limit, a guardrail or a cancellation, or itself ended the run unanswered."""
 
 
 def sorts_of(step: Placed) -> list[str]:
     """The fields of `Signs` that a step could fill."""
     span, ending, in_view = step.span, step.ending, not step.inside.aside
     is_turn = span.kind == "model" or step.is_agent or (ending in _ANSWERED and not step.failed)
-    is_halt = ending in _CUT_SHORT or (ending == "user_cancelled" and span.kind == "tool")
+    is_halt = ending in _CUT_SHORT or ending == ("user_cancelled" if span.kind == "tool" else "unknown")
     sorts = {
         "turn": in_view and is_turn and not span.aside,
         "tool": in_view and span.kind == "tool",
         "failure": in_view and step.failed,
-        "pause": ending == "awaiting_input",
+        "pause": ending == "awaiting_input" or (ending == "unknown" and span.kind == "tool"),
         "halt": in_view and is_halt and not is_turn,
     }
     return [sort for sort, fits in sorts.items() if fits]
@@ -71,12 +72,14 @@ def _judge(signs: Signs) -> Verdict:
             return Verdict(last.reason, own, signs.turn)  # raised because of how the last call ended
         return Verdict(_reason(own), own, failure)
     answered = said == "completed"
-    if signs.pause and not (answered and not _is_final(signs.pause, signs.turn)):
-        return Verdict("awaiting_input", signs.pause, signs.pause)
+    if (pause := signs.pause) and (
+        _is_final(pause, signs.turn) or (pause.ending == "awaiting_input" and not answered)
+    ):
+        return Verdict("awaiting_input", pause, pause)
     if own and said not in (None, "completed", "returned", "unknown"):
         return Verdict(_reason(own), own)
-    if signs.halt and _is_final(signs.halt, signs.turn) and not answered:
-        return Verdict(_reason(signs.halt), signs.halt, signs.halt)
+    if (halt := signs.halt) and _is_final(halt, signs.turn) and not (answered and halt.span.kind == "tool"):
+        return Verdict(_reason(halt), halt, halt)
     if last.reason in _CUT_SHORT:
         return last
     if answered or (said == "returned" and signs.turn is None):

@@ -17,7 +17,7 @@ from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
 from attestream_contracts.spans.conventions.endings import error_message
-from attestream_contracts.spans.conventions.langgraph import structured_response
+from attestream_contracts.spans.conventions.langgraph import given_answer
 from attestream_contracts.spans.conventions.reading import as_read_now
 from attestream_contracts.spans.conventions.seen import Seen
 from attestream_contracts.spans.events import OtelSpan
@@ -59,7 +59,7 @@ def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
     attached = {"input": attachments.get("input"), "result": attachments.get("output")}
     asked = [each for each in messages_in(span.input, "user", span.attributes) if each.role == "user"]
     said = messages_in(span.output, "assistant", span.attributes)
-    answer = structured_response(plain(span.output)) if outline.ending == "completed" else None
+    answer = given_answer(plain(span.output)) if outline.ending == "completed" else None
     return Content(
         next((_as_said(each) for each in reversed(asked) if each.text), NULL),
         raw(answer) if answer is not None else _as_said(said[-1]) if answer_of(said) else NULL,
@@ -119,8 +119,10 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
 
 def _in_words(own: Outline | None, reason: StopReason) -> str:
     """From which the ledger reads the same reason, should the run's trace file be imported."""
-    if own and reason == ("error" if own.failed else "completed"):
-        return f"span {'failed' if own.failed else 'finished'} with status {own.status}"
+    if own and own.failed and reason == "error":
+        return f"span failed with status {own.status}"
+    if own and own.status != "error" and reason == "completed":
+        return f"span finished with status {own.status}"
     return reason
 
 

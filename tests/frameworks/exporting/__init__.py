@@ -3,16 +3,21 @@
 from uuid import uuid4
 
 from opentelemetry import propagate, trace
+from pydantic import BaseModel
 
 SCENARIOS = {}
 PROMPT, ANSWER = "Weather in Oslo?", "Sleet."
-ANY = "whatever it is"
+
+
+class Forecast(BaseModel):
+    sky: str
 
 
 def scenario(*replies, ends="completed", **truth):
-    """The model's script, and what the program really does: `ends` has an outcome for each invocation.
+    """The model's script, and what the runs must say: `ends` has an outcome for each invocation.
 
-    The rest of the truth is the number of `runs`, the `tools` that ran, the `failed` ones and the `answer`.
+    It is `unknown` where the spans of two different endings are alike. The rest is the number of `runs`, the
+    `tools` that ran, the `failed` ones, the `prompt` and the `answer`, and what the program `raises`.
     """
 
     def register(program):

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from pydantic_ai import Agent
 
-from tests.frameworks.exporting import SCENARIOS, graphs, handoffs, typed  # noqa: F401
+from tests.frameworks.exporting import ANSWER, PROMPT, SCENARIOS, graphs, handoffs, typed  # noqa: F401
 from tests.frameworks.model import MockModel
 
 
@@ -32,7 +32,10 @@ async def run_all(model, labelling):
         model.script(*replies)
         with suppress(*truth.pop("raises", ())):
             await asyncio.create_task(program())
-        truths[name] = {"calls": len(model.requests)} | truth
+        usual = {"runs": len(truth["ends"]), "tools": [], "failed": [], "prompt": PROMPT, "answer": ANSWER}
+        calls = len(model.requests)
+        answered = sum(reply.status == 200 for reply in replies[:calls])
+        truths[name] = usual | {"calls": calls, "input_tokens": 100 * answered} | truth
     return truths
 
 

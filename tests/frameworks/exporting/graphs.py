@@ -1,16 +1,20 @@
 """LangGraph and LangChain."""
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ModelCallLimitMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    PIIMiddleware,
+    before_agent,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
-from pydantic import BaseModel
 
-from tests.frameworks.exporting import ANSWER, PROMPT, request_from_another_service, scenario
+from tests.frameworks.exporting import ANSWER, PROMPT, Forecast, request_from_another_service, scenario
 from tests.frameworks.model import fail, say, use
 
 ASKED, THREAD = {"messages": [("user", PROMPT)]}, {"configurable": {"thread_id": "t"}}
@@ -21,10 +25,6 @@ LOOK, SAY = use("weather", city="Oslo"), say(ANSWER)
 def weather(city: str) -> str:
     """The weather of a city."""
     return "sleet"
-
-
-class Forecast(BaseModel):
-    sky: str
 
 
 def chat(**options):
@@ -77,6 +77,24 @@ async def structured():
     assistant(response_format=ToolStrategy(Forecast)).invoke(ASKED)
 
 
+@scenario(use("Forecast", sky="sleet"), answer={"sky": "sleet"})
+async def structured_in_a_node():
+    def forecast(state):
+        chat().with_structured_output(Forecast, method="function_calling").invoke(state["messages"])
+
+    in_a_row(forecast=forecast).compile().invoke(ASKED)
+
+
+@scenario(LOOK, ends="unknown", answer=None)
+async def at_a_breakpoint():
+    assistant(checkpointer=InMemorySaver(), interrupt_before=["tools"]).invoke(ASKED, THREAD)
+
+
+@scenario(LOOK, tools=["weather"], answer="sleet")
+async def with_a_direct_answer_from_a_tool():
+    assistant(weather.model_copy(update={"return_direct": True})).invoke(ASKED)
+
+
 @scenario(LOOK, SAY, ends="awaiting_input completed", tools=["weather"])
 async def approved():
     agent = assistant(middleware=[HumanInTheLoopMiddleware({"weather": True})], checkpointer=InMemorySaver())
@@ -93,6 +111,20 @@ async def paused_after_an_answer():
 @scenario(LOOK, LOOK, ends="budget_exhausted", tools=["weather"], answer=None, raises=[Exception])
 async def over_its_limit():
     assistant(middleware=[ModelCallLimitMiddleware(run_limit=1, exit_behavior="error")]).invoke(ASKED)
+
+
+@scenario(ends="policy_stop", answer=None, raises=[Exception])
+async def blocked_by_a_guardrail():
+    assistant(middleware=[PIIMiddleware("city", detector="Oslo", strategy="block")]).invoke(ASKED)
+
+
+@scenario(ends="unknown", answer=None)
+async def turned_away_by_its_own_middleware():
+    @before_agent(can_jump_to=["end"])
+    def refuse(state, runtime):
+        return {"messages": [("ai", "Not that.")], "jump_to": "end"}
+
+    assistant(middleware=[refuse]).invoke(ASKED)
 
 
 @scenario(LOOK, LOOK, ends="budget_exhausted", tools=["weather"], answer=None)

@@ -1,9 +1,12 @@
 """The OpenAI Agents SDK."""
 
+import asyncio
+
 from agents import (
     Agent,
     AgentsException,
     GuardrailFunctionOutput,
+    OpenAIChatCompletionsModel,
     RunConfig,
     Runner,
     function_tool,
@@ -11,9 +14,9 @@ from agents import (
     output_guardrail,
     trace,
 )
-from openai import APIError
+from openai import APIError, AsyncOpenAI
 
-from tests.frameworks.exporting import ANSWER, ANY, PROMPT, request_from_another_service, scenario
+from tests.frameworks.exporting import ANSWER, PROMPT, Forecast, request_from_another_service, scenario
 from tests.frameworks.model import fail, say, use
 
 LOOK, SAY = use("weather", city="Oslo"), say(ANSWER)
@@ -41,17 +44,25 @@ async def streamed():
     await drain(Runner.run_streamed(assistant(), PROMPT))
 
 
-@scenario(SAY.but(cut_short="length"), ends="budget_exhausted", answer=ANY, raises=[AgentsException])
+@scenario(
+    SAY.but(cut_short="length"),
+    ends="budget_exhausted",
+    input_tokens=0,
+    prompt=None,
+    answer=None,
+    raises=[AgentsException],
+)
 async def cut_off():
     await Runner.run(assistant(), PROMPT)
 
 
 @scenario(LOOK, SAY, tools=["weather"], prompt=None, answer=None)
 async def without_content():
-    await Runner.run(assistant(), PROMPT, run_config=RunConfig(trace_include_sensitive_data=False))
+    model = OpenAIChatCompletionsModel("gpt-4o-mini", AsyncOpenAI())
+    await Runner.run(assistant(model=model), PROMPT, run_config=RunConfig(trace_include_sensitive_data=False))
 
 
-@scenario(SAY, ends="policy_stop", prompt=ANY, answer=None, raises=[AgentsException])
+@scenario(SAY, ends="policy_stop", calls=0, prompt=None, answer=None, raises=[AgentsException])
 async def input_refused():
     await Runner.run(assistant(input_guardrails=[input_guardrail(tripping)]), PROMPT)
 
@@ -115,6 +126,28 @@ async def ended_by_its_tool():
 @scenario(LOOK, LOOK, ends="budget_exhausted", tools=["weather"], answer=None, raises=[AgentsException])
 async def streamed_over_its_turns():
     await drain(Runner.run_streamed(assistant(), PROMPT, max_turns=1))
+
+
+@scenario(
+    LOOK, ends="user_cancelled", tools=["weather"], failed=["weather"], answer=None, raises=[TimeoutError]
+)
+async def cancelled_in_a_tool():
+    async def weather(city: str) -> str:
+        limit.reschedule(0)
+        return await asyncio.Future()
+
+    async with asyncio.timeout(None) as limit:
+        await Runner.run(assistant(tools=[function_tool(weather)]), PROMPT)
+
+
+@scenario(say('{"sky": "sleet"}'), answer={"sky": "sleet"})
+async def structured():
+    await Runner.run(assistant(output_type=Forecast), PROMPT)
+
+
+@scenario(SAY, ends="error", answer=None, raises=[AgentsException])
+async def answer_of_the_wrong_form():
+    await Runner.run(assistant(output_type=Forecast), PROMPT)
 
 
 @scenario(SAY, user="ann")

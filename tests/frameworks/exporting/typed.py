@@ -2,11 +2,10 @@
 
 import asyncio
 
-from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext
 from pydantic_ai.exceptions import AgentRunError
 
-from tests.frameworks.exporting import ANSWER, ANY, PROMPT, request_from_another_service, scenario
+from tests.frameworks.exporting import ANSWER, PROMPT, Forecast, request_from_another_service, scenario
 from tests.frameworks.model import say, use
 
 LOOK, SAY = use("weather", city="Oslo"), say(ANSWER)
@@ -14,10 +13,6 @@ LOOK, SAY = use("weather", city="Oslo"), say(ANSWER)
 
 def weather(city: str) -> str:
     return "sleet"
-
-
-class Forecast(BaseModel):
-    sky: str
 
 
 def assistant(*tools, name="assistant", **options):
@@ -30,7 +25,7 @@ async def streamed():
         await run.get_output()
 
 
-@scenario(SAY, ends="unknown", answer=ANY)
+@scenario(SAY, ends="unknown", input_tokens=0, answer=None)
 async def stream_left_early():
     async with assistant().run_stream(PROMPT):
         pass
@@ -67,9 +62,10 @@ async def delegated():
 @scenario(
     use("ask", question="Oslo?"),
     say("Wet."),
-    ends="unknown",
+    ends="user_cancelled",
     runs=2,
-    tools=ANY,
+    tools=["ask"],
+    failed=["ask"],
     answer=None,
     raises=[TimeoutError],
 )

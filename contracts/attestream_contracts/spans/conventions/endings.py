@@ -30,7 +30,8 @@ _EXCEPTIONS: dict[Ending, str] = {
     "|WaitingForEvent",
     "handed_over": "ParentCommand|Command",
     "returned": "WorkflowDone|Stop(?:Async)?Iteration",
-    "user_cancelled": r"\w*Cancel\w*|\w*AbortError|KeyboardInterrupt|GeneratorExit",
+    "user_cancelled": r"(?i:(?:Operation|Task|Run)?cancel(?:l?ed|lation)(?:Error|Exception)?)"
+    r"|WorkflowCancelledByUser|(?:APIUser)?AbortError|KeyboardInterrupt|GeneratorExit",
     "budget_exhausted": r"GraphRecursionError|Max(?:Turns|Tokens|Steps|Iterations)\w*|AgentMaxStepsError"
     r"|\w*(?:Usage|Calls?)LimitExceeded\w*|BudgetExceeded\w*|LengthFinishReasonError|IncompleteToolCall",
     "policy_stop": r"\w*(?:TripwireTriggered|ContentFilter|ContentPolicy|Refusal|Moderation|PIIDetection)\w*",
@@ -42,6 +43,7 @@ _MESSAGES: dict[Ending, str] = {
     r"|Error getting response: .*reason='max_output_tokens'",
     "policy_stop": r"(?:Tool \w+ g|G)uardrail tripwire triggered|Error in agent run: .{,16}Model refused to"
     r"|Error getting response: .*reason='content_filter'",
+    "user_cancelled": r"\w+ span cancelled",
     "timed_out": r"Error (?:in agent run|getting response): .{,16}Request timed out",
 }
 _BY_EXCEPTION = {ending: re.compile(names) for ending, names in _EXCEPTIONS.items()}

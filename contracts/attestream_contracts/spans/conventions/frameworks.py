@@ -36,7 +36,7 @@ def openai_agents(span: Seen) -> None:
     elif span.kind == "tool" and not span.fields.get("tool") and span.name.startswith("handoff"):
         span.note(kind="other", ending="handed_over")
     elif span.kind == "tool" and span.output is None and "input" in span.fields:
-        span.note(ending="unknown")  # it waits for an approval, or was cancelled, or returned None
+        span.note(ending="unknown")  # it waits for an approval, or returned None
     elif span.kind == "model" and span.output is None and has_output_tokens(span):
         span.note(ending="returned")  # content is off, and each tool that it asked for would have a span
 
@@ -100,8 +100,9 @@ def traceloop(span: Seen) -> None:
     if request := span.text("llm.request.type"):
         span.note(kind="model", aside=request in ("embedding", "rerank") or None)
     elif kind := _TRACELOOP.get(span.text("traceloop.span.kind") or ""):
-        if kind == "agent" and span.text("gen_ai.provider.name") == "langgraph":
-            kind = "other"  # the graph has an `invoke_agent` span around this one
+        is_wrapped = kind == "agent" and span.text("gen_ai.provider.name") == "langgraph"
+        if is_wrapped or span.text("gen_ai.operation.name") == "create_agent":
+            kind = "other"  # a graph's invocation is the `invoke_agent` span around this one
         span.note(kind=kind, **{kind: span.text("traceloop.entity.name")} if kind != "other" else {})
 
 

@@ -4,12 +4,15 @@ import re
 from hashlib import blake2b
 
 from attestream_contracts.messages.message import unpacked
-from attestream_contracts.spans.conventions.seen import Seen, as_object, text_in
+from attestream_contracts.spans.conventions.endings import ending_of_output
+from attestream_contracts.spans.conventions.seen import Object, Seen, as_object, text_in
 
-_GRAPHS = ("langgraph", "langchain_create_agent", "deepagents")
+_AGENT = "langchain_create_agent"
+_GRAPHS = ("langgraph", _AGENT, "deepagents")
+_JUMP = re.compile(r'"jump_to": ?"end"')
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl-|resp_|msg_)[\w-]{1,200})"')
 _TOOLS_PARSER = re.compile(r"(?:Pydantic|JsonOutput(?:Key)?)ToolsParser")
-_LIMITER = re.compile(r"\w*CallLimitMiddleware")
+_LIMITER = re.compile(r"\w{,80}CallLimitMiddleware")
 
 
 def read(span: Seen) -> None:
@@ -33,23 +36,32 @@ def read(span: Seen) -> None:
     elif is_graph:
         span.note(kind="agent")
     if output and span.kind in ("agent", "other"):
-        _read_output(span, output, is_graph)
+        _read_output(span, output, metadata, is_graph)
 
 
-def _read_output(span: Seen, output: str, is_graph: bool) -> None:
+def _read_output(span: Seen, output: str, metadata: Object, is_graph: bool) -> None:
+    jumps_to_the_end = bool(span.fields.get("graph_task")) and _JUMP.search(output)
     if _TOOLS_PARSER.fullmatch(span.name) and output not in ("null", "[]"):
         span.note(ending="completed")  # the tool that the model asked for was the form of its answer
-    elif _LIMITER.match(span.name) and '"jump_to": "end"' in output:
+    elif jumps_to_the_end and _LIMITER.match(span.name):
         span.note(ending="budget_exhausted")
+    elif jumps_to_the_end and span.name.endswith((".before_agent", ".before_model")):
+        span.note(ending="unknown")  # as a guardrail does, and as a cache may
+    elif is_graph and (ending := ending_of_output(span)) in ("budget_exhausted", "policy_stop"):
+        span.note(ending=ending)  # MLflow keeps the finish reason only here
     elif is_graph or span.fields.get("graph_task"):
-        # A graph returns its state when it is paused too, and that may hold an earlier turn's answer.
-        span.note(ending="completed" if structured_response(output) is not None else "returned")
+        # A graph returns its state when it is paused too. Only one with a thread can be resumed.
+        is_unpausable = is_graph and metadata.get("ls_integration") == _AGENT and "thread_id" not in metadata
+        may_answer = is_unpausable or '"structured_response"' in output
+        span.note(ending="completed" if may_answer and given_answer(output) is not None else "returned")
 
 
-def structured_response(output: object) -> object:
-    """The answer in the state of an agent that was asked for a structure, if its last turn gave one."""
-    if not isinstance(output, str) or '"structured_response"' not in output:
-        return None
+def given_answer(output: object) -> object:
+    """The answer in an agent's final state, if it is a structure or a tool's result."""
     state = as_object(unpacked(output))
     last = as_object(messages[-1]) if isinstance(messages := state.get("messages"), list) and messages else {}
-    return None if as_object(last.get("data")).get("tool_calls") else state.get("structured_response")
+    message = as_object(last.get("data"))
+    if message.get("tool_calls"):  # a structure that is there is an earlier turn's
+        return None
+    from_a_tool = message.get("type") == "tool" and message.get("status") == "success"
+    return state.get("structured_response", message.get("content") if from_a_tool else None)
