@@ -18,7 +18,7 @@ from attestream.delivery.recorder import Recorder
 from attestream.endings import BoundExceeded
 from attestream.transport.link import Unreachable, ignoring
 from attestream.transport.reading import Reader
-from attestream_contracts.api.queries import GetRun
+from attestream_contracts.api.queries import GetRates, GetRun
 from attestream_contracts.errors import Code, quoted
 from attestream_contracts.log.data import Amount, Count, Rates
 from attestream_contracts.runs import contract
@@ -59,6 +59,11 @@ class Meter:
 
     def rates(self, model: Model) -> Rates | None:
         return (self.recorder.namespace_settings.prices or {}).get(model.name) or self._rates.get(model)
+
+    async def learn_rates(self, ask: Reader, model: Model) -> None:
+        if self.rates(model) is None:
+            answer = await ask(GetRates(model=model.name, provider=model.provider))
+            self._rates |= {model: answer.rates} if answer.rates else {}
 
     def asking(self, reading: Callable[[Reader], Awaitable[None]]) -> "Question | None":
         if time.monotonic() < self._retry_at:
@@ -262,11 +267,14 @@ class Guard:
             with ignoring(Code.NOT_FOUND):  # its start may still be on its way
                 await self._ask_about(ask, above)
         for allowance in list(self.allowances.values()):
+            if allowance.limits.max_cost_usd is not None:
+                for unpriced in filter(None, {model, *(each for each, _ in allowance.unpriced)}):
+                    await self._meter.learn_rates(ask, unpriced)
             with ignoring(Code.NOT_FOUND):
                 view = await ask(GetRun(run=allowance.run))
                 with self._meter.recorder.lock:
                     allowance.price(self._meter)
-                    allowance.learn(view.usage)
+                    allowance.learn(view.tree_usage or view.usage)
 
     async def _ask_about(self, ask: Reader, run_id: str) -> None:
         """Go up for as long as there is a budget further up. One that was only continued holds no longer."""
@@ -324,6 +332,8 @@ class Guard:
 
     def spend(self, step: dict[str, Any]) -> None:
         """Count the usage of a step that has ended."""
+        if "usage" not in step and step["kind"] != "model":
+            return
         usage, model = read_usage(step.get("usage")), self._model_of(step)
         for allowance in self.allowances.values():
             if usage:

@@ -30,6 +30,7 @@ from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.kind import Facts, Found, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
+from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
 from attestream_contracts.runs.fold import Run, show_steps
 from attestream_contracts.runs.labels import Labels, Link
@@ -88,6 +89,9 @@ class MemoryLedger:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
         view = replace(run.view(), labels=dict(sorted(Labels(self._link).of(run_id).items())))
         view.tree_usage = self._tree_usage(run)
+        runs = (chain.state for chain in self.chains.values() if isinstance(chain.state, Run))
+        spawned = (spent_in(self._tree_usage(each)) for each in runs if each.spawned_by == run_id)
+        view.flags = with_overspending(view, spawned)
         return filled(view, self._contents(run.attachments))
 
     def _link(self, run_id: str) -> Link | None:

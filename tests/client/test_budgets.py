@@ -172,3 +172,34 @@ def test_the_header_holds_a_child_without_the_ledger(connect, relay):
     think(child)
     with pytest.raises(BoundExceeded, match="max_tokens"):
         think(child)
+
+
+@pytest.mark.parametrize("name_of", [header, lambda run: run.id])
+def test_a_dollar_budget_holds_across_processes(connect, script, name_of):
+    ledger, a_quarter = connect(), {"input_tokens": 100_000}
+    with pytest.raises(BoundExceeded, match="max_cost_usd"), ledger.run(max_cost_usd=0.6) as run:
+        think(run, a_quarter, "gpt-4o")
+        assert ledger.flush()
+        child = script(f"""
+            with Ledger().run(parent={name_of(run)!r}) as run:
+                while True:
+                    with run.model("gpt-4o") as call:
+                        call.usage = {a_quarter}
+        """)
+        assert "0.75 of a max_cost_usd of 0.6 is spent" in child.communicate(timeout=60)[1]
+        think(run, a_quarter, "gpt-4o")
+    record = ledger.get_run(run.id)
+    assert (record.tree_usage.cost_usd, record.flags) == (0.75, ("over_max_cost",))
+    assert [each.stop_reason for each in ledger.runs()] == ["budget_exhausted"] * 2
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_a_tree_that_overspends_together_is_flagged_and_a_continuation_begins_again(ledger, connect, real):
+    ledger = connect() if real else ledger
+    with ledger.run(max_tokens=150) as first:
+        think(first)
+    with ledger.continue_run(first) as second:
+        for _ in range(2):
+            think(ledger.run())
+    assert [ledger.get_run(run.id).flags for run in (first, second)] == [(), ("over_max_tokens",)]
+    assert [run.flags for run in ledger.runs()] == [(), (), ("over_max_tokens",), ()]

@@ -31,7 +31,7 @@ REASONS_OF_FINISHES: dict[str, StopReason] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "budget_exhausted"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "guardrail_intervened"), "policy_stop"),
 }
-_INCOMPLETE = re.compile(r"incomplete_details=.*?reason='(\w+)'")
+_INCOMPLETE = re.compile(r"(?:IncompleteDetails\(|terminated with finish_)reason='(\w+)'")
 """The OpenAI Agents SDK says only in an error's message why a response was cut short."""
 
 

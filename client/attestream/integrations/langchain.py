@@ -234,9 +234,11 @@ class _Handler(BaseCallbackHandler):
 def _hosted_tools(offered: Any) -> list[str]:
     """Those of OpenAI and Anthropic, which have a type of their own."""
     hosted = (
-        tool for tool in offered if isinstance(tool, dict) and tool.get("type", "function") != "function"
+        tool
+        for tool in offered
+        if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "custom")
     )
-    return [str(tool.get("name") or tool["type"]) for tool in hosted]
+    return [str(tool.get("name") or tool["type"]).removesuffix("_preview") for tool in hosted]
 
 
 def _hear_of_breakpoints(handler: _Handler) -> None:

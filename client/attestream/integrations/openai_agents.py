@@ -1,8 +1,8 @@
 """The OpenAI Agents SDK, through run hooks that its default runner adds to every run."""
 
 import asyncio
-import dataclasses
-from collections.abc import Awaitable, Collection, Hashable, Iterator
+import time
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
@@ -34,6 +34,7 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
     """Record and bound all that `Runner` runs from now on. `mutating` names what `read_only` forbids."""
     if _OPENAI_AGENTS.switch_on(ledger, mutating):
         set_default_agent_runner(_Runner(get_default_agent_runner()))
+        _hear_of_tool_errors()
 
 
 class BoundExceeded(endings.BoundExceeded, agents.AgentsException):
@@ -92,25 +93,17 @@ class _Invocation(Invocation):
     def __init__(self, agent: Any, input: Any) -> None:
         is_resumed = isinstance(input, agents.RunState)
         resumes = [_pause_key(each) for each in input.get_interruptions()] if is_resumed else []
-        self._parent = current_invocation()
         super().__init__(_OPENAI_AGENTS, agent.name, None if is_resumed else input, resumes=resumes)
         self.tools: dict[Hashable, list[FrameworkCall]] = {}
         """The open calls, by their id, or by the tool's name where it is not told."""
         self.model_call: FrameworkCall | None = None
-        self._calls_of_parent: list[FrameworkCall] = []
 
     def hook_into(self, options: dict[str, Any]) -> None:
-        config = options.get("run_config") or agents.RunConfig()
+        config = options.get("run_config") or {}
         config = agents.RunConfig(**config) if isinstance(config, dict) else config
-        if isinstance(self._parent, _Invocation):
-            self._calls_of_parent = self._parent.tools.get(
-                getattr(options.get("context"), "tool_call_id", None), []
-            )
         theirs, marker = options.get("hooks"), CallMarker()
         if theirs is None or isinstance(theirs, agents.lifecycle.RunHooksBase):  # else the runner refuses it
-            options["hooks"] = _Hooks(self, theirs or agents.RunHooks(), config.model, marker)
-        if not isinstance(config.tool_error_formatter, _ToolErrors):  # a sub-agent has its parent's
-            options["run_config"] = _with_tool_errors(options.get("run_config"))
+            options["hooks"] = _Hooks(self, theirs or agents.RunHooks(), config, marker)
         model_call.set(marker)  # hooks run in tasks of their own, and cannot set it for the call
 
     def conclude(self, result: Any) -> None:
@@ -122,8 +115,6 @@ class _Invocation(Invocation):
     def failed(self, error: BaseException) -> None:
         if self.model_call:  # a response that was cut short is an error, and has used tokens all the same
             self.model_call.usage = getattr(error, "_terminal_usage", None)
-        for call in self._calls_of_parent:  # as a tool, its error becomes a result that no hook can tell
-            call.fail(text(error))
 
     def stream_ended(self, result: Any, loop: asyncio.Task[Any]) -> None:
         error = None if loop.cancelled() else loop.exception()
@@ -146,24 +137,18 @@ def _pause_key(pending: Any) -> Hashable:
     return pending.call_id, pending.name, pending.arguments
 
 
-def _with_tool_errors(config: Any) -> Any:
-    if config is None or isinstance(config, dict):
-        given = config or {}
-        return given | {"tool_error_formatter": _ToolErrors(given.get("tool_error_formatter"))}
-    return dataclasses.replace(config, tool_error_formatter=_ToolErrors(config.tool_error_formatter))
+def _hear_of_tool_errors() -> None:
+    """A tool's exception becomes its result, and no hook is told which results were exceptions."""
+    name = "maybe_invoke_function_tool_failure_error_function"
+    to_result = getattr(agents.tool, name, None)
 
+    def telling(*, context: Any, error: BaseException, **rest: Any) -> Any:
+        if isinstance(invocation := current_invocation(), _Invocation):
+            for call in invocation.tools.get(getattr(context, "tool_call_id", None), ()):
+                call.end(error)
+        return to_result and to_result(context=context, error=error, **rest)
 
-@dataclasses.dataclass
-class _ToolErrors:
-    """A tool's exception becomes its result, and only the formatter of that result is told."""
-
-    theirs: Any
-
-    def __call__(self, failure: Any) -> str | Awaitable[str | None] | None:
-        if failure.kind == "tool_exception" and isinstance(invocation := current_invocation(), _Invocation):
-            for call in invocation.tools.get(failure.call_id, ()):
-                call.end(failure.error)
-        return self.theirs(failure) if self.theirs else None
+    setattr(agents.tool, name, telling)
 
 
 def _model_of(selected: Any) -> tuple[str, str | None]:
@@ -178,8 +163,8 @@ def _model_of(selected: Any) -> tuple[str, str | None]:
 
 
 class _Hooks(agents.RunHooks):
-    def __init__(self, invocation: _Invocation, theirs: Any, model: Any, marker: CallMarker) -> None:
-        self._invocation, self._theirs, self._model, self._marker = invocation, theirs, model, marker
+    def __init__(self, invocation: _Invocation, theirs: Any, config: Any, marker: CallMarker) -> None:
+        self._invocation, self._theirs, self._config, self._marker = invocation, theirs, config, marker
 
     async def on_agent_start(self, *event: Any) -> None:
         await self._theirs.on_agent_start(*event)
@@ -194,7 +179,7 @@ class _Hooks(agents.RunHooks):
 
     async def on_llm_start(self, context: Any, agent: Any, system_prompt: Any, input_items: Any) -> None:
         await self._theirs.on_llm_start(context, agent, system_prompt, input_items)
-        name, provider = _model_of(agent.model if self._model is None else self._model)
+        name, provider = _model_of(self._config.model or agent.model)
         hosted = [tool.name for tool in agent.tools if isinstance(tool, _HOSTED_TOOLS)]
         call = self._invocation.model(
             name, provider, {"instructions": system_prompt, "input": input_items}, hosted
@@ -207,7 +192,10 @@ class _Hooks(agents.RunHooks):
         call, self._invocation.model_call = self._invocation.model_call, None
         if call:
             usage = response.usage if response.usage.total_tokens else None  # zeros stand for no report
-            self._invocation.replied(call, {"output": response.output}, usage)
+            # The framework keeps no finish reason, but a reply that fills `max_tokens` was cut off there.
+            limit = agent.model_settings.resolve(self._config.model_settings).max_tokens
+            finish = "length" if limit and response.usage.output_tokens >= limit else None
+            self._invocation.replied(call, {"output": response.output, "finish_reason": finish}, usage)
             await call.__aexit__(None, None, None)
         await self._theirs.on_llm_end(context, agent, response)
 
@@ -229,6 +217,8 @@ class _Hooks(agents.RunHooks):
         call = tools[key].pop(0)
         if not tools[key]:
             del tools[key]
-        call.output = result
+        call.output, timeout_s = result, getattr(tool, "timeout_seconds", None)
+        if timeout_s and time.perf_counter() - call._began >= timeout_s:  # that too becomes a result
+            call.fail(result)
         await call.__aexit__(None, None, None)
         await self._theirs.on_tool_end(context, agent, tool, result)

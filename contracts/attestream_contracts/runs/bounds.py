@@ -1,14 +1,17 @@
 """What a run imposes on all that it spawns, and the budgets that are counted over a tree of runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from attestream_contracts.jsontext import decode_typed
 from attestream_contracts.log.data import Flag
 from attestream_contracts.runs.contract import Breach
+from attestream_contracts.runs.cost import Spent, spent_in
 from attestream_contracts.runs.events import Access, Bounds, Budget, RunStarted
-from attestream_contracts.runs.views import UsageTotals
+from attestream_contracts.runs.views import RunView, UsageTotals
 
 UNBOUNDED = Bounds()
 
@@ -64,3 +67,12 @@ def overspent(bounds: Bounds, used: UsageTotals, *, to_the_limit: bool = False) 
     ):
         if limit is not None and (amount > limit or (to_the_limit and amount == limit)):
             yield Breach(flag, f"{amount} of a {name} of {limit} is spent", "budget_exhausted")
+
+
+def with_overspending(run: RunView, spawned: Iterable[Spent]) -> tuple[str, ...]:
+    """A run's flags, given what each tree that it spawned has used. No one chain can tell of their sum."""
+    if "budget" not in run.contract:
+        return run.flags
+    bounds = bounds_of(RunStarted(budget=decode_typed(bytes(run.contract["budget"]), Budget)))
+    used = reduce(Spent.plus, spawned, spent_in(run.usage)).totals()
+    return tuple(dict.fromkeys((*run.flags, *(breach.flag.value for breach in overspent(bounds, used)))))

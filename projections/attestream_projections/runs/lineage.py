@@ -179,7 +179,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 13
+    layout = 14
     kinds = frozenset({"run", "otel", "hold"})
     schema = f"""
         {tables.SCHEMA}

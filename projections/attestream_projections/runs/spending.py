@@ -7,12 +7,14 @@ from sqlite3 import Connection
 import msgspec
 
 from attestream_contracts.jsontext import encode
+from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, spent_below, spent_in
 from attestream_contracts.runs.views import RunView
 
 SCHEMA = """
 CREATE TABLE spending (  -- of each run that has a parent, so that a sum reads no run's view
-    namespace TEXT, parent TEXT, id TEXT, spent BLOB NOT NULL, PRIMARY KEY (namespace, parent, id)
+    namespace TEXT, parent TEXT, id TEXT, spent BLOB NOT NULL, spawned INTEGER NOT NULL,
+    PRIMARY KEY (namespace, parent, id)
 ) WITHOUT ROWID;
 """
 _BELOW = """
@@ -20,7 +22,7 @@ WITH RECURSIVE below(id) AS (
     SELECT value FROM json_each(:runs)
     UNION SELECT spending.id FROM below CROSS JOIN spending ON namespace = :namespace AND parent = below.id
 )
-SELECT parent, spending.id, spent FROM below
+SELECT parent, spending.id, spent, spawned FROM below
 CROSS JOIN spending ON namespace = :namespace AND parent = below.id
 """
 _decode_spent = msgspec.json.Decoder(Spent).decode
@@ -32,16 +34,26 @@ def respend(db: Connection, namespace: str, before: RunView | None, run: RunView
         key = namespace, before.parent, before.id
         db.execute("DELETE FROM spending WHERE (namespace, parent, id) = (?, ?, ?)", key)
     if run and run.parent is not None:
-        row = namespace, run.parent, run.id, encode(spent_in(run.usage))
-        db.execute("REPLACE INTO spending VALUES (?, ?, ?, ?)", row)
+        row = namespace, run.parent, run.id, encode(spent_in(run.usage)), run.relation == "spawned"
+        db.execute("REPLACE INTO spending VALUES (?, ?, ?, ?, ?)", row)
 
 
 def add_tree_usage(db: Connection, namespace: str, runs: Sequence[RunView]) -> None:
     """Each run below is read once, however many of these it lies under."""
     children = defaultdict[str, list[tuple[str, Spent]]](list)
     asked = {"namespace": namespace, "runs": encode([run.id for run in runs]).decode()}
-    for parent, child, spent in db.execute(_BELOW, asked):
+    continuations = set()  # they count in `tree_usage`, and have budgets of their own
+    for parent, child, spent, spawned in db.execute(_BELOW, asked):
+        if not spawned:
+            continuations.add(child)
         children[parent].append((child, _decode_spent(spent)))
     below = spent_below([run.id for run in runs], children)
     for run in runs:
         run.tree_usage = spent_in(run.usage).plus(below[run.id]).totals() if run.id in below else run.usage
+        if run.id in below:
+            trees = (
+                own.plus(below.get(child, Spent()))
+                for child, own in children[run.id]
+                if child not in continuations
+            )
+            run.flags = with_overspending(run, trees)

@@ -1,0 +1,1 @@
+collect_ignore = ["scenarios"]  # they run in the frameworks' own environment
