@@ -75,6 +75,11 @@ class _Lines:
                 break
         return self._page[self.skip : self.skip + limit]
 
+    def place_after(self, taken: int) -> tuple[str | None, int]:
+        """A page that is done is not asked for again: a later token may be refused it."""
+        skip = self.skip + taken
+        return (self._next, 0) if skip == len(self._page) else (self.cursor, skip)
+
 
 class Follower:
     def __init__(
@@ -235,11 +240,11 @@ class Follower:
                     claims = mirror.place.claims + checker.check()
                 except Fault as fault:  # until the change is undone, the mirror holds the faulty lines
                     raise _proven(str(fault), self.proof_path, [prefix], mirror.pages()) from None
-                cursor, skip = self._lines.cursor, self._lines.skip + len(lines)
+                cursor, skip = self._lines.place_after(len(lines))
                 mirror.place = replace(mirror.place, signed=prefix, cursor=cursor, skip=skip, claims=claims)
         except Invalid:
             return False
-        self._lines.skip = skip
+        self._lines.skip += len(lines)
         return True
 
 

@@ -49,6 +49,10 @@ async def test_it_cosigns_true_claims_and_keeps_its_place_over_restarts(operator
     assert (operator.reads, auditor.follower.mirror.place.claims) == ([6], 2)
     with pytest.raises(Outdated):
         await auditor.cosign(8)
+    operator.add(step("c"))
+    auditor.restart()
+    await auditor.cosign()
+    assert operator.reads == [6, 9]
 
 
 async def test_a_producers_repeated_key_is_no_fault_of_the_ledger(operator, auditor):
