@@ -38,7 +38,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
 ---
 apiVersion: policy/v1

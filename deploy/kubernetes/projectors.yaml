@@ -37,7 +37,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
   volumeClaimTemplates:
     - metadata: {name: home}
@@ -81,7 +83,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
   volumeClaimTemplates:
     - metadata: {name: home}
@@ -125,7 +129,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
   volumeClaimTemplates:
     - metadata: {name: home}
@@ -169,7 +175,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
   volumeClaimTemplates:
     - metadata: {name: home}
@@ -213,7 +221,9 @@ spec:
           projected:
             defaultMode: 288  # 0440
             sources:
-              - secret: {name: attestream-services, items: [{key: services.nk, path: key.nk}]}
+              - secret:
+                  name: attestream-services
+                  items: [{key: services.nk, path: key.nk}, {key: content.key, path: content.key}]
               - secret: {name: nats-tls, items: [{key: ca.crt, path: ca.crt}]}
   volumeClaimTemplates:
     - metadata: {name: home}

@@ -16,7 +16,7 @@ import uvloop
 from attestream.transport.settings import Settings
 from attestream_services.ops.up.nats_server import find_nats_server
 from attestream_services.runtime.startup import CannotStart
-from tests.benchmarks import Unsound, appends, audit, footprint, growth, machine, report, sdk, spans
+from tests.benchmarks import Unsound, appends, audit, footprint, growth, history, machine, report, sdk, spans
 from tests.benchmarks.figures import tell
 from tests.benchmarks.lab import Lab
 from tests.benchmarks.peers import Peers
@@ -33,6 +33,7 @@ TABLE = {
     "notice": appends.notice,
     "rebuild": appends.rebuild,
     "disk": appends.rebuild,
+    "history": history.history,
     "start": footprint.start,
     "memory": footprint.start,
 }

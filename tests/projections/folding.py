@@ -49,6 +49,9 @@ class OfflineStore(Store):
     def settle(self):
         finish(super().settle())
 
+    def purge(self):
+        finish(super().purge(_at_once))
+
     def answer(self, namespace, query):
         return finish(super().answer(namespace, query))
 

@@ -34,6 +34,7 @@ MAX_AGE_S = 7 * 24 * 3600
 MAX_REMEMBERED_RUNS = 10_000
 """How many runs that lost their start are known as such."""
 
+_BOUND_FOR = "namespace = ? AND (ledger IS NULL OR ledger IN (SELECT value FROM json_each(?)))"
 _OPEN_GAP = "gap AND NOT taken AND namespace = ? AND subject = ? AND ledger IS ? AND mark = ?"
 _GAP_ENCODER = Encoder("attestream-spool", mask=False, redact=None)
 _SCHEMA = """
@@ -179,8 +180,7 @@ class Spool:
             return []
         with self._transaction() as db:
             rows = db.execute(
-                "SELECT number, owner, type, subject, at, line FROM events WHERE number > ? AND namespace = ?"
-                " AND (ledger IS NULL OR ledger IN (SELECT value FROM json_each(?)))"
+                f"SELECT number, owner, type, subject, at, line FROM events WHERE number > ? AND {_BOUND_FOR}"
                 " AND subject NOT IN (SELECT value FROM json_each(?)) ORDER BY number LIMIT ?",
                 (after, namespace, encode(ledgers).decode(), encode(list(held)).decode(), MAX_TAKEN_EVENTS),
             )
@@ -200,6 +200,22 @@ class Spool:
             # Of two senders that got the same refusal, only the one that removes the event counts it.
             owners = Counter(each.owner for each in refused if db.execute(delete, (each.number,)).rowcount)
             note_losses(db, Counter(), owners)
+
+    def starts(self, ledgers: Sequence[str], namespace: str) -> list[bytes]:
+        with self._transaction() as db:
+            select = f"SELECT line FROM events WHERE {_BOUND_FOR} AND type = 'run.started'"
+            return [line for (line,) in db.execute(select, (namespace, encode(ledgers).decode()))]
+
+    def discard(self, ledgers: Sequence[str], namespace: str, subjects: Sequence[str]) -> int:
+        """Gives how many events went. The file is written anew, without a trace of any that has left it."""
+        delete = f"DELETE FROM events WHERE {_BOUND_FOR} AND subject IN (SELECT value FROM json_each(?))"
+        with self._transaction() as db:
+            dropped = db.execute(
+                delete, (namespace, encode(ledgers).decode(), encode(subjects).decode())
+            ).rowcount
+        with holding(_in_use), self._connection() as db:
+            db.execute("VACUUM")
+        return dropped
 
     def account(self, owner: str) -> Account:
         """What became of an owner's events, whichever process dropped or sent them."""

@@ -57,7 +57,7 @@ class Content:
     but: tuple[str, ...] = ()
     """Words of ours, which stay clear."""
     like: type[Data] | None = None
-    """For fields of another event: those that are clear there are clear here."""
+    """For fields of another event: those that are clear there are clear here, and the others null."""
 
 
 Prose = Annotated[str, Content()]

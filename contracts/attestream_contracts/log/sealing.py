@@ -7,6 +7,7 @@ a type does not name. The line keeps the rest, and in `$ledger.sealed` one salte
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from operator import attrgetter
+from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 import msgspec
@@ -72,9 +73,10 @@ def layout_of(shape: type[Struct]) -> _Layout:
     hints = get_type_hints(shape, include_extras=True)
     plain, mixed, content, holding = set(), {}, {}, []
     for field in msgspec.structs.fields(shape):
-        parts = list(_parts(hints[field.name]))
+        parts = list(_parts(hint := hints[field.name]))
         if mark := _mark(parts):
-            content[field.name] = mark, field.default
+            may_be_none = field.required and (hint is Any or NoneType in get_args(hint))
+            content[field.name] = mark, None if may_be_none else field.default
         if _has_content(parts):
             holding.append(field.name)
         if not (mark or _structs(parts)):
@@ -108,7 +110,7 @@ def _clear_part(struct: Struct, name: str) -> object:
         return without_content(value)
     mark, default = content[name]
     if mark.like:
-        return _sort(value, decode_typed(encode(value), mark.like))[0] if value else value
+        return dict.fromkeys(value, _BLANKS[Raw]) | _sort(value, decode_typed(encode(value), mark.like))[0]
     if isinstance(value, bool) or (isinstance(value, str) and value in mark.but):
         return value
     return _BLANKS.get(type(value)) if default is NODEFAULT else default

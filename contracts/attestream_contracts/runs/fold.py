@@ -268,7 +268,7 @@ def _stop(
 def erase_run(run: Run, erased: Erased) -> None:
     """The result is the same whether or not the fold had the content."""
     run.erased, bare = furthest(run.erased or None, erased), without_content(run)
-    run.contract, run.carried = bare.contract, bare.carried
+    run.contract, run.carried = without_nulls(bare.contract), bare.carried
     if run.stop_seq and covers(erased, run.stop_seq):
         run.reported, run.summary, run.result, run.missing = bare.reported, None, NULL, run.never_came
     if run.asked and covers(erased, run.asked.seq):

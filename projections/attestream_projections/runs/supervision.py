@@ -14,7 +14,10 @@ from msgspec.structs import replace
 from attestream_contracts.api.producer_reads import shown_cancel
 from attestream_contracts.api.queries import GetCancellation
 from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.erasure import covers
+from attestream_contracts.log.sealing import without_content
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.decide import passed_down
 from attestream_contracts.runs.events import DEFAULT_LEASE_S, CancelRequest, RunStarted
@@ -110,6 +113,16 @@ def _cancel_below(run: Run | None) -> CancelRequest | None:
     return passed_down(run.asked or run.cancel, run.id) if run and run.cancel else None
 
 
+def _erase_below(db: Connection, chain: ChainName) -> None:
+    """Take the reason of a run's request out of the runs that it was passed down to."""
+    parents = [chain.id]
+    while parents:
+        for _, child, _ in _select(db, "namespace = ? AND spawned_by = ?", chain.namespace, parents.pop()):
+            if child.cancel and child.cancel.origin == chain.id != child.id:
+                _save(db, chain.namespace, replace(child, cancel=without_content(child.cancel)))
+                parents.append(child.id)
+
+
 def _reach_descendants(db: Connection, chain: ChainName, request: CancelRequest) -> None:
     """Through runs that have stopped as well: a child may end while its own children go on."""
     parents = [chain.id]
@@ -154,3 +167,8 @@ class SupervisionProjection(Projection):
         _save(db, chain.namespace, run)
         if not was_cancelled and (request := _cancel_below(run)):
             _reach_descendants(db, chain, request)
+
+    def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
+        run = find(db, chain) if chain.kind == "run" else None
+        if run and run.asked and covers(erased, run.asked.seq):
+            _erase_below(db, chain)

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
 
+from attestream.delivery import discard_spooled, send_spooled
 from attestream.transport.reading import erasures_of, records_of
+from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import GetHolders, GetPurge
 from attestream_contracts.api.wire import Rejection
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
@@ -29,6 +32,15 @@ POLL_S = 0.05
 STALL_S = 120.0
 
 
+class Request(NamedTuple):
+    """A run and all below it, every run that has the labels, or a chain."""
+
+    run: str | None
+    labels: tuple[str, ...]
+    chain: str | None
+    alone: bool
+
+
 class Plan(msgspec.Struct):
     """What an erasure removes, and what it leaves."""
 
@@ -47,18 +59,20 @@ class Plan(msgspec.Struct):
     inline: dict[str, dict[str, int]] = {}
     """Content of format 1, which stays in the log. By type of event: how many entries have each field."""
     recorded: bool = False
+    unsent: int = 0
+    """Events that the ledger could not take yet, and that were dropped from the home's spool."""
 
     @property
     def has_work(self) -> bool:
         return bool(self.entries or self.attachments)
 
 
-async def plan_erasure(
-    session: Session, run: str | None, labels: tuple[str, ...], chain: str | None, alone: bool
-) -> Plan:
-    """Of a run and all below it, of every run that has the labels, or of a chain. It erases nothing."""
+async def plan_erasure(session: Session, settings: Settings, request: Request) -> Plan:
+    """It erases nothing."""
+    run, labels, chain, alone = request
     if (run is not None) + bool(labels) + (chain is not None) != 1:  # no labels at all would match every run
         raise ValueError("name one of a run, labels or a chain")
+    await send_spooled(settings, session.client)
     chosen = Selection([], [], [])
     if chain is None:
         chosen = await select_runs(session, runs=[] if run is None else [run], labels=labels, alone=alone)
@@ -92,9 +106,9 @@ async def _take_stock(session: Session, plan: Plan) -> None:
     plan.also_held_by = sorted(holders.difference(plan.chains))
 
 
-async def carry_out(session: Session, plan: Plan, reason: str) -> None:
+async def carry_out(session: Session, settings: Settings, request: Request, plan: Plan, reason: str) -> None:
     """Record the erasure on each chain, and wait until the content is removed. It can be repeated."""
-    by, name = whoami(), uuid4().hex[:16]
+    by, name, with_children = whoami(), uuid4().hex[:16], not (request.alone or request.chain)
     shared = [held.digest for held in plan.attachments if held.inherited]  # their own chain is not erased
     events = [
         *(erasure_event(subject, ContentErased(reason, by), name, SOURCE) for subject in plan.entries),
@@ -108,6 +122,9 @@ async def carry_out(session: Session, plan: Plan, reason: str) -> None:
         cause = f"{len(refused):,} of {len(events):,} erasures were refused, the first on {quoted(first)}"
         raise Refused(error.code, f"{cause}: {error.message}")
     plan.recorded = bool(events)
+    plan.unsent = await discard_spooled(
+        settings, session.client, plan.chains, request.labels, with_children=with_children
+    )
     try:
         for subjects in in_batches(plan.chains, MAX_SUBJECTS):
             await _until_purged(session, subjects)
