@@ -37,7 +37,7 @@ MAX_OTLP_VALUES = 2_000_000
 """The fields and list items of one OTLP request. An attribute takes four."""
 
 MAX_OTLP_RECORDS = 200_000
-"""The resources, scopes, spans, span events and links of one OTLP request, together."""
+"""The resources, scopes, spans, span events, links and log records of one OTLP request, together."""
 
 MAX_HELD_BYTES = 512 * MIB
 """The requests that one gateway holds at once; and as much again of the answers that it is sending."""

@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import permutations
 
 import pytest
 
@@ -11,6 +12,7 @@ from attestream_contracts.runs.views import UsageTotals
 from attestream_projections.runs.lineage import LineageProjection
 from tests.projections.folding import folded
 from tests.support.history import History, configured, spawned_by, started, step
+from tests.support.spans import agent, chat, events, run_id
 
 PRICED = configured(
     prices={"own": {"input": 2, "output": 10, "cached": 1}, "free": {"input": 0, "output": 0}}
@@ -115,3 +117,23 @@ def test_a_line_of_runs_deeper_than_the_stack_is_summed():
     history.add(call("r1099", usage=MILLION))
     with folded(LineageProjection, history.commits) as store:
         assert store.answer("default", GetRun(run="r0")).tree_usage.input_tokens == 1_000_000
+
+
+def test_a_call_that_several_spans_show_costs_once_and_a_reported_cost_comes_first():
+    def total(*spans):
+        totals = set()
+        for order in permutations(events(agent(1), *spans)):
+            with folded(LineageProjection, []) as store:
+                for commit in History(PRICED, *order).commits:
+                    store.fold([commit])
+                usage = store.answer("default", GetRun(run=run_id(1))).tree_usage
+            totals.add((usage.input_tokens, usage.cost_usd, usage.unpriced_calls))
+        return totals
+
+    own = {"gen_ai.request.model": "deployment", "gen_ai.response.model": "own", "gen_ai.response.id": "r"}
+    reported = own | {"gen_ai.usage.cost": 0.5}
+    assert total(chat(2, 1, 10**6, own), chat(3, 2, 10**6, own)) == {(10**6, 2, 0)}
+    assert total(chat(2, 1, 10**6, {"llm.cost.total": 0.5}), chat(3, 2, 10**6, own)) == {(10**6, 0.5, 0)}
+    assert total(chat(2, 1, 10**6, own), chat(3, 1, 10**6, reported)) == {(10**6, 0.5, 0)}
+    assert total(chat(2, 1, 10**6, reported), chat(3, 1, 10**6, own)) == {(10**6, 0.5, 0)}
+    assert total(chat(2, 1, 10**6, own), chat(3, 1, 10**6)) == {(2 * 10**6, 2, 1)}

@@ -60,6 +60,7 @@ EVENTS = [
     *EVERY_TYPE,
     *spans.events(spans.chat(2, 1, used=7)),
     event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 1}),
+    event("otel.log", f"otel/{spans.TRACE}", {"trace_id": spans.TRACE, "span_id": f"{2:016x}"}),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

@@ -24,7 +24,7 @@ from attestream_projections.tracefile.projection import TracesProjection
 from attestream_projections.tracefile.trace import is_sealed
 from tests.projections.folding import folded, pages, relinked
 from tests.support import whole_trace
-from tests.support.history import History, spawned_by, started
+from tests.support.history import History, event, spawned_by, started
 from tests.support.recordings import runs_of, without_seq
 from tests.support.spans import ERROR, OK, TRACE, agent, answer, chat, events, run_id, span, tokens, tool
 
@@ -290,15 +290,20 @@ def random_framework_spans(random):
         given = {
             "status": random.choice(["ok", "error"]),
             "ending": random.choice(get_args(Ending)),
-            "usage": {random.choice(["input_tokens", "output_tokens"]): number},
+            "usage": {random.choice(["input_tokens", "output_tokens"]): number}
+            | random.choice([{}, {}, {"cost_usd": 0.5}]),
             "labels": {random.choice("ab"): str(number)},
             "output": f"out {number}",
-            **dict.fromkeys(("call_id", "tool", "model", "graph_task"), random.choice("xy")),
+            **dict.fromkeys(("call_id", "tool", "graph_task"), random.choice("xy")),
+            "model": random.choice(["x", "gpt-4o"]),
             **dict.fromkeys(("takes_over", "remote_parent", "tool_part"), True),
         }
         fields = {name: value for name, value in given.items() if random.random() < 0.5}
         fields |= {"kind": kind, "parent_span_id": f"{parent:016x}" if parent else None}
         yield sent | {"data": sent["data"] | fields | {"aside": random.random() < 0.1}}
+        for at in range(random.choice([0, 0, 1, 2])):
+            logged = {"trace_id": TRACE, "span_id": sent["id"], "ending": random.choice(get_args(Ending))}
+            yield event("otel.log", sent["subject"], logged, time=f"2026-05-22T10:00:0{at}Z")
 
 
 @pytest.mark.parametrize("seed", range(3))

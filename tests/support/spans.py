@@ -3,7 +3,8 @@
 import json
 
 from attestream_contracts.jsontext import encode
-from attestream_services.formats.otlp.spans import json_batches, span_events
+from attestream_services.formats.otlp.spans import span_events
+from attestream_services.formats.otlp.wire import json_batches
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 OK, ERROR = {"code": 1}, {"code": 2}
@@ -79,6 +80,19 @@ def request(*spans, scope=""):
             {"resource": resource, "scopeSpans": [{"scope": {"name": scope}, "spans": list(spans)}]}
         ]
     }
+
+
+def log_record(span, name, body=None, at=1, attributes=None):
+    ids = {"traceId": TRACE, "spanId": f"{span:016x}", "observedTimeUnixNano": str(_BEGINNING_NS + at)}
+    return ids | {
+        "eventName": name,
+        "body": _value(body) if body else {},
+        "attributes": pairs(attributes or {}),
+    }
+
+
+def logs_request(*records):
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": list(records)}]}]}
 
 
 def converted(document):

@@ -17,6 +17,7 @@ from attestream_contracts.spans.outline import Outline
 
 _MODEL_CALL = 1 << len(Usage.__struct_fields__)
 """In a set of bits, whose lower ones stand for the fields of `Usage`."""
+_COST = 1 << Usage.__struct_fields__.index("cost_usd")
 
 
 class Placed(msgspec.Struct, eq=False, gc=False):
@@ -186,9 +187,19 @@ def _usage_by_model(spans: list[Placed]) -> dict[str, UsageTotals]:
     return {model: sum_usage(calls) for model, calls in used.items()}
 
 
+def _is_paid_for(placed: Placed) -> bool:
+    """By its own cost, by that of a span below it, or by one above that covers it."""
+    inner = placed.within_call if placed.span.kind == "model" else placed.below
+    at, same_call = placed, True
+    while at and not (at.usage and at.usage.cost_usd and (same_call or at.span.kind != "model")):
+        same_call &= at.span.kind in ("model", "other")
+        at = at.above
+    return bool(at or inner & _COST)
+
+
 def sum_usage(spans: list[Placed]) -> UsageTotals:
     usages = [astuple(each.usage or Usage())[:5] for each in spans]
     *tokens, cost = (sum(filter(None, column)) for column in zip(*usages, strict=True))
     spending = (each for each in spans if each.kind == "model" or (each.usage and each.usage.input_tokens))
-    unpriced = sum(not each.usage or each.usage.cost_usd is None for each in spending)
+    unpriced = sum(not _is_paid_for(each) for each in spending)
     return UsageTotals(*tokens, round(float(cost), 10), unpriced)

@@ -174,7 +174,7 @@ def _in_events(events: list[tuple[str, Object]], side: Side) -> list[Message]:
         if side == "user" and name in _EVENT_ROLES:
             found += message_from(fields, _EVENT_ROLES[name])
         elif side == "assistant" and name == _CHOICE:
-            said, reason = unpacked(fields.get("message")), fields.get("finish_reason")
+            said, reason = unpacked(first(fields, ("message", "content"))), fields.get("finish_reason")
             is_message = isinstance(said, dict) and said.keys() & {"role", "content", "tool_calls"}
             reply = message_from(said if is_message else {"content": said}, side)
             found += finished(reply, reason if isinstance(reason, str) else None)

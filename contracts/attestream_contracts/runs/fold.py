@@ -390,7 +390,7 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             kept = {name: value for name, value in before.items() if name not in attachments}
             given = _within_limit(kept | given | _masked_in_both(kept, given))
         if "usage" in given and (notes.price or (before and not event.usage and changes_price(event))):
-            given["usage"] = _with_price(given["usage"], notes.price)
+            given["usage"] = with_price(given["usage"], notes.price)
         steps[notes.step] = given | {
             "number": raw(notes.step),
             "kind": raw(kind),
@@ -405,7 +405,7 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             steps[notes.step]["erased"] = raw(record.erased)
 
 
-def _with_price(usage: Raw, price: events.Price | None) -> Raw:
+def with_price(usage: Raw, price: events.Price | None) -> Raw:
     figures = decode_fields(usage)
     if figures.pop("priced_by", None) is not None:
         figures.pop("cost_usd", None)

@@ -9,8 +9,9 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_ids
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.contract import Call, step_breaches
+from attestream_contracts.runs.cost import price_call
 from attestream_contracts.runs.events import RunStarted
-from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_contracts.spans.events import OtelLog, OtelLost, OtelSpan, SpanNotes
 from attestream_contracts.times import parse_time
 
 SPAN_SOURCE = "otlp"
@@ -60,9 +61,13 @@ def check_continuable(run_id: str) -> None:
         )
 
 
+def check_trace(chain: ChainName, event: OtelSpan | OtelLog) -> None:
+    if chain.id != event.trace_id:
+        raise Refused(Code.WRONG_CHAIN, f"this event belongs on the subject otel/{event.trace_id}")
+
+
 def check_span(chain: ChainName, span: OtelSpan, event_id: str | None, source: str | None) -> None:
-    if chain.id != span.trace_id:
-        raise Refused(Code.WRONG_CHAIN, f"this span belongs on the subject otel/{span.trace_id}")
+    check_trace(chain, span)
     if event_id not in (None, span.span_id) or source not in (None, SPAN_SOURCE):
         raise Refused(
             Code.INVALID_EVENT,
@@ -77,6 +82,8 @@ def identify_span(sent: Submission) -> None:
     if isinstance(span := sent.event, OtelSpan):
         check_span(sent.chain, span, sent.id or None, sent.source or None)
         sent.id, sent.source = span.span_id, SPAN_SOURCE
+    elif isinstance(sent.event, OtelLog):
+        check_trace(sent.chain, sent.event)
 
 
 def last_seq(_: int, record: Record) -> int:
@@ -98,19 +105,25 @@ def _terms_of(name: ChainName) -> Generator[Need, Found, RunStarted | None]:
 
 
 def decide_span(seq: int, sent: Submission, facts: Facts) -> Notes:
-    span, blocked = sent.event, facts.settings.blocked_models
+    span = sent.event
     if isinstance(span, OtelLost) and (span.last_seq != seq or not seq):
         message = f"trace {sent.chain.id} is not lost: its chain does not end at entry {span.last_seq}"
         raise Refused(Code.RUN_NOT_LOST, message)
-    if not (isinstance(span, OtelSpan) and (blocked or facts.gathered)):
+    if not isinstance(span, OtelSpan):
         return NO_NOTES
+    blocked = facts.settings.blocked_models
+    flags = _breaches(span, facts) if blocked or facts.gathered else ()
+    used = NamespaceSettings(blocked_models=blocked) if blocked and Flag.MODEL_BLOCKED in flags else None
+    models, at = (span.response_model, span.model), parse_time(span.start_time) if span.usage else None
+    return SpanNotes(flags, settings=used, price=price_call(span.usage, models, span.provider, at, facts))
+
+
+def _breaches(span: OtelSpan, facts: Facts) -> tuple[Flag, ...]:
     if span.kind == "model" and span.model:
         call = Call(span.model, "model", span.model, False, 0, 0)
     elif span.kind == "tool" and not span.tool_part and span.ending != "awaiting_input":
         call = Call(span.tool or span.name, "tool", None, False, 0, 0)
     else:
-        return NO_NOTES
+        return ()
     breaches = step_breaches(facts.gathered or RunStarted(), call, facts.settings)
-    flags = tuple(each.flag for each in breaches if each.flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED))
-    rests_on_settings = blocked and Flag.MODEL_BLOCKED in flags
-    return Notes(flags, settings=NamespaceSettings(blocked_models=blocked) if rests_on_settings else None)
+    return tuple(each.flag for each in breaches if each.flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED))

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta
 
-from attestream_contracts.log.data import Count, Data, Json, Text
+from attestream_contracts.log.data import Count, Data, Json, Notes, Text
 from attestream_contracts.log.kind import EventType
-from attestream_contracts.runs.events import Usage
+from attestream_contracts.runs.events import Price, Usage
 
 SpanKind = Literal["other", "agent", "model", "tool"]
 SpanStatus = Literal["unset", "ok", "error"]
@@ -72,10 +72,29 @@ class OtelSpan(Data, frozen=True):
     attributes: Json = UNSET
 
 
+class OtelLog(Data, frozen=True):
+    """OpenTelemetry log records of one span and instant. Each field of content is `{"events": […]}`."""
+
+    trace_id: TraceId
+    span_id: SpanId
+    ending: Ending | None = None
+    input: Json = UNSET
+    output: Json = UNSET
+    attributes: Json = UNSET
+
+
 class OtelLost(Data, frozen=True):
     """A trace still lacked a span when its lease ran out at `last_seq`. A later span revives it."""
 
     last_seq: Count
 
 
-SPAN_EVENTS = {"otel.span": EventType(OtelSpan), "otel.lost": EventType(OtelLost, "service")}
+class SpanNotes(Notes, frozen=True):
+    price: Price | None = None
+
+
+SPAN_EVENTS = {
+    "otel.span": EventType(OtelSpan, notes=SpanNotes),
+    "otel.log": EventType(OtelLog),
+    "otel.lost": EventType(OtelLost, "service"),
+}

@@ -1,18 +1,19 @@
 """The read-only runs of an OpenTelemetry trace: a fold of its spans, in whatever order and batches."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Record
-from attestream_contracts.runs.cost import Spent, spent_on
+from attestream_contracts.runs.cost import Spent
 from attestream_contracts.runs.events import Outcome
 from attestream_contracts.runs.outcome import Claim, Evidence, reconcile, trace_status
 from attestream_contracts.spans.decide import owner_of_run, span_run_id, trace_of_run
-from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_contracts.spans.events import Ending, OtelLog, OtelLost, OtelSpan
+from attestream_contracts.spans.logs import log_order, worst_ending
 from attestream_contracts.spans.outline import JOINED_RUN, Outline, outline_of
 from attestream_contracts.spans.placed import NO_AGENT, Placed
 from attestream_contracts.spans.tree import EarlierSpans, Shape, Tree
@@ -37,7 +38,7 @@ class Counts(msgspec.Struct, omit_defaults=True):
     def count(self, placed: Placed, sign: int) -> None:
         """With 1 for a span that joins, and -1 for one that leaves."""
         kind, usage, failed = placed.kind, placed.usage, placed.failed
-        spent = spent_on(usage, kind == "model")
+        spent = placed.spent
         self.spans, self.spent = self.spans + sign, self.spent.plus(spent, sign)
         if model := counted_model(placed):
             _tally(self.models, [model], sign)
@@ -157,9 +158,15 @@ class Trace:
     """A trace after one more batch of spans. It reads from `earlier` only what the batch touches."""
 
     def __init__(
-        self, trace_id: str, earlier: Earlier, batch: Iterable[Outline] = (), *, lost: bool = False
+        self,
+        trace_id: str,
+        earlier: Earlier,
+        batch: Iterable[Outline] = (),
+        endings: Mapping[str, Ending | None] | None = None,
+        *,
+        lost: bool = False,
     ) -> None:
-        """`lost`: its lease ran out, and no span has come since."""
+        """`endings`: those of spans' new log records. `lost`: its lease ran out, with no span since."""
         self.id, self._shape, self._earlier, self._lost = trace_id, earlier.shape(), earlier, lost
         self.touched: dict[str, Counts] = {}
         """The owners that have gained or lost a span, or whose spans show differently."""
@@ -167,7 +174,7 @@ class Trace:
         self._new_marks: defaultdict[tuple[str, str], list[Mark]] = defaultdict(list)
         self._verdicts: dict[str, Verdict] = {}
         shared = self._shared()
-        self.tree = Tree(self._shape, earlier, batch)
+        self.tree = Tree(self._shape, earlier, batch, endings or {})
         for span_id, new in self.tree.changed.items():
             self._change(self.tree.before(span_id), new)
         self.touches_all = shared != self._shared()
@@ -277,7 +284,7 @@ class Trace:
 
 
 def _shown(placed: Placed) -> tuple[object, ...]:
-    return placed.owner, placed.agent, placed.flags, placed.kind, placed.usage, placed.failed
+    return placed.owner, placed.agent, placed.flags, placed.kind, placed.usage, placed.spent, placed.failed
 
 
 class RecordedTrace(Trace):
@@ -286,14 +293,22 @@ class RecordedTrace(Trace):
     def __init__(self, records: Iterable[Record]) -> None:
         self.records: dict[str, Record] = {}
         """By span id. Only a forged chain repeats one, and then the first counts."""
-        outlines, trace_id, lost = [], "", False
+        self.logs: dict[str, list[Record]] = {}
+        """By span id, in order."""
+        outlines, trace_id, lost, endings = [], "", False, dict[str, Ending]()
         for record in records:
             if isinstance(record.event, OtelSpan | OtelLost):
                 lost = isinstance(record.event, OtelLost)
             if isinstance(span := record.event, OtelSpan) and span.span_id not in self.records:
                 self.records[span.span_id], trace_id = record, record.entry.subject.partition("/")[2]
                 outlines.append(outline_of(record, span))
-        super().__init__(trace_id, Earlier(), outlines, lost=lost)
+            elif isinstance(record.event, OtelLog):
+                self.logs.setdefault(record.event.span_id, []).append(record)
+                if ending := worst_ending((endings.get(record.event.span_id), record.event.ending)):
+                    endings[record.event.span_id] = ending
+        for logs in self.logs.values():
+            logs.sort(key=log_order)
+        super().__init__(trace_id, Earlier(), outlines, endings, lost=lost)
         self.runs = {run.id: run for run in map(self.run, self.touched) if run}
 
     def spans(self, run: SpanRun) -> list[Placed]:

@@ -3,10 +3,10 @@
 import msgspec
 
 from attestream_contracts.log.entry import Record
-from attestream_contracts.runs.events import Usage
+from attestream_contracts.runs.events import Price, Usage
 from attestream_contracts.spans.conventions.endings import CONTROL_FLOW
 from attestream_contracts.spans.conventions.reading import as_read_now
-from attestream_contracts.spans.events import Ending, OtelSpan, SpanKind, SpanStatus
+from attestream_contracts.spans.events import Ending, OtelSpan, SpanKind, SpanNotes, SpanStatus
 from attestream_contracts.times import parse_time
 
 JOINED_RUN = "attestream.run"
@@ -37,6 +37,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     recorded: bool = False
     aside: bool = False
     takes_over: bool = False
+    price: Price | None = None
 
     @property
     def order(self) -> str:
@@ -87,4 +88,5 @@ def outline_of(record: Record, span: OtelSpan) -> Outline:
         bool(span.recorded),
         bool(span.aside),
         bool(span.takes_over),
+        record.notes.price if isinstance(record.notes, SpanNotes) and not span.recorded else None,
     )

@@ -1,20 +1,21 @@
 """A span in its tree: what it takes from the spans around it, and what it tells those above."""
 
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from attestream_contracts.log.data import Flag
-from attestream_contracts.runs.events import StepKind, StepStatus, Usage
+from attestream_contracts.runs.cost import Spent, priced, spent_on
+from attestream_contracts.runs.events import Price, StepKind, StepStatus, Usage
 from attestream_contracts.spans.conventions.reading import MAX_LABELS
 from attestream_contracts.spans.events import Ending
 from attestream_contracts.spans.outline import Outline
 
 NO_AGENT = ""
 """The owner of the spans that lie outside every agent."""
-_MODEL_CALL, _FAILED_PART = "call", "failed part"
+_MODEL_CALL, _FAILED_PART, _COST = "call", "failed part", "cost_usd"
 
 
 class Reports(NamedTuple):
@@ -39,6 +40,8 @@ class Inside(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The id of the nearest span that failed."""
     in_agent: bool = False
     """At any height, a span whose own kind is `agent`."""
+    paid: Literal["call", "all"] | None = None
+    """At any height, a span's cost covers the model call that this is part of, or all below that span."""
 
 
 class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -62,6 +65,8 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     is_graph: bool = False
     cycle: str | None = None
     """If its parents lead into a cycle: the lowest `order` among them and itself."""
+    paid_by_next: bool = False
+    """The span that repeats its call has the cost."""
 
     @property
     def is_agent(self) -> bool:
@@ -128,6 +133,37 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
             return None
         return replace(usage, **dict.fromkeys(own & elsewhere))
 
+    @property
+    def _paid_from_above(self) -> Literal["call", "all"] | None:
+        is_another_call = self.inside.paid == "call" and (self.is_agent or self.span.kind == "tool")
+        return None if is_another_call else self.inside.paid
+
+    @property
+    def is_paid_for(self) -> bool:
+        """Another span of its call, or one around it, has the cost."""
+        inner = self.within_call if self.span.kind == "model" else self.below
+        return bool(
+            self._paid_from_above or self.paid_by_next or _COST in inner or _COST in (self.repeats or ())
+        )
+
+    @property
+    def price(self) -> Price | None:
+        """The ledger's price counts where all the span's tokens do, and only for want of another cost."""
+        own, counted = self.span.usage, self.span.price and self.usage
+        if not (own and counted) or self.is_paid_for:
+            return None
+        is_whole = (own.input_tokens, own.output_tokens) == (counted.input_tokens, counted.output_tokens)
+        return self.span.price if is_whole else None
+
+    @property
+    def pays(self) -> bool:
+        return bool(self.span.usage and (self.price or ((usage := self.usage) and usage.cost_usd)))
+
+    @property
+    def spent(self) -> Spent:
+        spent = spent_on(priced(self.usage, self.price), self.kind == "model")
+        return spent._replace(unpriced_calls=0) if spent.unpriced_calls and self.is_paid_for else spent
+
     def reports(self) -> Reports:
         span, is_repeat = self.span, self.repeats is not None
         own = figures(span.usage).difference(self.repeats or ())
@@ -140,8 +176,11 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     def enclosure(self) -> Inside:
         """What the spans directly below it are inside of."""
         span, inside = self.span, self.inside
+        paid = self._paid_from_above
+        if paid != "all" and (self.paid_by_next or self.pays):
+            paid = "call" if span.kind == "model" else "all"
         if self.is_agent:
-            return Inside(in_agent=inside.in_agent or span.kind == "agent")
+            return Inside(in_agent=inside.in_agent or span.kind == "agent", paid=paid)
         is_call = span.kind != "other" and not span.tool_part
         labels = span.labels | inside.labels | span.labels if span.labels else inside.labels
         return Inside(
@@ -151,6 +190,7 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
             self.ending if span.kind == "model" else None if is_call else inside.ending,
             span.id if span.failed else inside.failure,
             inside.in_agent,
+            paid,
         )
 
 

@@ -5,12 +5,14 @@ that it moves and their ancestors, and not the rest of the trace.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 import msgspec
 from msgspec.structs import replace
 
+from attestream_contracts.spans.events import Ending
+from attestream_contracts.spans.logs import ended_by_logs
 from attestream_contracts.spans.outline import JOINED_RUN, Outline
 from attestream_contracts.spans.placed import NO_AGENT, Inside, Placed, Reports, figures
 
@@ -61,7 +63,13 @@ class EarlierSpans:
 class Tree:
     """A tree after one more batch of spans, none of which it had. `shape` is changed in place."""
 
-    def __init__(self, shape: Shape, earlier: EarlierSpans, batch: Iterable[Outline]) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        earlier: EarlierSpans,
+        batch: Iterable[Outline],
+        endings: Mapping[str, Ending | None],
+    ) -> None:
         self.shape = shape
         self.changed: dict[str, Placed] = {}
         """The spans that the batch added or changed, as they are now."""
@@ -69,7 +77,12 @@ class Tree:
         self._read: dict[str, Placed | None] = {}
         self._added_children: defaultdict[str | None, list[str]] = defaultdict(list)
         self._cuts: set[str] = set()
+        self._followers: dict[str, list[str]] = {}
+        self._revised: list[str] = []
+        """Spans that pass down another ending than they did, or whose cost has begun or ceased to count."""
         self._add(batch)
+        self._end(endings)
+        self._settle_below_revised()
 
     def before(self, span_id: str) -> Placed | None:
         """The span as it was before the batch."""
@@ -105,8 +118,28 @@ class Tree:
             self._settle([span_id, *adopted])
         self._settle(unsettled)
         if shape.orphans and foster_parents != (shape.root, shape.outermost):
-            orphans = [each.span.id for each in self.changed.values() if each.orphan]
-            self._settle([*self._earlier.orphans(), *orphans])
+            self._settle_orphans()
+
+    def _end(self, endings: Mapping[str, Ending | None]) -> None:
+        """Give spans the endings that their log records show, which others of the same call take."""
+        for span_id, ending in endings.items():
+            if (placed := self.get(span_id)) is None:
+                continue
+            span = ended_by_logs(placed.span, ending)
+            self.changed[span_id] = replace(placed, span=span)  # its run may show what they say, too
+            if span != placed.span:
+                self._revised.append(span_id)
+                around = self._earlier.neighbours(span.series, span.order) if span.series else ()
+                self._settle([*around, *self._followers.get(span_id, ())])
+
+    def _settle_below_revised(self) -> None:
+        revised = dict.fromkeys(self._revised)
+        self._settle([child for span_id in revised for child in self._children(span_id)])
+        if self.shape.orphans and any(self[span_id].rooted for span_id in revised):
+            self._settle_orphans()
+
+    def _settle_orphans(self) -> None:
+        self._settle([*self._earlier.orphans(), *(it.span.id for it in self.changed.values() if it.orphan)])
 
     def _link_series(self, added: list[Outline]) -> list[str]:
         """Tell each span which one precedes it in its series. Gives those for which that has changed."""
@@ -119,7 +152,11 @@ class Tree:
             for first, second in pairwise(sorted(ids, key=lambda each: self[each].span.order)):
                 if not (self.before(first) and self.before(second)):  # else others may lie between them
                     self.changed[second] = replace(self[second], previous=first)
+                    self._followers[first] = [second]
                     relinked.append(second)
+                    if (paid := _pays_for(self[second].span, self[first].span)) != self[first].paid_by_next:
+                        self.changed[first] = replace(self[first], paid_by_next=paid)
+                        self._revised.append(first)
         return relinked
 
     def _find_graphs(self, added: list[Outline]) -> list[str]:
@@ -191,7 +228,10 @@ class Tree:
         previous, repeats = self.get(placed.previous), None
         if previous and span.kind == "agent":
             if span.takes_over and not cycle:
-                agent, inside = previous.span.id, Inside(inside.labels, in_agent=inside.in_agent)
+                agent, inside = (
+                    previous.span.id,
+                    Inside(inside.labels, in_agent=inside.in_agent, paid=inside.paid),
+                )
         elif previous and span.start < previous.span.end:
             repeats = tuple(sorted(figures(previous.span.usage)))
             inside = replace(inside, ending=previous.span.ending or inside.ending)
@@ -217,11 +257,19 @@ class Tree:
                 below=_recount(above.below, old.anywhere, new.anywhere),
                 within_call=_recount(above.within_call, old.within_call, new.within_call),
             )
+            if told.pays != above.pays:
+                self._revised.append(to)
             to, old, new = above.above, above.reports(), told.reports()
 
 
 def _passed_down(placed: Placed) -> tuple[object, ...]:
     return placed.owner, placed.rooted, placed.cycle, placed.enclosure()
+
+
+def _pays_for(repeat: Outline, call: Outline) -> bool:
+    reported = repeat.usage and repeat.usage.cost_usd
+    has_the_cost = reported or (repeat.price and not figures(call.usage))
+    return bool(call.kind == "model" and repeat.start < call.end and has_the_cost)
 
 
 def _is_node_of(graph: Outline, node: Outline) -> bool:

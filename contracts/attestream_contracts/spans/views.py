@@ -1,6 +1,6 @@
 """The runs and steps of an OpenTelemetry trace, as readers see them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import msgspec
@@ -13,15 +13,16 @@ from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Record
 from attestream_contracts.messages.message import Message, answer_of, plain
 from attestream_contracts.messages.reading import messages_in
-from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN
+from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN, with_price
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
 from attestream_contracts.spans.conventions.endings import error_message
 from attestream_contracts.spans.conventions.langgraph import given_answer
 from attestream_contracts.spans.conventions.reading import as_read_now
 from attestream_contracts.spans.conventions.seen import Seen
-from attestream_contracts.spans.events import OtelSpan
+from attestream_contracts.spans.events import OtelLog, OtelSpan
 from attestream_contracts.spans.fold import RecordedTrace, SpanRun, Trace
+from attestream_contracts.spans.logs import with_logs
 from attestream_contracts.spans.outline import Outline
 from attestream_contracts.spans.placed import NO_AGENT, Placed
 from attestream_contracts.spans.verdict import Verdict
@@ -68,6 +69,22 @@ def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
     )
 
 
+def content_of_log(record: Record, log: OtelLog) -> Content:
+    sides = {"input": log.input, "output": log.output, **(record.attached or {})}
+    asked = [each for each in messages_in(sides["input"], "user") if each.role == "user" and each.text]
+    said = messages_in(sides["output"], "assistant")
+    return Content(_as_said(asked[-1]) if asked else NULL, _as_said(said[-1]) if answer_of(said) else NULL)
+
+
+def with_logged(own: Content, logged: Sequence[Content]) -> Content:
+    """What a span does not say itself, the last of its log records that says it does."""
+    latest = (own, *reversed(logged))
+    prompt = next((each.prompt for each in latest if each.prompt != NULL), NULL)
+    return replace(
+        own, prompt=prompt, answer=next((each.answer for each in latest if each.answer != NULL), NULL)
+    )
+
+
 def _as_said(message: Message) -> Raw:
     return raw(message.text if message.data is None else message.data)
 
@@ -83,7 +100,8 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
     assert last
     own, counts = run.own.span if run.own else None, run.counts
     callers = filter(None, (trace.first(run.owner, f"model {model}") for model in counts.models))
-    models = [each.span.model or "" for each in sorted(callers, key=lambda each: each.span.order)]
+    first_calls = sorted(callers, key=lambda each: each.span.order)
+    models = [each.span.model or "" for each in first_calls]
     labels = {"service": first.span.service, **run.labels, "trace_id": run.trace_id}
     view = RunView(
         id=run.id,
@@ -102,7 +120,11 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
         usage_by_model={name: counts.spent_by_model[name].totals() for name in models[:MAX_MODELS_OF_A_RUN]},
         flags=run.flags,
     )
-    prompt = _prompt([content(each).prompt for each in (run.own, trace.first(run.owner, "turn")) if each])
+    # A turn may be a wrapper, whose messages are on the call within it.
+    call = next((each for each in first_calls if not (each.span.aside or each.inside.aside)), None)
+    prompt = _prompt(
+        [content(each).prompt for each in (run.own, trace.first(run.owner, "turn"), call) if each]
+    )
     named = {"input": prompt, "role": raw(view.role), "model": raw(view.model)}
     view.contract = without_nulls(named)
     if run.verdict and (outcome := run.outcome):
@@ -171,12 +193,13 @@ def _beginning(result: Raw) -> str | None:
     return smart_truncate(text_of(result), MAX_SUMMARY_CHARS) if _is_text(result) else None
 
 
-def step_view(number: int, step: Placed, record: Record) -> StepView:
+def step_view(number: int, step: Placed, record: Record, logs: Sequence[Record] = ()) -> StepView:
     span, fields, event = step.span, without_nulls(record.fields()), record.event
     assert isinstance(event, OtelSpan)
     event = as_read_now(record, event)
     error = {"error_type": span.error_type, "error": _error_of(event)} if span.failed else {}
-    given = {"model": span.model, "usage": step.usage, "ending": span.ending, **error}
+    usage = with_price(raw(step.usage), step.price) if step.price else step.usage
+    given = {"model": span.model, "usage": usage, "ending": span.ending, **error}
     derived = {
         "name": span.name,
         "step_id": span.id,
@@ -194,7 +217,8 @@ def step_view(number: int, step: Placed, record: Record) -> StepView:
     }
     fields |= {name: value for name in ("input", "output") if (value := getattr(event, name)) is not UNSET}
     kept = {name: fields[name] for name in _STEP_FIELDS if name in fields}
-    return {name: raw(value) for name, value in derived.items()} | kept
+    view = {name: raw(value) for name, value in derived.items()} | kept
+    return with_logs(view, logs) if logs else view
 
 
 class RecordedRun:
@@ -207,7 +231,9 @@ class RecordedRun:
     def _content(self, placed: Placed) -> Content:
         record = self._trace.records[placed.span.id]
         assert isinstance(record.event, OtelSpan)
-        return content_of(record, record.event, placed.span)
+        logs = self._trace.logs.get(placed.span.id, ())
+        logged = [content_of_log(each, each.event) for each in logs if isinstance(each.event, OtelLog)]
+        return with_logged(content_of(record, record.event, placed.span), logged)
 
     @property
     def parent_started_at(self) -> str | None:
@@ -218,7 +244,9 @@ class RecordedRun:
         left_out = self._run.not_a_step
         steps = enumerate((each for each in self._trace.spans(self._run) if each.span is not left_out), 1)
         for number, step in islice(steps, after, None):
-            yield step_view(number, step, self._trace.records[step.span.id])
+            yield step_view(
+                number, step, self._trace.records[step.span.id], self._trace.logs.get(step.span.id, ())
+            )
 
 
 def recorded_run(records: Iterable[Record], run_id: str) -> RecordedRun | None:

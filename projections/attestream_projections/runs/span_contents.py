@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.jsontext import encode
 from attestream_contracts.runs.views import NULL
-from attestream_contracts.spans.views import Content
+from attestream_contracts.spans.views import Content, with_logged
 
 SCHEMA = """
 CREATE TABLE span_contents (
@@ -35,12 +35,18 @@ def keep(db: Connection, trace: int, span_id: str, seq: int, content: Content) -
 
 
 def find(db: Connection, trace: int, span_id: str) -> Content:
-    row = db.execute(
-        "SELECT rest, (SELECT prompt FROM span_prompts WHERE (trace, digest) = (kept.trace, kept.prompt))"
-        " FROM span_contents AS kept WHERE (trace, span) = (?, ?)",
+    """With that of its log records, each of which is kept under the span's id followed by its order."""
+    rows = db.execute(
+        "SELECT span, rest,"
+        " (SELECT prompt FROM span_prompts WHERE (trace, digest) = (kept.trace, kept.prompt))"
+        " FROM span_contents AS kept WHERE trace = ?1 AND span BETWEEN ?2 AND ?2 || '~' ORDER BY span",
         (trace, span_id),
-    ).fetchone()
-    return replace(_decode(row[0]), prompt=Raw(row[1]) if row[1] else NULL) if row else _NOTHING
+    )
+    found = {
+        key: replace(_decode(rest), prompt=Raw(prompt) if prompt else NULL) for key, rest, prompt in rows
+    }
+    own = found.pop(span_id, _NOTHING)
+    return with_logged(own, list(found.values())) if found else own
 
 
 def forget(db: Connection, trace: int, through: int) -> None:

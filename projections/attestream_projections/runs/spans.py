@@ -4,7 +4,7 @@ A span's row has its outline, its placement in the tree and its place in the log
 for a transaction, so a run's row is written once however many commits have changed it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.views import RunView, StepPage, StepView
 from attestream_contracts.spans.conventions.reading import as_read_now
-from attestream_contracts.spans.decide import check_span, owner_of_run, span_run_id, trace_of_run
-from attestream_contracts.spans.events import OtelLost, OtelSpan
+from attestream_contracts.spans.decide import check_span, check_trace, owner_of_run, span_run_id, trace_of_run
+from attestream_contracts.spans.events import Ending, OtelLog, OtelLost, OtelSpan
 from attestream_contracts.spans.fold import Counts, Earlier, Mark, Trace
 from attestream_contracts.spans.outline import outline_of
 from attestream_contracts.spans.placed import NO_AGENT, Placed
@@ -29,11 +29,11 @@ from attestream_contracts.spans.views import content_of, run_view, step_view
 from attestream_projections.paging import Serial, first, is_full, read_cursor, write_cursor
 from attestream_projections.places import LogReader, Place, place_of
 from attestream_projections.projection import erasure_in
-from attestream_projections.runs import span_contents, tables
+from attestream_projections.runs import span_contents, span_logs, tables
 
 SCHEMA = f"""
 CREATE TABLE traces (
-    key INTEGER PRIMARY KEY,  -- that of its first span
+    key INTEGER PRIMARY KEY,  -- in stream order
     namespace TEXT NOT NULL, id TEXT NOT NULL, shape BLOB NOT NULL,
     lost INTEGER NOT NULL DEFAULT 0, outdated INTEGER NOT NULL DEFAULT 0,
     UNIQUE (namespace, id)
@@ -57,12 +57,13 @@ CREATE TABLE span_counts (
     trace INTEGER, owner TEXT, counts BLOB NOT NULL, PRIMARY KEY (trace, owner)
 ) WITHOUT ROWID;
 {span_contents.SCHEMA}
+{span_logs.SCHEMA}
 """
 
 _TRACE_KEY = "SELECT key FROM traces WHERE namespace = ? AND id = ?"
 _ADD_TRACE = (
     "INSERT INTO traces (key, namespace, id, shape)"
-    " SELECT ifnull(max(key), 0) + 1, ?, ?, ? FROM spans RETURNING key"
+    " SELECT ifnull(max(key), 0) + 1, ?, ?, ? FROM traces RETURNING key"
 )
 _SPAN_ID_CHARS = 16
 
@@ -85,10 +86,14 @@ def add_spans(db: Connection, chain: ChainName, position: int, records: Sequence
             check_span(chain, span, record.entry.id, record.entry.source)
             trace = trace or first(db, _ADD_TRACE, chain.namespace, chain.id, encode(Shape()))
             _add_span(db, trace, position, record, as_read_now(record, span))
+        elif isinstance(record.event, OtelLog):
+            check_trace(chain, record.event)
+            trace = trace or first(db, _ADD_TRACE, chain.namespace, chain.id, encode(Shape()))
+            span_logs.add(db, trace, position, record, record.event)
         if isinstance(record.event, OtelSpan | OtelLost):
             lost = isinstance(record.event, OtelLost)
-    if lost is not None:
-        db.execute("UPDATE traces SET (lost, outdated) = (?, 1) WHERE key = ?", (lost, trace))
+    if trace:
+        db.execute("UPDATE traces SET (lost, outdated) = (ifnull(?, lost), 1) WHERE key = ?", (lost, trace))
 
 
 def _add_span(db: Connection, trace: int, position: int, record: Record[Any], span: OtelSpan) -> None:
@@ -120,7 +125,8 @@ def place_new_spans(db: Connection) -> Iterator[tuple[str, list[Change]]]:
     """For each trace that has new entries: its namespace, and the runs that they add, change or replace."""
     for (key,) in sorted(db.execute("UPDATE traces SET outdated = 0 WHERE outdated RETURNING key")):
         stored = _StoredTrace(db, key)
-        trace = stored.trace([_decode_placed(row).span for row in stored.select("placed", "owner IS NULL")])
+        batch = [_decode_placed(row).span for row in stored.select("placed", "owner IS NULL")]
+        trace = stored.trace(batch, span_logs.take_joinable(db, key))
         stored.save(trace)
         owners = trace.affected().union(stored.owners() if trace.touches_all else ())
         yield stored.namespace, stored.write_runs(trace, owners)
@@ -148,8 +154,8 @@ class _StoredTrace(Earlier):
         row = db.execute("SELECT namespace, id, shape, lost FROM traces WHERE key = ?", (key,)).fetchone()
         self.namespace, self.id, self._shape, self._lost = row
 
-    def trace(self, batch: Sequence[Any] = ()) -> Trace:
-        return Trace(self.id, self, batch, lost=bool(self._lost))
+    def trace(self, batch: Sequence[Any] = (), endings: Mapping[str, Ending | None] | None = None) -> Trace:
+        return Trace(self.id, self, batch, endings, lost=bool(self._lost))
 
     def select(self, column: str, condition: str, *values: object) -> list[Any]:
         select = f"SELECT {column} FROM spans WHERE trace = ? AND {condition}"
@@ -257,9 +263,15 @@ async def list_steps(
         (key, owner, after, run.not_a_step and run.not_a_step.id, query.limit + 1),
     ).fetchall()
     steps, size = list[StepView](), 0
-    async for (record,) in log.read(db, (Place(*place) for _, *place in rows[: query.limit])):
-        step, number = _decode_placed(rows[len(steps)][0]), number + 1
-        steps.append(step_view(number, step, record))
+    page = [_decode_placed(placed) for placed, *_ in rows[: query.limit]]
+    places = [
+        [Place(*row[1:]), *span_logs.places(db, key, step.span.id)]
+        for step, row in zip(page, rows, strict=False)
+    ]
+    entries = log.read(db, (place for of_step in places for place in of_step))
+    for step, of_step in zip(page, places, strict=True):
+        (record, *logs), number = [(await anext(entries))[0] for _ in of_step], number + 1
+        steps.append(step_view(number, step, record, logs))
         if is_full(len(steps), size := size + len(encode(steps[-1])), query.limit) and len(steps) < len(rows):
             return StepPage(steps, run.step_count, write_cursor([number, step.span.order]))
     return StepPage(steps, run.step_count, None)

@@ -13,7 +13,7 @@ from attestream_contracts.messages.providers import known_messages
 from attestream_contracts.messages.reading import Side, arguments_in, errors_in, messages_in, result_in
 from attestream_contracts.runs.events import RunStarted, RunStep, RunStopped
 from attestream_contracts.spans.conventions.reading import as_read_now
-from attestream_contracts.spans.events import OtelSpan
+from attestream_contracts.spans.events import OtelLog, OtelSpan
 
 _decode_text = msgspec.json.Decoder(str).decode
 _PACKED = ("{", "[", '"', " ", "\n")
@@ -52,6 +52,8 @@ def passages_of(record: Record[Any]) -> Passages:
             ]
         case OtelSpan():
             history = list(_of_span(as_read_now(record, event)))
+        case OtelLog():
+            history = _said([*messages_in(event.input, "user"), *messages_in(event.output, "assistant")])
     return Passages(history, [text for text in other if text])
 
 

@@ -75,7 +75,7 @@ def openapi_json() -> Schema:
 
 _API = (
     Router(PREFIX, route_handlers=ROUTES, guards=[check_parameters]),
-    *(TOKEN_ROUTES, list_namespaces, otlp.export_spans, healthz, readyz, scrape.metrics),
+    *(TOKEN_ROUTES, list_namespaces, *otlp.ROUTES, healthz, readyz, scrape.metrics),
 )
 
 

@@ -18,6 +18,7 @@ from attestream_contracts.limits import MAX_PAGE_BYTES
 from attestream_contracts.log.data import Attachment
 from attestream_contracts.messages.transcript import Transcript
 from attestream_contracts.runs.views import RunView, StepPage, StepView
+from attestream_contracts.spans.logs import with_attached_logs
 from attestream_projections.paging import Serial, is_full, read_cursor, write_cursor
 from attestream_projections.runs.conversations import Part, parts_of
 from attestream_projections.store import Store
@@ -94,11 +95,15 @@ class _Reader:
         sizes = accumulate(sum(item.size for item in _lacking(step).values()) for step in page.steps)
         if (fitting := max(1, sum(size <= MAX_PAGE_BYTES for size in sizes))) < len(page.steps):
             return await self._steps(run_id, cursor, fitting)
-        return replace(page, steps=[step | await self._fetch(_lacking(step)) for step in page.steps])
+        return replace(
+            page, steps=[with_attached_logs(step | await self._fetch(_lacking(step))) for step in page.steps]
+        )
 
     async def _fetch(self, attachments: Mapping[str, Attachment]) -> dict[str, Raw]:
         wanted = {
-            name: item.digest for name, item in attachments.items() if name in _SAID and not item.erased
+            name: item.digest
+            for name, item in attachments.items()
+            if name.partition(".")[0] in _SAID and not item.erased
         }
         found = {
             name: await attachment_if_kept(self._client, self._namespace, wanted[name]) for name in wanted

@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MAX_NESTING_LEVELS, MAX_PAGE_ITEMS, MAX_REQUEST_BYTES, MIB
 from attestream_services.formats.otlp import protobuf
-from attestream_services.formats.otlp import spans as from_json
+from attestream_services.formats.otlp import wire as from_json
 from attestream_services.gateway import live, request
 from attestream_services.gateway.app import create_app
 from attestream_services.ledger import service as ledger

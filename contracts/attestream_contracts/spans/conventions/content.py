@@ -26,7 +26,7 @@ _NEED_THEIR_NAMES = {"ai.response.toolCalls", "ai.response.reasoning"}
 """Alone and unnamed, these would read as an answer."""
 
 
-def _field_of(name: object) -> str | None:
+def field_of(name: object) -> str | None:
     return _field_of_name(name[:MAX_FIELD_CHARS]) if isinstance(name, str) else None
 
 
@@ -41,11 +41,11 @@ def take_content(attributes: Object, events: list[Object]) -> Object:
     details = (as_object(event.get("attributes")) for event in events if event.get("name") == DETAILS_EVENT)
     for holder in (attributes, *details):
         for key in list(holder):
-            if (field := _field_of(key)) and key not in found[field]:
+            if (field := field_of(key)) and key not in found[field]:
                 found[field][key] = holder.pop(key)
     given, events[:] = list(events), []
     for event in given:
-        field = _field_of(event.get("name"))
+        field = field_of(event.get("name"))
         (found[field].setdefault("events", []) if field else events).append(event)
     return {field: _unwrapped(held) for field, held in found.items() if held}
 

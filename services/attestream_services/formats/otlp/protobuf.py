@@ -1,4 +1,4 @@
-"""OTLP in protobuf. Each span is parsed by itself, so that one which cannot be costs only itself."""
+"""OTLP in protobuf. Each span or log record is parsed by itself, so a bad one costs only itself."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,14 +7,16 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, ResourceLogs, ScopeLogs
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span
 
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import MAX_OTLP_RECORDS, MAX_OTLP_VALUES
-from attestream_services.formats.otlp.spans import RECORDS, Batch, invalid, too_many
+from attestream_services.formats.otlp.wire import RECORDS, Batch, Signal, invalid, too_many
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -22,12 +24,14 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_VARINT_BITS = 70
 _MAX_LEVELS = 200
 _RECORD_TYPES = {kind.DESCRIPTOR for kind in (ResourceSpans, ScopeSpans, Span, Span.Event, Span.Link)}
+_RECORD_TYPES |= {kind.DESCRIPTOR for kind in (ResourceLogs, ScopeLogs, LogRecord)}
 
 
-def protobuf_batches(body: bytes) -> Iterator[Batch]:
+def protobuf_batches(body: bytes, signal: Signal = "spans") -> Iterator[Batch]:
+    """Above the spans or records themselves, both signals' requests and answers number their fields alike."""
     request = service.ExportTraceServiceRequest
     if len(body) > 2 * min(MAX_OTLP_RECORDS, MAX_OTLP_VALUES):
-        _check_counts(body, request.DESCRIPTOR)
+        _check_counts(body, (request if signal == "spans" else ExportLogsServiceRequest).DESCRIPTOR)
     for part in _parts(body, request.RESOURCE_SPANS_FIELD_NUMBER):
         resource = _parse(Resource, *_parts(part, ResourceSpans.RESOURCE_FIELD_NUMBER))
         yield Batch(resource, list(map(_scope_spans, _parts(part, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER))))
@@ -42,12 +46,16 @@ def parse_span(part: bytes) -> dict[str, Any]:
     return _parse(Span, part)
 
 
+def parse_log_record(part: bytes) -> dict[str, Any]:
+    return _parse(LogRecord, part)
+
+
 def _parts(message: bytes, number: int) -> list[bytes]:
     """The values of one field, unparsed: to `Empty`, every field is unknown."""
     try:
         fields: Any = UnknownFieldSet(Empty.FromString(message))
     except DecodeError:
-        raise Refused(Code.INVALID_REQUEST, "it is not an OTLP trace request in protobuf") from None
+        raise Refused(Code.INVALID_REQUEST, "it is not an OTLP request in protobuf") from None
     return [field.data for field in fields if field.field_number == number and isinstance(field.data, bytes)]
 
 

@@ -11,7 +11,7 @@ from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MAX_OTLP_RECORDS, MIB
 from attestream_services.formats.importers.files import Found, read_file
 from attestream_services.formats.importers.reading import Options
-from attestream_services.formats.otlp import protobuf, spans
+from attestream_services.formats.otlp import protobuf, spans, wire
 
 PLACES = {
     "resources": [("resourceSpans", 1)],
@@ -74,7 +74,7 @@ def test_protobuf_is_refused_before_any_of_it_is_built():
 
 
 def test_records_count_together_however_they_are_spread(monkeypatch):
-    for module in (spans, protobuf):
+    for module in (wire, protobuf):
         monkeypatch.setattr(module, "MAX_OTLP_RECORDS", 2 + 10 * 10)
 
     def batches(events):
@@ -83,7 +83,7 @@ def test_records_count_together_however_they_are_spread(monkeypatch):
         for _ in range(10):
             scope.spans.add(name="x" * 200, events=[{}] * events, attributes=[{"key": "events"}] * 20)
         document = {"resource_spans": [{"scope_spans": [{"spans": [{"events": [{}] * events}] * 10}]}]}
-        in_json = spans.json_batches(json.dumps(document).encode())
+        in_json = wire.json_batches(json.dumps(document).encode())
         return protobuf.protobuf_batches(request.SerializeToString()), in_json
 
     for enough, too_many in zip(batches(9), batches(10), strict=True):
@@ -104,7 +104,7 @@ def test_a_file_with_too_many_is_one_problem_and_no_span_of_it_is_read(tmp_path,
 @pytest.mark.parametrize("attributes", [[{"key": "a"}], "not a list"])
 def test_a_resource_is_read_once_for_all_its_scopes_and_spans(converted, attributes):
     resource = {"resource": {"attributes": attributes}, "scopeSpans": [{"spans": [SPAN] * 3}] * 3}
-    found = list(spans.span_events(spans.json_batches(json.dumps({"resourceSpans": [resource]}).encode())))
+    found = list(spans.span_events(wire.json_batches(json.dumps({"resourceSpans": [resource]}).encode())))
     assert [isinstance(each, Refused) for each in found] == [attributes == "not a list"] * 9
     assert converted.count("Attributed") == 1
 
@@ -113,5 +113,5 @@ def test_a_resource_that_its_spans_would_repeat_too_often_is_refused_before_they
     large = {"attributes": [{"key": "a", "value": {"stringValue": "x " * (MIB // 2)}}]}
     request = {"resourceSpans": [{"resource": large, "scopeSpans": [{"spans": [SPAN] * 200}]}]}
     with pytest.raises(Refused, match="each repeats its resource"):
-        list(spans.span_events(spans.json_batches(json.dumps(request).encode())))
+        list(spans.span_events(wire.json_batches(json.dumps(request).encode())))
     assert "Span" not in converted

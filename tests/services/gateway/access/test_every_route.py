@@ -17,7 +17,7 @@ ROLES = {"producer", "reader", "operator", "admin"}
 OPEN = {"GET /healthz", "GET /readyz"}
 # Written out here, and not taken from the gateway's own table. Any other operation is a reader's.
 ALLOWED = {
-    **dict.fromkeys(("POST /events", "POST /v1/traces"), ROLES - {"reader"}),
+    **dict.fromkeys(("POST /events", "POST /v1/traces", "POST /v1/logs"), ROLES - {"reader"}),
     **dict.fromkeys(("GET /tokens", "POST /tokens", "DELETE /tokens/{token_id}"), frozenset({"admin"})),
     "GET /rates": ROLES,
     **dict.fromkeys(("GET /api/v1/whoami", "GET /api/v1/namespaces", "GET /settings", "GET /notices"), ROLES),

@@ -3,9 +3,13 @@ import socket
 import pytest
 from grpc import Compression
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.exporter.otlp.proto.grpc.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace.export import SpanExportResult
+from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
 from attestream_contracts.limits import MAX_OTLP_BYTES
 from tests.support.api import run_cli
@@ -61,3 +65,19 @@ def test_up_names_the_flag_of_a_port_that_is_taken(capsys):
         ports = "--http-port", 0, "--nats-port", 0, "--grpc-port", taken.getsockname()[1]
         refused = run_cli(capsys, "up", *ports)
     assert (refused.code, "--grpc-port" in refused.err) == (1, True)
+
+
+def test_a_real_exporters_log_records_join_their_span(address, bearer):
+    token, (span,) = bearer("operator"), model_calls()
+    exporter = OTLPLogExporter(
+        address, True, headers={"authorization": f"Bearer {token.text}"}, channel_options=DIRECT
+    )
+    provider = LoggerProvider(shutdown_on_exit=False)
+    provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
+    within = set_span_in_context(NonRecordingSpan(span.context))
+    provider.get_logger("tests").emit(
+        event_name="gen_ai.user.message", body={"content": "Hi"}, context=within
+    )
+    provider.shutdown()
+    assert export(address, encode_spans([span]).SerializeToString(), token.text) == ("OK", b"")
+    assert [run["contract"]["input"] for run in token.read("runs")["runs"]] == ["Hi"]
