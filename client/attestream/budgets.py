@@ -210,6 +210,12 @@ class Guard:
         if bounds and bounds != UNBOUNDED:
             self.terms, self._unbounded = narrowed(self.terms, bounds), False
 
+    def rename(self, run_id: str) -> None:
+        """Its id was taken, and what that earlier run spent is not ours."""
+        if own := self.allowances.get(self.run_id):
+            own.run = run_id
+        self.run_id = run_id
+
     def under(self, above: "Guard") -> None:
         """The run is spawned by one in this process."""
         self._above, self._unasked, self.spent = above, above._unasked, above.spent

@@ -224,7 +224,8 @@ class Run(Steps):
 
     def _rename(self, run_id: str) -> None:
         """Its id was taken. Its events still name that id, or they could overtake those being sent again."""
-        self.id = self._guard.run_id = self._cancellation._run_id = run_id
+        self.id = self._cancellation._run_id = run_id
+        self._guard.rename(run_id)
         self._reference = self._reference._replace(id=run_id)
 
     def _after_fork(self) -> None:

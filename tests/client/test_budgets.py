@@ -203,3 +203,12 @@ def test_a_tree_that_overspends_together_is_flagged_and_a_continuation_begins_ag
             think(ledger.run())
     assert [ledger.get_run(run.id).flags for run in (first, second)] == [(), ("over_max_tokens",)]
     assert [run.flags for run in ledger.runs()] == [(), (), ("over_max_tokens",), ()]
+
+
+def test_a_run_with_a_reused_id_does_not_spend_the_earlier_runs_tokens(connect):
+    ledger = connect()
+    for _ in range(2):
+        with ledger.run(id="nightly", max_tokens=200) as run:
+            think(run)
+            think(run)
+    assert [run.stop_reason for run in ledger.runs()] == ["completed"] * 2

@@ -130,11 +130,8 @@ class Activity:
                     return str(call._data["step_id"])
         return None
 
-    def calls_of(self, owner: object) -> list[FrameworkCall]:
-        return [call for call in list(self.open_calls) if call.owner is owner]
-
     def end_calls(self, error: BaseException | None, owner: object = None) -> None:
-        for call in self.calls_of(owner) if owner else list(self.open_calls):
+        for call in [each for each in list(self.open_calls) if owner in (None, each.owner)]:
             call.fail("It was still under way when its agent ended.")
             call._close(None if isinstance(error, GeneratorExit) else error)
 

@@ -4,9 +4,13 @@ import logging
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Any, NamedTuple, Self, cast
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from attestream.arguments import names, step_data, texts
+from attestream.budgets import Guard
 from attestream.context import Scope, leave, scope, scopes
 from attestream.endings import RunCancelled
 from attestream.integrations.activity import (
@@ -24,13 +28,22 @@ from attestream_contracts.errors import Refused
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.messages.message import answer_of, prompt_of
 from attestream_contracts.runs.contract import Call, step_breaches
+from attestream_contracts.runs.events import RunStarted
 from attestream_contracts.runs.outcome import StopReason
 
 log = logging.getLogger("attestream")
 
 MAX_PAUSES_KEPT = 10_000
 
-_paused_runs: OrderedDict[Hashable, Run] = OrderedDict()
+
+class _Pause(NamedTuple):
+    producer: Producer
+    run_id: str
+    terms: RunStarted
+    private: tuple[str, ...]
+
+
+_paused_runs: OrderedDict[Hashable, _Pause] = OrderedDict()
 """By the framework's own key of the pause."""
 
 
@@ -89,7 +102,8 @@ class Invocation:
             prompt = prompt_of(messages_of(input, "user")) or input
             options = {"role": name, "labels": None if run else texts(conversation=conversation) or None}
             producer = cast(Producer, run._keeper) if run else integration.producer
-            run = _continued(producer, paused, prompt) or producer.start(prompt, options)
+            goes_on = paused and not producer.enclosing()
+            run = _continued(paused[0], prompt, options) if goes_on else producer.start(prompt, options)
         self.run, self._activity, self._is_agent = run, Activity.of(run), is_agent
         for key in keys:
             self._activity.pauses.pop(key, None)
@@ -143,10 +157,12 @@ class Invocation:
         self._activity.cut_short = {"reason": reason, "summary": summary}
 
     def paused(self, key: Hashable, waiting_for: str) -> None:
-        for call in self._activity.calls_of(self):
-            call.put_off()
         self._activity.pauses[self._integration, key] = waiting_for
-        _paused_runs[self._integration, key] = self.run
+        run = self.run
+        terms = replace(run._guard.terms, input=UNSET, task=UNSET, context=UNSET)
+        _paused_runs[self._integration, key] = _Pause(
+            cast(Producer, run._keeper), run.id, terms, run._private
+        )
         while len(_paused_runs) > MAX_PAUSES_KEPT:
             _paused_runs.popitem(last=False)
 
@@ -166,14 +182,14 @@ class Invocation:
             await self.run.__aexit__(None, error, None)
 
 
-def _continued(producer: Producer, paused: list[Run], input: object) -> Run | None:
-    """An agent that is resumed outside any run continues the one that paused, with its bounds."""
-    if not paused or not paused[0]._stopped or producer.enclosing():
-        return None
+def _continued(paused: _Pause, input: object, options: dict[str, Any]) -> Run:
+    """An agent that is resumed outside any run continues the one that paused, and keeps its bounds."""
     try:
-        return cast(Producer, paused[0]._keeper).continue_run(paused[0], input, {}).result()
+        return paused.producer.continue_run(paused.run_id, input, {}).result()
     except Refused as refusal:
         log.warning(
-            "run %r cannot be continued, so its agent goes on in a new one: %s", paused[0].id, refusal
+            "run %r cannot be continued, so its agent goes on in a new one: %s", paused.run_id, refusal
         )
-        return None
+    run = paused.producer.start(input, options | {"private": paused.private or None})
+    run._guard = Guard(paused.producer._meter, run.id, paused.terms)
+    return run

@@ -53,6 +53,8 @@ class _Frame:
     is_paused: bool = False
     below: set[UUID] = field(default_factory=set)
     """Of a root: all that is open under it."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """Of a root: parallel nodes must not each begin its invocation."""
 
     @property
     def root(self) -> "_Frame":
@@ -76,7 +78,6 @@ class _Handler(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._frames: dict[UUID | None, _Frame] = {}
-        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BaseCallbackHandler, ()  # a config may be copied; the hook adds this handler again
@@ -91,7 +92,7 @@ class _Handler(BaseCallbackHandler):
 
     def _invocation_of(self, frame: _Frame, *, is_graph: bool) -> Invocation:
         """A graph inside a node or a tool is a sub-agent. All else belongs to what is around it."""
-        with self._lock:
+        with frame.root.lock:
             around = next((each for each in frame.line() if each.invocation or each.scope), None)
             if around and around.invocation:
                 return around.invocation
@@ -159,9 +160,8 @@ class _Handler(BaseCallbackHandler):
         """An interrupt passes through a node on its way out, but the graph around that ends normally."""
         if frame.call:
             frame.call.put_off()
-        graph = frame.parent if frame.scope and not frame.call else None
-        if graph:
-            self.paused(graph, interrupts)
+        elif frame.scope and frame.parent:
+            self.paused(frame.parent, interrupts)
 
     def paused(self, graph: _Frame, interrupts: Any) -> None:
         invocation = self._invocation_of(graph, is_graph=True)

@@ -111,6 +111,10 @@ class _Invocation(Invocation):
             self.paused(_pause_key(pending), f"Approval of {pending.name}({pending.arguments or ''})")
         if not result.interruptions:
             self.answered(result.final_output)
+            return
+        for calls in self.tools.values():  # those still open are sub-agents that wait too
+            for call in calls:
+                call.put_off()
 
     def failed(self, error: BaseException) -> None:
         if self.model_call:  # a response that was cut short is an error, and has used tokens all the same
@@ -122,13 +126,12 @@ class _Invocation(Invocation):
             self.failed(error)
         elif result.interruptions or result.final_output is not None:
             self.conclude(result)
+        elif result.max_turns is not None and result.current_turn > result.max_turns:
+            self.stopped_early("budget_exhausted", f"The agent used its max_turns of {result.max_turns}.")
+        elif any(each.output.tripwire_triggered for each in result.input_guardrail_results):
+            self.stopped_early("policy_stop", "An input guardrail stopped the agent.")
         else:
-            if result.max_turns is not None and result.current_turn > result.max_turns:
-                self.stopped_early("budget_exhausted", f"The agent used its max_turns of {result.max_turns}.")
-            elif any(each.output.tripwire_triggered for each in result.input_guardrail_results):
-                self.stopped_early("policy_stop", "An input guardrail stopped the agent.")
-            else:
-                self.stopped_early("unknown", "The stream was stopped before the agent's answer.")
+            self.stopped_early("unknown", "The stream was stopped before the agent's answer.")
         with suppress(Refused):  # it has been logged, and a callback has nobody to tell
             self.end(error)
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from contextvars import Context
 from typing import TypedDict
 
 import agents
@@ -24,6 +25,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from attestream import BoundExceeded, current_run
 from tests.frameworks.model import fail, say, use
 from tests.frameworks.scenarios.drivers import LangGraph, OpenAIAgents, ending, get_weather, refund, steps
+from tests.support import wait_until
 
 THREAD = {"configurable": {"thread_id": "t1"}}
 HELLO = {"messages": "Hello"}
@@ -77,6 +79,33 @@ def test_a_subgraph_is_a_child_and_its_pause_is_its_parents(ledger, model):
     children = [(each.role, each.stop_reason, each.summary) for each in ledger.runs(parent=run.id)]
     assert children == [("clerk", "completed", None), ("clerk", "awaiting_input", "Refund A1?")]
     assert ending(ledger, run) == ("completed",)
+
+
+def test_a_call_beside_an_interrupt_is_not_put_off(ledger, model):
+    def once_paused():
+        wait_until(lambda: run._frameworks.pauses)
+        return say("Hi.")
+
+    def ask(_):
+        wait_until(lambda: model.requests)
+        interrupt("Go on?")
+
+    model.script(once_paused)
+    graph = (
+        StateGraph(MessagesState).add_node(ask).add_node("greet", lambda _: {"messages": chat().invoke("Hi")})
+    )
+    with ledger.run() as run:
+        graph.add_edge(START, "ask").add_edge(START, "greet").compile(InMemorySaver()).invoke(HELLO, THREAD)
+    assert (steps(ledger, run), ending(ledger, run)) == (["gpt-4o completed"], ("awaiting_input",))
+
+
+def test_bounds_hold_although_the_paused_run_cannot_be_continued(ledger, model):
+    model.script(use("refund", order="A1"))
+    graph = graph_of(refund, interrupt_before=["tools"])
+    with ledger.run(block_tools=["refund"]):
+        graph.invoke(HELLO, THREAD)
+        with pytest.raises(BoundExceeded):
+            Context().run(graph.invoke, None, THREAD)
 
 
 def test_a_budget_sticks_where_the_graph_turns_errors_into_results(ledger, model):
