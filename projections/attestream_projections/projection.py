@@ -194,6 +194,7 @@ class Folding:
         self._projection.apply(self._db, chain, commit.position, records)
         if erased := erasure_of(records[-1]):  # an erasure has its commit to itself
             apply_erasure(self._projection, self._db, chain, erased)
+        if erased or chain.kind == "erasure":
             self.first_erasure = self.first_erasure or commit.position
         self.changed[chain] = None
 

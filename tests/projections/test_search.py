@@ -3,15 +3,17 @@
 import json
 import random
 import unicodedata
+from contextlib import closing
 
 import pytest
 
 from attestream_contracts.api.queries import ListRuns
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.search import index
-from tests.projections.folding import folded
+from tests.projections.folding import OfflineStore, finish, folded
+from tests.support.erasure import content_erased, digests_in, erased, files_holding
 from tests.support.history import History, started, step, stopped
-from tests.support.spans import ERROR, agent, chat, events, pairs, run_id, span
+from tests.support.spans import ERROR, TRACE, agent, chat, events, pairs, run_id, span
 
 FILLER = "and so on " * 300
 """What follows it is beyond the text that is scanned, so only the index can find it."""
@@ -136,3 +138,68 @@ def test_a_search_reads_every_shard_and_only_its_own_namespace(monkeypatch):
         assert store.db.execute("SELECT count(*) FROM shards").fetchone() == (3,)
         assert (found(store, "shared"), found(store, "ownb shared")) == (["a", "b", "c"], ["b"])
         assert store.answer("other", ListRuns(q="shared")).total == 0
+
+
+LARGE = "and so on " * 7000
+
+
+async def at_once(work):
+    return work()
+
+
+def left_of(store, folder, *words):
+    """Those that the files hold after a purge. FTS5 stores the start of a word with its neighbour."""
+    assert store.cursor.unpurged
+    finish(store.purge(at_once))
+    return [word for word in words if files_holding(folder, word[2:])]
+
+
+@pytest.mark.parametrize("shard_chars", [30, 10**6])
+def test_an_erasure_leaves_no_word_in_the_file_and_takes_no_other_runs(tmp_path, monkeypatch, shard_chars):
+    monkeypatch.setattr(index, "MAX_SHARD_CHARS", shard_chars)
+    words = ["aardvark", "bandicoot", "capybara", "dormouse", "echidna"]
+    history = History(
+        *(started("kept"), step("kept", output="shared quokka")),
+        started("gone", input="aardvark shared"),
+        step("gone", kind="model", input=[said("user", "bandicoot")], output=f"{LARGE}capybara"),
+        step("gone", status="failed", error="dormouse"),
+        *events(agent(1), chat(2, 1, attributes={"input.value": "echidna"})),
+    )
+    with closing(OfflineStore(LineageProjection, tmp_path / "store")) as store:
+        for commit in history.commits:
+            store.fold([commit])
+        assert all(found(store, word) and files_holding(tmp_path, word[2:]) for word in words)
+        history.add(content_erased("run/gone"), content_erased(f"otel/{TRACE}"), step("gone", output="late"))
+        store.fold(history.commits)
+        assert [word for word in words if found(store, word)] == []
+        assert left_of(store, tmp_path, *words, "quokka") == ["quokka"]
+        history.add(step("kept", output="wombat"))
+        store.fold(history.commits)
+        assert (found(store, '"shared quokka" wombat'), found(store, "late")) == (["kept"], ["gone"])
+        assert found(store, "shared") == ["kept"]
+
+
+def test_erasure_by_age_keeps_the_history_that_a_later_call_repeats():
+    first, second = said("user", "aardvark"), said("user", "bandicoot")
+    calls = (step("r", kind="model", input=sent) for sent in ([first, second], [second]))
+    with folded(
+        LineageProjection, History(started("r"), *calls, content_erased("run/r", through=2)).commits
+    ) as store:
+        assert (found(store, "aardvark"), found(store, "bandicoot")) == ([], ["r"])
+
+
+def test_a_large_field_that_is_erased_by_its_digest_leaves_the_index(tmp_path):
+    history = History(started("r"), *(step("r", error=LARGE + word) for word in ("aardvark", "bandicoot")))
+    history.add(erased(digests_in(history.lines)[0]))
+    with closing(OfflineStore(LineageProjection, tmp_path / "store")) as store:
+        store.fold(history.commits)
+        assert (found(store, "aardvark"), found(store, "bandicoot")) == ([], ["r"])
+        assert left_of(store, tmp_path, "aardvark", "bandicoot") == ["bandicoot"]
+
+
+def test_a_field_too_large_for_its_commit_is_searched_unless_it_is_private(api):
+    text = "and so on " * 450_000
+    api.record(started("r"), step("r", output=f"{text}aardvark"))
+    api.record(step("r", output=f"{text}bandicoot") | {"private": ["output"]})
+    api.record(step("r", output=f"{LARGE}capybara") | {"private": ["output"]})
+    assert [api.read("/runs", q=word)["total"] for word in ("aardvark", "bandicoot", "capybara")] == [1, 0, 0]

@@ -26,6 +26,7 @@ from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.namespaces.events import AttachmentErased
 from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_contracts.times import parse_time
@@ -36,6 +37,7 @@ from attestream_projections.runs import ancestry, holds, span_labels, spans, spe
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 from attestream_projections.search import index as words
+from attestream_projections.search import large
 from attestream_projections.search import runs as search
 
 MAX_NOTICED_SPAN_RUNS = 2000
@@ -179,8 +181,8 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 14
-    kinds = frozenset({"run", "otel", "hold"})
+    layout = 15
+    kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
         {spans.SCHEMA}
@@ -199,9 +201,9 @@ class LineageProjection(Projection):
         CREATE INDEX by_parent ON facets (namespace, parent, started) WHERE parent IS NOT NULL;
     """
 
-    def __init__(self, log: LogReader) -> None:
+    def __init__(self, log: LogReader, attachments: large.Attachments | None = None) -> None:
         self._unindexed: list[tuple[ChainName, Sequence[Record[Any]]]] = []
-        self._log = log
+        self._log, self._attachments = log, attachments
         self.answerers = {
             ListRuns: list_runs,
             GetRun: get_run,
@@ -220,8 +222,14 @@ class LineageProjection(Projection):
     def apply(self, db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
         if chain.kind == "hold":
             holds.fold_hold(db, chain, records)
+        elif chain.kind == "erasure":
+            self._index_words(db)
+            for record in records:
+                if isinstance(record.event, AttachmentErased):
+                    large.erase(db, chain.namespace, record.event.digests)
         else:
             self._fold(db, chain, position, records)
+            large.note(db, chain, position, records)
             self._unindexed.append((chain, records))
 
     def _index_words(self, db: Connection) -> None:
@@ -246,7 +254,7 @@ class LineageProjection(Projection):
 
     def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
         self._log.forget()
-        if chain.kind == "hold":
+        if chain.kind not in ("run", "otel"):
             return
         self._index_words(db)
         words.erase(db, chain, erased.through or 0)
@@ -256,6 +264,10 @@ class LineageProjection(Projection):
             _index(db, chain.namespace, change.key, change.before, change.after)
             if change.after:
                 search.describe(db, change.key, change.after)
+
+    async def settle(self, db: Connection) -> None:
+        if self._attachments:
+            await large.fetch(db, self._log, self._attachments)
 
     def purge(self, db: Connection) -> None:
         words.purge(db)

@@ -12,7 +12,9 @@ from hashlib import sha256
 from sqlite3 import Connection
 from typing import Any
 
-from attestream_contracts.jsontext import encode
+from msgspec.structs import replace
+
+from attestream_contracts.jsontext import encode, raw
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
@@ -33,11 +35,11 @@ CREATE TABLE documents (
     digest INTEGER
 );
 CREATE INDEX documents_by_chain ON documents (chain, digest);
--- Which run a span belongs to can change with each later span, so that is asked only in a search.
-CREATE TABLE mentions (
-    document INTEGER, span TEXT, seq INTEGER NOT NULL, PRIMARY KEY (document, span)
-) WITHOUT ROWID;
+-- The entries that hold a document, where its chain is not enough to know. Which run a span belongs to can
+-- change with each later span, and an entry's attachments can be erased alone.
+CREATE TABLE mentions (document INTEGER, seq INTEGER, span TEXT, PRIMARY KEY (document, seq)) WITHOUT ROWID;
 """
+_UNLINK = "UPDATE documents SET (chain, seq, digest) = (NULL, NULL, NULL) WHERE"
 _IN = "IN (SELECT value FROM json_each(?))"
 
 
@@ -65,6 +67,16 @@ def add(db: Connection, entries: Iterable[tuple[ChainName, Sequence[Record[Any]]
     batch.write()
 
 
+def _whole(record: Record[Any]) -> Record[Any]:
+    """With its large fields back in place."""
+    if not (record.attached and record.event):
+        return record
+    known = {name: value for name, value in record.attached.items() if name in record.event.__struct_fields__}
+    own = {name: value for name, value in record.attached.items() if name not in known}
+    entry = replace(record.entry, data=raw(record.fields() | own))
+    return replace(record, entry=entry, event=replace(record.event, **known))
+
+
 class _Batch:
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -75,18 +87,19 @@ class _Batch:
         self._known = defaultdict[int, dict[int, int]](dict)
         """For each chain, its documents by their digests."""
         self._repeats: dict[int, int] = {}
-        self._mentions: list[tuple[int, str, int]] = []
+        self._mentions: list[tuple[int, int, str | None]] = []
 
     def take(self, chain: int, record: Record[Any]) -> None:
-        (repeatable, other), seq = passages_of(record), record.entry.seq
+        (repeatable, other), seq = passages_of(_whole(record)), record.entry.seq
         for text in other:
-            if len(text) >= MIN_REMEMBERED_CHARS:
+            if len(text) >= MIN_REMEMBERED_CHARS or record.attached:
                 repeatable.append(text)
             else:
                 self._pool(chain, record).append(text)
         if not repeatable:
             return
         texts, known = {_digest(text): text for text in repeatable if text}, self._known[chain]
+        span = getattr(record.event, "span_id", None)
         select = f"SELECT digest, key FROM documents WHERE chain = ? AND digest {_IN}"
         known.update(self._db.execute(select, (chain, _listed(texts.keys() - known.keys()))))
         for digest, text in texts.items():
@@ -95,14 +108,14 @@ class _Batch:
             else:
                 key = known[digest] = self._first + len(self._new)
                 self._new.append((chain, seq, digest, [text]))
-            if span := getattr(record.event, "span_id", None):
-                self._mentions.append((key, span, seq))
+            if span or record.attached:
+                self._mentions.append((key, seq, span))
 
     def _pool(self, chain: int, record: Record[Any]) -> list[str]:
-        day = chain, record.entry.recordedtime[:10]  # age erases a chain's content a day at a time
-        if day not in self._pools:
-            self._new.append((chain, record.entry.seq, None, self._pools.setdefault(day, [])))
-        return self._pools[day]
+        hour = chain, record.entry.recordedtime[:13]  # age erases a chain's content an hour at a time
+        if hour not in self._pools:
+            self._new.append((chain, record.entry.seq, None, self._pools.setdefault(hour, [])))
+        return self._pools[hour]
 
     def write(self) -> None:
         db = self._db
@@ -148,8 +161,15 @@ def erase(db: Connection, name: ChainName, through: int) -> None:
     """No search finds what only the chain's entries up to `through` held. `purge` then removes its words."""
     chain, its = _key_of(db, name), "SELECT key FROM documents WHERE chain = ?"
     db.execute(f"DELETE FROM mentions WHERE document IN ({its}) AND seq <= ?", (chain, through))
-    unlink = "UPDATE documents SET (chain, seq, digest) = (NULL, NULL, NULL) WHERE chain = ? AND seq <= ?"
-    db.execute(unlink, (chain, through))
+    db.execute(f"{_UNLINK} chain = ? AND seq <= ?", (chain, through))
+
+
+def erase_entry(db: Connection, name: ChainName, seq: int) -> None:
+    """Likewise for one entry that has large fields."""
+    its = "SELECT key FROM documents WHERE chain = ?"
+    unmention = f"DELETE FROM mentions WHERE document IN ({its}) AND seq = ? RETURNING document"
+    held = db.execute(unmention, (_key_of(db, name), seq)).fetchall()
+    db.executemany(f"{_UNLINK} key = ? AND NOT EXISTS (SELECT 1 FROM mentions WHERE document = key)", held)
 
 
 def purge(db: Connection) -> None:

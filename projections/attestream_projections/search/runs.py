@@ -12,13 +12,14 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_SCANNED_CHARS
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.spans.decide import span_run_id
-from attestream_projections.search import index
+from attestream_projections.search import index, large
 from attestream_projections.search.passages import texts_in
 from attestream_projections.search.words import folded, terms_of, unescaped
 
 SCHEMA = f"""
 CREATE TABLE texts (run INTEGER PRIMARY KEY, names TEXT NOT NULL, opening TEXT NOT NULL);
 {index.SCHEMA}
+{large.SCHEMA}
 """
 
 _OWNERS = """

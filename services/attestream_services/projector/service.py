@@ -8,6 +8,7 @@ from time import monotonic
 from prometheus_client.core import Metric
 
 from attestream.transport.link import Link
+from attestream.transport.reading import attachment_if_kept
 from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import (
     GetCancellation,
@@ -22,6 +23,7 @@ from attestream_projections.profiles import AxesProjection
 from attestream_projections.projection import Projection
 from attestream_projections.runs.lineage import LineageProjection, count_by_state
 from attestream_projections.runs.supervision import SupervisionProjection
+from attestream_projections.search.large import Attachments
 from attestream_projections.store import Store
 from attestream_projections.tracefile.projection import TracesProjection
 from attestream_projections.tracking import TrackingProjection
@@ -36,9 +38,11 @@ from attestream_services.runtime.sealed.master import master_path
 from attestream_services.runtime.service import Service
 from attestream_services.runtime.shared_log import SharedLog, in_thread
 
-PROJECTOR_TABLE: dict[str, Callable[[Settings, SharedLog], Projection]] = {
-    "traces": lambda settings, log: TracesProjection(settings.home, log.reader, in_thread, monotonic),
-    "lineage": lambda _, log: LineageProjection(log.reader),
+PROJECTOR_TABLE: dict[str, Callable[[Settings, SharedLog, HostClient], Projection]] = {
+    "traces": lambda settings, log, _: TracesProjection(settings.home, log.reader, in_thread, monotonic),
+    "lineage": lambda _, log, client: LineageProjection(
+        log.reader, Attachments(partial(attachment_if_kept, client), in_thread)
+    ),
     "axes": lambda *_: AxesProjection(),
     "tracking": lambda *_: TrackingProjection(),
     "knowledge": lambda *_: KnowledgeProjection(),
@@ -57,7 +61,7 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
     log, client, services = SharedLog(link, master_path(settings)), HostClient(link, settings), []
     with ExitStack() as stores:
         for name in names:
-            projection = PROJECTOR_TABLE[name](settings, log)
+            projection = PROJECTOR_TABLE[name](settings, log, client)
             store = stores.enter_context(
                 open_store(projection, settings.paths.projections, alone=len(names) == 1)
             )
@@ -73,7 +77,7 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
                 for shape in projection.answerers:
                     service.on_query(shape, feed.answer)
             if name == "attachments":
-                keepers = partial(_keepers, settings, log)
+                keepers = partial(_keepers, settings, log, client)
                 eraser = Eraser(link, store, feed, Keys(link, master_path(settings)), client, keepers)
                 service.on_query(GetPurge, eraser.purge)
                 service.on_query(GetExpiring, eraser.expiring)
@@ -86,8 +90,8 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
         yield services
 
 
-def _keepers(settings: Settings, log: SharedLog, kind: str) -> list[str]:
-    projections = (make(settings, log) for make in PROJECTOR_TABLE.values())
+def _keepers(settings: Settings, log: SharedLog, client: HostClient, kind: str) -> list[str]:
+    projections = (make(settings, log, client) for make in PROJECTOR_TABLE.values())
     return [each.name for each in projections if each.keeps_content and kind in each.kinds]
 
 
