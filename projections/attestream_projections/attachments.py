@@ -75,8 +75,8 @@ def get_removal(db: Connection, namespace: str, query: GetRemoval) -> Removal:
 def get_holders(db: Connection, namespace: str, query: GetHolders) -> Holders:
     rows = db.execute(
         f"SELECT digest, json_group_array(subject) FROM holders WHERE {_ASKED}"
-        " GROUP BY digest HAVING count(*) > 1",
-        (namespace, encode(query.digests).decode()),
+        " GROUP BY digest HAVING count(*) > 1 OR ?",
+        (namespace, encode(query.digests).decode(), query.every),
     )
     return Holders({digest: sorted(msgspec.json.decode(subjects)) for digest, subjects in rows})
 

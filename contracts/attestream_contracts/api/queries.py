@@ -454,6 +454,8 @@ class GetHolders(Query[Holders], frozen=True, kw_only=True):
     """The chains that share each of some attachments, because a continuation has inherited it."""
 
     digests: DigestBatch
+    every: bool = False
+    """Also the chain of each attachment that is not shared."""
 
 
 class GetEvidence(Query[evidence.EvidenceFile], frozen=True, kw_only=True):

@@ -110,6 +110,10 @@ def erasures_log(namespace: str) -> str:
     return f"attest.log.{namespace}.erasure.*"
 
 
+def holds_log(namespace: str) -> str:
+    return f"attest.log.{namespace}.hold.*"
+
+
 def append_subject(namespace: str) -> str:
     return f"attest.append.{namespace}"
 

@@ -61,8 +61,11 @@ def print_document(text: str) -> None:
 
 
 @contextmanager
-def streamed_to(path: Path | None) -> Iterator[Callable[[bytes], object]]:
-    """Standard output, or a file that appears only once it is whole. Pieces end between two characters."""
+def streamed_to(path: Path | None, *, private: bool = False) -> Iterator[Callable[[bytes], object]]:
+    """Standard output, or a file that appears only once it is whole. Pieces end between two characters.
+
+    A new file that is `private` is for its owner alone.
+    """
     with writing(path):
         if path is None or str(path) == "-":
             sys.stdout.flush()
@@ -74,7 +77,8 @@ def streamed_to(path: Path | None) -> Iterator[Callable[[bytes], object]]:
             target = Path(os.path.realpath(path))
             draft = target.with_name(f".{uuid4().hex}.part")
             try:
-                with draft.open("xb") as file:
+                draft.touch(0o600 if private else 0o666, exist_ok=False)
+                with draft.open("wb") as file:
                     if target.exists():
                         copymode(target, draft)
                     yield file.write

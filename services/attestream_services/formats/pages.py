@@ -77,7 +77,7 @@ class Reader:
                 except (
                     entry.NotAnEntry
                 ) as stray:  # as the ledger does; the next link shows if an entry is missing
-                    self._leave_out(stray)
+                    self.leave_out(stray)
                 except entry.Damage as damage:
                     message = f"{quoted(subject)} is damaged: {damage}; run `attestream chain verify`"
                     raise Refused(Code.CHAIN_DAMAGED, message) from None
@@ -89,8 +89,8 @@ class Reader:
         try:
             return entry.read_entry(line).subject
         except entry.Damage as damage:
-            self._leave_out(damage)
+            self.leave_out(damage)
             return None
 
-    def _leave_out(self, damage: entry.Damage) -> None:
+    def leave_out(self, damage: entry.Damage) -> None:
         self._warn(f"left out a stored line: {damage}; run `attestream chain verify`")

@@ -19,6 +19,7 @@ from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Submission, repeats
 from attestream_contracts.runs.events import RunCancelRequested
 from attestream_services.ledger.chains import Chains, damaged
+from attestream_services.ledger.hold_guard import HoldGuard
 from attestream_services.ledger.reads import Contents
 from attestream_services.ledger.waiting import Sender, WaitingEvent
 from attestream_services.runtime.jetstream.log import Log
@@ -36,12 +37,12 @@ def _records(commit: Commit) -> Iterator[Record]:
 class Decisions:
     """Answers for the first few waiting events. They hold only if the draft's commit passes the guard."""
 
-    def __init__(self, draft: Draft, chains: Chains, log: Log, contents: Contents) -> None:
+    def __init__(self, draft: Draft, chains: Chains, log: Log, contents: Contents, holds: HoldGuard) -> None:
         self.draft = draft
         self.admitted: list[tuple[WaitingEvent, Record]] = []
         self.attachments = self.large_bytes = 0
         self._answers: list[Result | Record] = []
-        self.chains, self._log, self._contents = chains, log, contents
+        self.chains, self._log, self._contents, self._holds = chains, log, contents, holds
         self._stored: dict[int, tuple[Record, int]] = {}
 
     async def take(self, events: Iterable[WaitingEvent], facts: Facts) -> None:
@@ -81,6 +82,8 @@ class Decisions:
             return None
         if isinstance(sent.event, RunCancelRequested):
             check_may_cancel(event.sender.caller, sent.event, chain.state)
+        if event.turn:
+            await self._holds.check(sent)
         if needs := chain.kind.gather(chain.state, sent):
             facts = replace(facts, gathered=await self.chains.gather(needs))
         if record := self.draft.admit(sent, facts, event.sender.caller.authid):

@@ -13,12 +13,16 @@ from attestream_contracts.api.wire import Rejection, Results
 from attestream_contracts.chains.intake import read_submission
 from attestream_contracts.errors import Refused
 from attestream_contracts.jsontext import split_request
+from attestream_contracts.log.erasure import ContentErased
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.namespaces.events import AttachmentErased
 from attestream_contracts.runs.events import RunStarted
 from attestream_services.ledger.waiting import Sender, WaitingEvent
 from attestream_services.ledger.writer import Writer
 
-_READ_BY_OTHERS = ("profile", "settings")
+_READ_BY_OTHERS = ("profile", "settings", "hold")
+_ERASURES = (ContentErased, AttachmentErased)
+"""Whether one is held can depend on any other chain."""
 
 
 def read_request(namespace: str, body: bytes, caller: Caller) -> list[WaitingEvent | Rejection]:
@@ -52,16 +56,20 @@ def waves(events: Iterable[WaitingEvent]) -> Iterator[dict[ChainName, list[Waiti
     """
     wave: dict[ChainName, list[WaitingEvent]] = {}
     parents: set[ChainName] = set()
+    ever_named: set[ChainName] = set()
     read_by_others: str | None = None
     for item in events:
         name, event = item.sent.chain, item.sent.event
-        if name in wave and type(event) is not RunStarted and name not in parents:
+        erases = type(event) in _ERASURES
+        if name in wave and type(event) is not RunStarted and name not in parents and not erases:
             wave[name].append(item)  # as most events do, it only follows its chain's last
             continue
         parent = (
             name._replace(id=event.parent.run) if isinstance(event, RunStarted) and event.parent else None
         )
-        read_as = name.kind if name.kind in _READ_BY_OTHERS else None
+        read_as = "erasure" if erases else name.kind if name.kind in _READ_BY_OTHERS else None
+        if type(event) is RunStarted and name in ever_named:  # its children's next events inherit from it
+            read_as = "late parent"
         if wave and (parent in wave or name in parents or read_by_others != read_as):
             yield wave
             wave, parents = {}, set()
@@ -69,5 +77,6 @@ def waves(events: Iterable[WaitingEvent]) -> Iterator[dict[ChainName, list[Waiti
         read_by_others = read_as
         if parent:
             parents.add(parent)
+            ever_named.add(parent)
     if wave:
         yield wave

@@ -12,6 +12,7 @@ from attestream_contracts.errors import Code, Refused
 from attestream_contracts.log.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.kind import Submission
+from attestream_services.runtime.jetstream.turns import Turn
 
 _UNANSWERED = Rejection(Refused(Code.INTERNAL, "the ledger left this event unanswered; send it again").error)
 
@@ -33,6 +34,8 @@ class WaitingEvent(msgspec.Struct, eq=False, gc=False):
     """The id of their key."""
     unconfirmed: tuple[str, ...] = ()
     """Hashes that it had in commits whose fate is unknown."""
+    turn: Turn | None = None
+    """Of a hold or an erasure, while it is decided and written."""
     settled: asyncio.Future[None] | None = None
     result: Result = _UNANSWERED
 

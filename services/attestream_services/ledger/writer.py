@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from attestream.transport.link import Link, Unreachable
 from attestream_contracts.api.producer_reads import without_reason
@@ -37,6 +37,7 @@ from attestream_services.ledger.append_gate import AppendGate
 from attestream_services.ledger.cache import Forgotten
 from attestream_services.ledger.chains import Chains
 from attestream_services.ledger.decisions import Decisions
+from attestream_services.ledger.hold_guard import HoldGuard, needs_a_turn
 from attestream_services.ledger.reads import Contents
 from attestream_services.ledger.sealer import Seal, Sealer
 from attestream_services.ledger.waiting import WaitingEvent
@@ -86,6 +87,7 @@ class Writer:
         self.chains = Chains(self._log, self._opener)
         link.on_lost.add(self._sealer.forget)
         self.gate = AppendGate(link, self._forget_chains, notary_nearby=notary_nearby)
+        self._holds = HoldGuard(link)
         self._waiting: dict[ChainName, deque[WaitingEvent]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
@@ -112,8 +114,12 @@ class Writer:
         while waiting:
             if len(waiting) >= LONG_DRAFT_EVENTS:
                 await self._let_others_send()
-            async with self._in_flight:
-                results = await self._answer(name, list(islice(waiting, MAX_COMMIT_EVENTS)))
+            if needs_a_turn(waiting[0].sent):
+                results = await self._answer_in_turn(name, waiting[0])
+            else:
+                async with self._in_flight:
+                    others = takewhile(lambda event: not needs_a_turn(event.sent), waiting)
+                    results = await self._answer(name, list(islice(others, MAX_COMMIT_EVENTS)))
             for result in results:
                 event = waiting.popleft()
                 if event.uploaded:
@@ -125,6 +131,13 @@ class Writer:
         """Let the last chain's commit leave first, so that the broker syncs it while this one is decided."""
         async with self._sending_order:
             await asyncio.sleep(0)
+
+    async def _answer_in_turn(self, name: ChainName, event: WaitingEvent) -> Sequence[Result]:
+        try:
+            async with self._holds.turn(event.sent) as event.turn:
+                return await self._answer(name, [event])
+        except Refused as refusal:
+            return [Rejection(refusal.error)]
 
     async def _answer(self, name: ChainName, events: list[WaitingEvent]) -> Sequence[Result]:
         try:
@@ -144,7 +157,7 @@ class Writer:
         for attempt in range(MAX_ATTEMPTS):
             settings, now = await chains.settings(name.namespace), format_time(datetime.now(UTC))
             seal = await self._sealer.begin(chain, now, settings)
-            decided = Decisions(Draft(chain, now, seal.salt), chains, self._log, self._contents)
+            decided = Decisions(Draft(chain, now, seal.salt), chains, self._log, self._contents, self._holds)
             await decided.take(events, Facts(settings, listed_rates=partial(listed_rates, now)))
             # A commit that passes the guard proves that the cache was current. Refusing, or storing
             # an attachment, on the word of the cache alone could be wrong.
@@ -180,9 +193,13 @@ class Writer:
         if has_content:
             await self._seal(decided, seal)
             message += await seal.trailer(self._link)
+        if turn := decided.admitted[0][0].turn:
+            turn.check()
         try:
             position = await self._log.append(name.log_subject, message, draft.base.position)
         except Unreachable:
+            if turn:
+                turn.in_doubt = True
             for event, record in decided.admitted:
                 event.unconfirmed += (record.hash,)
             raise

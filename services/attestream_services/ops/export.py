@@ -1,16 +1,21 @@
 """An export, as a stream of pieces that each end between two characters."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
-from attestream_contracts.api.queries import ListRuns
+from msgspec.structs import replace
+
+from attestream_contracts.api.queries import ListRuns, SelectRuns
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.profiles.decide import AXES, DEFAULT_PROFILE, how_to_declare
 from attestream_contracts.profiles.events import AxisChanged, PolicyChanged
+from attestream_contracts.runs.views import RunView
 from attestream_contracts.text import count
 from attestream_services.formats.exporters import table
 from attestream_services.formats.exporters.cp7 import HistoryWriter
+from attestream_services.formats.exporters.opened import Opening
 from attestream_services.formats.exporters.provenance import ProvenanceWriter
+from attestream_services.formats.exporters.scope import Scope
 from attestream_services.formats.importers import cp7
 from attestream_services.formats.pages import Reader
 from attestream_services.ops.session import Session, Warn
@@ -35,9 +40,50 @@ def export_pieces(
             return _history(reader, DEFAULT_PROFILE if runs.profile is None else runs.profile, history, warn)
 
 
+async def export_content(
+    session: Session, runs: ListRuns, write: Callable[[bytes], object], warn: Warn
+) -> bool:
+    """Entries with all their content. Gives False if some was neither there nor erased."""
+    reader = Reader(session.client, session.namespace, warn)
+    scope = None if runs == ListRuns() else await _scope_of(reader, runs)
+    if scope and runs.label:
+        for chain in (await session.read(SelectRuns(label=runs.label))).shared:
+            of_trace = replace(runs, label=(f"trace_id={chain.partition('/')[2]}",))
+            async for run in reader.runs(of_trace):
+                if run.chain == chain:
+                    scope.add_spans_of(run)
+    opening = Opening(session.client, reader, scope if runs.label else None)
+    for subject in reversed(scope.chains) if scope else [None]:
+        async for line in opening.lines(subject):
+            write(line)
+    if opening.withheld:
+        entries = count(opening.withheld, "entry", "entries")
+        warn(f"withheld, in whole or in part, {entries} with the content of runs that were not asked for")
+    if opening.lacking:
+        lines = count(opening.lacking, "line")
+        warn(f"the export is not whole: {lines} lack content that is not erased; run `attestream doctor`")
+    return not opening.lacking
+
+
+async def _scope_of(reader: Reader, runs: ListRuns) -> Scope:
+    scope = Scope(runs.label)
+    async for run in reader.runs(runs):
+        scope.add(run)
+    return scope
+
+
+async def _views(reader: Reader, runs: ListRuns) -> AsyncIterator[RunView]:
+    scope = await _scope_of(reader, runs) if runs.label else None
+    async for run in reader.runs(runs):
+        if scope is None:
+            yield run
+        elif run in scope:
+            yield scope.own_view(run)
+
+
 async def _table(reader: Reader, runs: ListRuns) -> AsyncIterator[bytes]:
     header = table.HEADER  # held back until the ledger has answered, so that a refusal prints no table
-    async for run in reader.runs(runs):
+    async for run in _views(reader, runs):
         yield header + table.row(run)
         header = b""
     yield header
@@ -45,7 +91,7 @@ async def _table(reader: Reader, runs: ListRuns) -> AsyncIterator[bytes]:
 
 async def _provenance(reader: Reader, runs: ListRuns) -> AsyncIterator[bytes]:
     with ProvenanceWriter(reader.namespace) as writer:
-        async for run in reader.runs(runs):
+        async for run in _views(reader, runs):
             writer.add_run(run)
             async for step in reader.steps(run):
                 writer.add_step(run, step)

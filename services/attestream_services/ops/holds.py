@@ -1,11 +1,11 @@
 """Placing and releasing holds, and asking what they cover."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 from attestream_contracts.api.queries import GetCovers, ListRuns
 from attestream_contracts.api.wire import Receipt
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, held_refusal
+from attestream_contracts.namespaces.erasure import in_batches
 from attestream_services.ops.selection import select_runs
 from attestream_services.ops.session import Session, whoami
 
@@ -26,8 +26,7 @@ async def place_hold(
 async def check_not_held(session: Session, subjects: Iterable[str]) -> None:
     """So that an erasure is refused whole, before it begins. The ledger still checks each of its events."""
     covered: dict[str, list[str]] = {}
-    remaining = iter(subjects)
-    while batch := tuple(islice(remaining, MAX_COVERED_CHAINS)):
+    for batch in in_batches(subjects, MAX_COVERED_CHAINS):
         covered |= (await session.read(GetCovers(subjects=batch))).covered
     if covered:
         raise held_refusal(covered)

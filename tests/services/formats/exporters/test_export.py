@@ -158,7 +158,7 @@ async def test_a_damaged_chain_is_not_hashed_anew_and_a_stray_line_is_named():
 
     class Stored:
         async def pages(self, *_):
-            yield b"\n".join((first, b"junk", second.replace(b'"2"', b'"9"'), third)), ""
+            yield b"\n".join((first, b"junk", second.replace(b"risk_tolerance", b"verbosity"), third)), ""
 
     warnings = []
     with pytest.raises(Refused, match="the prev of entry 3"):
