@@ -1,11 +1,14 @@
 """Each convention's spans, in small, and the runs that they give."""
 
 import json
+from random import Random
 
 import pytest
 
+from attestream_contracts.spans.views import recorded_run
+from tests.support.history import History
 from tests.support.recordings import of_the_first_release, runs_in, runs_of, told
-from tests.support.spans import ERROR, OK, agent, answer, chat, events, pairs, raised, span, tool
+from tests.support.spans import ERROR, OK, agent, answer, chat, events, pairs, raised, run_id, span, tool
 
 PROMPT, ANSWER = "Weather?", "Sleet."
 ASKED = json.dumps([{"role": "user", "content": PROMPT}])
@@ -223,3 +226,31 @@ CALLED = {"gen_ai.tool.call.id": "c"}
 def test_a_tool_call_counts_once_however_many_spans_it_has(calls, tools, failed):
     said = told(runs_of(events(agent(1), *calls)))
     assert (said["tools"], said["failed"]) == (tools, failed)
+
+
+def test_no_value_of_any_attribute_costs_a_span():
+    random = Random(7)
+    odd = [
+        "",
+        0,
+        -1,
+        1.5,
+        True,
+        [],
+        [1],
+        {"a": {}},
+        "{",
+        "[{}]",
+        '"',
+        "null",
+        "x" * 2000,
+        '{"messages": [1]}',
+    ]
+    more = ("attestream.run", "attestream.lease_s", "attestream.label.", "error.type", "llm.finish_reason")
+    for scope, (_, *spans) in FRAMEWORKS.items():
+        for _ in range(15):
+            one = random.choice(spans)
+            keys = [*(pair["key"] for pair in one["attributes"]), *more]
+            spoilt = pairs({key: random.choice(odd) for key in random.sample(keys, 3)})
+            history = History(*events(one | {"attributes": one["attributes"] + spoilt}, scope=scope))
+            assert len(list(recorded_run(history.read(), run_id()).steps())) <= 1
