@@ -178,6 +178,12 @@ def test_a_graphs_state_tells_of_an_answer_that_was_cut_off_where_the_calls_span
     assert (said["ends"], said["answer"]) == (["budget_exhausted"], "Sle")
 
 
+def test_hidden_content_is_neither_an_answer_nor_a_prompt():
+    hidden = {"input.value": "__REDACTED__", "output.value": "__REDACTED__"}
+    said = told(runs_of(events(agent(1, attributes=hidden), chat(2, 1, 0, hidden, status=OK))))
+    assert (said["ends"], said["prompts"], said["answer"]) == (["unknown"], [None], None)
+
+
 def response(response_id, **more):
     return {"gen_ai.response.id": response_id, **more}
 

@@ -37,7 +37,7 @@ def openai_agents(span: Seen) -> None:
         span.note(kind="other", ending="handed_over")
     elif span.kind == "tool" and span.output is None and "input" in span.fields:
         span.note(ending="unknown")  # it waits for an approval, or returned None
-    elif span.kind == "model" and span.output is None and has_output_tokens(span):
+    elif span.kind == "model" and not (span.said or finish_reasons(span)) and has_output_tokens(span):
         span.note(ending="returned")  # content is off, and each tool that it asked for would have a span
 
 

@@ -12,6 +12,12 @@ Object = dict[str, Any]
 MAX_FIELD_CHARS = 1000
 """Of a name that becomes a field. A field cannot be an attachment, so a long one could cost the span."""
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+_PLACEHOLDERS = ("__REDACTED__", "<REDACTED>", "StopEvent(")
+"""OpenInference's and Claude Code's for hidden content, and LlamaIndex's for a workflow's result."""
+
+
+def real(messages: list[Message]) -> list[Message]:
+    return [each for each in messages if each.tool_calls or not each.text.startswith(_PLACEHOLDERS)]
 
 
 def as_object(value: object) -> Object:
@@ -42,7 +48,7 @@ class Seen:
 
     @cached_property
     def said(self) -> list[Message]:
-        return messages_in(self.output, "assistant", self.attributes)
+        return real(messages_in(self.output, "assistant", self.attributes))
 
     def text(self, *keys: str) -> str | None:
         return text_in(self.attributes, *keys)
