@@ -6,7 +6,8 @@ from attestream_contracts.api.queries import ListRuns, ListSteps
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import Commit
 from attestream_projections.runs.lineage import LineageProjection
-from attestream_services.formats.otlp.protobuf import parse_span, protobuf_batches
+from attestream_services.formats.otlp.logs import log_events
+from attestream_services.formats.otlp.protobuf import parse_log_record, parse_span, protobuf_batches
 from attestream_services.formats.otlp.spans import span_events
 from tests.projections.folding import folded, relinked
 from tests.support.history import History
@@ -14,6 +15,12 @@ from tests.support.history import History
 
 def events_of(protobuf):
     return [json.loads(encode(event)) for event in span_events(protobuf_batches(protobuf), parse_span)]
+
+
+def log_events_of(protobuf):
+    return [
+        json.loads(encode(each)) for each in log_events(protobuf_batches(protobuf, "logs"), parse_log_record)
+    ]
 
 
 def runs_of(events, random=None):

@@ -121,8 +121,12 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
     """The run after one more entry of its chain. A run that is given is changed in place."""
     event, entry = record.event, record.entry
     if run is None:
-        return _started(record, event) if isinstance(event, events.RunStarted) else None
+        run = _started(record, event) if isinstance(event, events.RunStarted) else None
+        if run is None:
+            return None
     run.last_seq = entry.seq
+    if record.notes.trace_id and "trace_id" not in run.labels:
+        run.labels = run.labels | {"trace_id": record.notes.trace_id}
     match event:
         case events.RunStep():
             _show_life(run)

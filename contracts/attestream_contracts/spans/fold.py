@@ -216,6 +216,10 @@ class Trace:
     def last(self, owner: str, sort: str) -> Placed | None:
         return self._foremost(owner, sort, last=True)
 
+    def last_turn(self, owner: str) -> str:
+        """When it began. Empty if the run has had none."""
+        return turn.span.start if (turn := self.last(owner, "turn")) else ""
+
     def _foremost(self, owner: str, sort: str, *, last: bool) -> Placed | None:
         kept = next(
             (mark for mark in self._earlier.marks(owner, sort, last) if mark not in self.unmarked), None

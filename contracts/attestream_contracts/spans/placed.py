@@ -105,12 +105,13 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
             return True
         return self.span.failed
 
-    @property
-    def status(self) -> StepStatus:
+    def status(self, last_turn: str) -> StepStatus:
+        """Given when its run's last turn began. A tool without a result did run if a turn followed it."""
+        span = self.span
+        held_back = span.kind == "tool" and span.ending == "unknown" and last_turn < span.end
         if self.failed:
             return "failed"
-        unfinished = self.span.kind == "tool" and self.span.ending == "unknown"
-        return "attempted" if unfinished or self.span.ending == "awaiting_input" else "completed"
+        return "attempted" if held_back or span.ending == "awaiting_input" else "completed"
 
     @property
     def ending(self) -> Ending | None:

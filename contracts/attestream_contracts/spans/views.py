@@ -19,7 +19,7 @@ from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
 from attestream_contracts.spans.conventions.endings import error_message
 from attestream_contracts.spans.conventions.langgraph import given_answer
 from attestream_contracts.spans.conventions.reading import as_read_now
-from attestream_contracts.spans.conventions.seen import Seen
+from attestream_contracts.spans.conventions.seen import Seen, real
 from attestream_contracts.spans.events import OtelLog, OtelSpan
 from attestream_contracts.spans.fold import RecordedTrace, SpanRun, Trace
 from attestream_contracts.spans.logs import with_logs
@@ -58,8 +58,8 @@ def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
         span, **{name: value for name, value in (record.attached or {}).items() if name in _CONTENT}
     )
     attached = {"input": attachments.get("input"), "result": attachments.get("output")}
-    asked = [each for each in messages_in(span.input, "user", span.attributes) if each.role == "user"]
-    said = messages_in(span.output, "assistant", span.attributes)
+    asked = [each for each in real(messages_in(span.input, "user", span.attributes)) if each.role == "user"]
+    said = real(messages_in(span.output, "assistant", span.attributes))
     answer = given_answer(plain(span.output)) if outline.ending == "completed" else None
     return Content(
         next((_as_said(each) for each in reversed(asked) if each.text), NULL),
@@ -193,7 +193,7 @@ def _beginning(result: Raw) -> str | None:
     return smart_truncate(text_of(result), MAX_SUMMARY_CHARS) if _is_text(result) else None
 
 
-def step_view(number: int, step: Placed, record: Record, logs: Sequence[Record] = ()) -> StepView:
+def step_view(number: int, step: Placed, last_turn: str, record: Record, logs: Sequence[Record]) -> StepView:
     span, fields, event = step.span, without_nulls(record.fields()), record.event
     assert isinstance(event, OtelSpan)
     event = as_read_now(record, event)
@@ -207,7 +207,7 @@ def step_view(number: int, step: Placed, record: Record, logs: Sequence[Record] 
         "elapsed_ms": elapsed_ms(span.start, span.end),
         "number": number,
         "kind": step.kind,
-        "status": step.status,
+        "status": step.status(last_turn),
         "seq": record.entry.seq,
         "time": span.start,
         "updated_at": span.end,
@@ -241,11 +241,15 @@ class RecordedRun:
         return RecordedRun(self._trace, parent).view.started_at if parent else None
 
     def steps(self, after: int = 0) -> Iterator[StepView]:
-        left_out = self._run.not_a_step
+        left_out, last_turn = self._run.not_a_step, self._trace.last_turn(self._run.owner)
         steps = enumerate((each for each in self._trace.spans(self._run) if each.span is not left_out), 1)
         for number, step in islice(steps, after, None):
             yield step_view(
-                number, step, self._trace.records[step.span.id], self._trace.logs.get(step.span.id, ())
+                number,
+                step,
+                last_turn,
+                self._trace.records[step.span.id],
+                self._trace.logs.get(step.span.id, ()),
             )
 
 

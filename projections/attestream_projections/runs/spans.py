@@ -255,7 +255,9 @@ async def list_steps(
     """The cursor carries the last step's number, since counting earlier steps costs more with each page."""
     number, after = read_cursor(query.cursor, tuple[Serial, str]) if query.cursor else (0, "")
     key, owner = first(db, _TRACE_KEY, namespace, trace_id), owner_of_run(query.run)
-    if (run := _StoredTrace(db, key).trace().run(owner)) is None:
+    trace = _StoredTrace(db, key).trace()
+    run, last_turn = trace.run(owner), trace.last_turn(owner)
+    if run is None:
         raise tables.no_such_run(namespace, query.run)
     rows = db.execute(
         "SELECT placed, position, seq, 1, hash FROM spans"
@@ -271,7 +273,7 @@ async def list_steps(
     entries = log.read(db, (place for of_step in places for place in of_step))
     for step, of_step in zip(page, places, strict=True):
         (record, *logs), number = [(await anext(entries))[0] for _ in of_step], number + 1
-        steps.append(step_view(number, step, record, logs))
+        steps.append(step_view(number, step, last_turn, record, logs))
         if is_full(len(steps), size := size + len(encode(steps[-1])), query.limit) and len(steps) < len(rows):
             return StepPage(steps, run.step_count, write_cursor([number, step.span.order]))
     return StepPage(steps, run.step_count, None)

@@ -150,6 +150,14 @@ async def answer_of_the_wrong_form():
     await Runner.run(assistant(output_type=Forecast), PROMPT)
 
 
+@scenario(LOOK, SAY, tools=["weather"])
+async def with_a_tool_that_returns_nothing():
+    def weather(city: str) -> None:
+        pass
+
+    await Runner.run(assistant(tools=[function_tool(weather)]), PROMPT)
+
+
 @scenario(SAY, user="ann")
 async def under_a_remote_parent():
     with request_from_another_service():

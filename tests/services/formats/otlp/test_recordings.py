@@ -4,7 +4,7 @@ import json
 from random import Random
 
 from attestream_contracts.jsontext import encode
-from tests.support.recordings import events_of, runs_of, told, without_seq
+from tests.support.recordings import events_of, log_events_of, runs_of, told
 from tests.support.spans import converted
 
 
@@ -12,9 +12,10 @@ def test_each_recording_tells_the_truth_in_any_order_and_none_is_rounded_up(samp
     folder, random = samples / "frameworks", Random(1)
     for name, case in json.loads((folder / "truth.json").read_text()).items():
         sent, truth = events_of((folder / name).read_bytes()), case["truth"]
+        sent += log_events_of((folder / case["logs"]).read_bytes()) if case["logs"] else []
         runs = runs_of(sent, random)
-        assert without_seq(runs) == without_seq(runs_of(sent)), name
         said = told(runs)
+        assert said == told(runs_of(sent)), name
         if name.startswith("openaibare"):  # each call is a trace of its own, and only the last one answers
             assert said["ends"] == ["unknown", "unknown", "completed"]
         elif case["outcome_derivable"] == "heuristic":
@@ -25,9 +26,8 @@ def test_each_recording_tells_the_truth_in_any_order_and_none_is_rounded_up(samp
             assert found == [
                 truth[key] for key in ("outcomes", "model_calls", "input_tokens", "output_tokens")
             ], name
-            if not case["logs"]:
-                assert list(dict.fromkeys(said["prompts"])) == truth["user_prompts"], name
-                assert said["answer"] == truth["final_answer"], name
+            assert list(dict.fromkeys(said["prompts"])) == truth["user_prompts"], name
+            assert said["answer"] == truth["final_answer"], name
             if not name.startswith("openai"):  # a client of a model has no spans of tools
                 assert (said["tools"], len(said["failed"])) == (
                     sorted(truth["tools"]),
