@@ -20,6 +20,7 @@ from attestream_contracts.log.erasure import ContentErased, check_erasure, erasu
 from attestream_contracts.log.kind import Facts, Submission
 from attestream_contracts.log.sealing import data_of, joined, split
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.spans.decide import trace_named_in
 
 
 class Earlier(msgspec.Struct, frozen=True, gc=False):
@@ -134,7 +135,7 @@ class Draft:
         if sent.attachments:
             notes = replace(notes, attachments=sent.attachments | notes.attachments)
         if sent.cloudevent:
-            notes = replace(notes, cloudevent=sent.cloudevent)
+            notes = replace(notes, cloudevent=sent.cloudevent, trace_id=trace_named_in(sent.cloudevent))
         if sent.time and sent.time.zone_assumed:
             notes = replace(notes, flags=(*notes.flags, Flag.TIME_ZONE_ASSUMED))
         return notes

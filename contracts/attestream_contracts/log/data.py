@@ -157,6 +157,8 @@ class Notes(Note, frozen=True):
     profile: Pin | None = None
     cloudevent: dict[str, Raw] = {}
     """The attributes of a CloudEvent that an entry has no field for."""
+    trace_id: str | None = None
+    """From the event's `traceparent`."""
     sealed: str | None = None
     """Stands for the entry's content: SHA-256 of a 32-byte salt and the content's JSON."""
 

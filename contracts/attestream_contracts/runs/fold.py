@@ -121,12 +121,8 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
     """The run after one more entry of its chain. A run that is given is changed in place."""
     event, entry = record.event, record.entry
     if run is None:
-        run = _started(record, event) if isinstance(event, events.RunStarted) else None
-        if run is None:
-            return None
+        return _started(record, event) if isinstance(event, events.RunStarted) else None
     run.last_seq = entry.seq
-    if record.notes.trace_id and "trace_id" not in run.labels:
-        run.labels = run.labels | {"trace_id": record.notes.trace_id}
     match event:
         case events.RunStep():
             _show_life(run)
@@ -154,7 +150,7 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
             return run
         case _:
             return run
-    run.updated_at = entry.time
+    run.updated_at, run.labels = entry.time, _with_trace(run.labels, record.notes)
     if record.notes.flags:
         run.flags = _union(run.flags, record.notes.flags)
     return run
@@ -193,6 +189,10 @@ def cancel_request(record: Record, event: events.RunCancelRequested) -> events.C
     )
 
 
+def _with_trace(labels: dict[str, str], notes: events.RunNotes) -> dict[str, str]:
+    return labels | {"trace_id": notes.trace_id} if notes.trace_id and "trace_id" not in labels else labels
+
+
 def _union(flags: tuple[str, ...], more: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(flags + more))
 
@@ -219,7 +219,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         role=terms.role,
         model=terms.model,
         profile=terms.profile,
-        labels=terms.labels or {},
+        labels=_with_trace(terms.labels or {}, notes),
         parent=terms.parent.run if terms.parent else None,
         relation=(terms.parent.relation or "continues") if terms.parent else None,
         contract=contract.fields,

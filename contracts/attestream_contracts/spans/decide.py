@@ -1,7 +1,9 @@
 """What the ledger asks of a span, and the ids of the read-only runs that spans give."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
+
+from msgspec import Raw
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.log.data import NO_NOTES, Flag, NamespaceSettings, Notes
@@ -18,6 +20,10 @@ SPAN_SOURCE = "otlp"
 """Every span has this source and its span id as its id, so a chain holds it once, whichever way it came."""
 
 _RUN_ID = re.compile("otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?")
+_TRACEPARENT = re.compile(
+    rb'"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}["-]'
+)
+_AS_SENT = ("parent_span_id", "name", "start_time", "end_time")
 
 
 def span_run_id(trace_id: str, agent_span_id: str | None) -> str:
@@ -34,6 +40,12 @@ def trace_of_run(run_id: str) -> str | None:
 def owner_of_run(run_id: str) -> str:
     """The agent span in the id of a run that a trace gives. Empty for the run of the trace itself."""
     return run_id.removeprefix("otel-").partition("-")[2]
+
+
+def trace_named_in(attributes: Mapping[str, Raw]) -> str | None:
+    """By an event's `traceparent`. One that is malformed names none, as W3C Trace Context has it."""
+    found = _TRACEPARENT.match(bytes(attributes.get("traceparent", b"")))
+    return found[1].decode() if found else None
 
 
 def check_not_read_only(sent: Submission) -> None:
@@ -84,6 +96,14 @@ def identify_span(sent: Submission) -> None:
         sent.id, sent.source = span.span_id, SPAN_SOURCE
     elif isinstance(sent.event, OtelLog):
         check_trace(sent.chain, sent.event)
+
+
+def is_read_anew(sent: Submission, record: Record) -> bool:
+    """So that a file which an earlier release imported adds nothing, and meets no refusal."""
+    new, old = sent.event, record.event
+    if not (isinstance(new, OtelSpan) and isinstance(old, OtelSpan)) or new.conventions == old.conventions:
+        return False
+    return all(getattr(new, field) == getattr(old, field) for field in _AS_SENT)
 
 
 def last_seq(_: int, record: Record) -> int:

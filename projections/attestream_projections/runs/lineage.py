@@ -47,7 +47,7 @@ _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
-_listed = attrgetter("state", "flags", "model")
+_listed = attrgetter("state", "flags", "model", "labels")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _found_by = attrgetter("model", "labels", "contract", "summary")
 _used = attrgetter("usage", "usage_by_model")
