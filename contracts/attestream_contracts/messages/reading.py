@@ -172,7 +172,9 @@ def _in_events(events: list[tuple[str, Object]], side: Side) -> list[Message]:
     found: list[Message] = []
     for name, fields in events:
         if side == "user" and name in _EVENT_ROLES:
-            found += message_from(fields, _EVENT_ROLES[name])
+            whole = fields.get("content")  # Google's records hold a whole message there
+            message = whole if isinstance(whole, dict) and "parts" in whole else fields
+            found += message_from(message, _EVENT_ROLES[name])
         elif side == "assistant" and name == _CHOICE:
             said, reason = unpacked(first(fields, ("message", "content"))), fields.get("finish_reason")
             is_message = isinstance(said, dict) and said.keys() & {"role", "content", "tool_calls"}

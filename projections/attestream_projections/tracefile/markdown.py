@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
-from attestream_contracts.jsontext import encode, nests_deeper
+from attestream_contracts.jsontext import encode, nests_deeper, raw
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import elapsed_ms
 from attestream_projections.tracefile.state import agent_name, instant, preview, request_summary, state_of
@@ -73,6 +73,7 @@ def _no_underline(line: str) -> str:
 _SCHEMA = "[tiinex.runtime.trace.v1]()"
 
 # The validator expects all nine headings. A copy of the state block under them would double the file.
+_NEWER_FIELDS = ("imposed", "tree_usage", "unpriced_calls")
 _TECHNICAL_DETAILS = {
     "Request Contract Preview": "See attestream.run.contract in the state block.",
     "Runtime Tool Ledger Preview": "See attestream.steps in the state block.",
@@ -100,9 +101,20 @@ def render(trace: Trace, steps: Callable[[], Iterator[bytes]]) -> Iterator[str]:
     yield "\n\n## Technical Details"
     yield from (f"\n\n### {heading}\n\n{text}" for heading, text in _TECHNICAL_DETAILS.items())
     yield "\n\n## Traceable State\n\n```json\n"
-    whole = asdict(trace) | {"steps": map(Raw, steps())}
+    whole = asdict(trace) | {"run": _run_state(trace.run), "steps": map(Raw, steps())}
     yield from _indented(state_of(trace, lambda: map(decode_step, steps())) | {STATE_KEY: whole})
     yield "\n```"
+
+
+def _run_state(run: RunView) -> Raw:
+    """A field that files have not always had is left out while it is empty, so no final file changes."""
+
+    def given(fields: dict[str, object]) -> dict[str, object]:
+        return {name: value for name, value in fields.items() if value or name not in _NEWER_FIELDS}
+
+    by_model = {model: given(asdict(usage)) for model, usage in run.usage_by_model.items()}
+    fields = {name: value for name, value in asdict(run).items() if value is not msgspec.UNSET}
+    return raw(given(fields | {"usage": given(asdict(run.usage)), "usage_by_model": by_model}))
 
 
 def _opening(trace: Trace) -> Iterator[str]:

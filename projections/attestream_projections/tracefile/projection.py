@@ -25,6 +25,7 @@ from attestream_contracts.runs.views import RunView, TraceText
 from attestream_contracts.spans.decide import check_span, trace_of_run
 from attestream_contracts.spans.events import OtelSpan
 from attestream_contracts.spans.views import recorded_run
+from attestream_projections.paging import first
 from attestream_projections.places import LogReader, Place, place_of
 from attestream_projections.projection import Offload, Projection
 from attestream_projections.runs import tables
@@ -60,6 +61,12 @@ class _Unrendered(NamedTuple):
 
 def _steps_left_out(run: RunView) -> int:
     return 0 if run.stopped_at else max(0, run.step_count - MAX_RUNNING_STEPS)
+
+
+def _before_prices(run: RunView) -> RunView:
+    """Its file stays as it was first written, since copies of its children's files hold that checksum."""
+    by_model = {model: replace(usage, unpriced_calls=0) for model, usage in run.usage_by_model.items()}
+    return replace(run, usage=replace(run.usage, unpriced_calls=0), usage_by_model=by_model)
 
 
 def _add_spans(db: Connection, chain: ChainName, position: int, records: Sequence[Record[Any]]) -> None:
@@ -123,7 +130,7 @@ def _link(child: RunView, parent: RunView) -> ParentLink:
 
 class TracesProjection(Projection):
     name = "traces"
-    layout = 8  # children hold checksums of rendered text, so a change to the rendering raises it too
+    layout = 9  # children hold checksums of rendered text, so a change to the rendering raises it too
     kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}
@@ -140,6 +147,7 @@ class TracesProjection(Projection):
             run INTEGER PRIMARY KEY, path TEXT NOT NULL, written INTEGER NOT NULL DEFAULT 0, checksum TEXT
         );
         CREATE TABLE outdated (run INTEGER PRIMARY KEY, failures INTEGER NOT NULL DEFAULT 0);
+        CREATE TABLE before_prices (run INTEGER PRIMARY KEY);  -- its last entry is of format 1
         CREATE INDEX by_failures ON outdated (failures);
     """
 
@@ -157,13 +165,18 @@ class TracesProjection(Projection):
         before = tables.find_run(db, chain.namespace, chain.id)
         if before and before.run.stopped_at:
             return  # its children may hold the checksum of its file
-        if (after := tables.fold_run(db, chain, before, position, list(_up_to_the_stop(records)))) is None:
+        folded = list(_up_to_the_stop(records))
+        if (after := tables.fold_run(db, chain, before, position, folded)) is None:
             return
         key, run = after.key, after.run
         if before is None and run.parent and (parent := tables.find_run(db, chain.namespace, run.parent)):
             link = _link(run, parent.run)
             final_parent = parent.key if link.path and parent.run.stopped_at else None
             db.execute("INSERT INTO links VALUES (?, ?, ?)", (key, encode(link), final_parent))
+        if run.usage.unpriced_calls and folded[-1].entry.format == 1:
+            db.execute("INSERT OR IGNORE INTO before_prices VALUES (?)", (key,))
+        elif run.usage.unpriced_calls:
+            db.execute("DELETE FROM before_prices WHERE run = ?", (key,))
         if run.trace_file:
             db.execute("INSERT OR IGNORE INTO files (run, path) VALUES (?, ?)", (key, run.trace_file))
             db.execute("INSERT OR IGNORE INTO outdated (run) VALUES (?)", (key,))
@@ -237,6 +250,8 @@ class TracesProjection(Projection):
                 (key,),
             ).fetchone()
             run = msgspec.json.decode(row, type=RunView)
+            if first(db, "SELECT 1 FROM before_prices WHERE run = ?", key):
+                run = _before_prices(run)
             parent = link and msgspec.json.decode(link, type=ParentLink)
             left_out = _steps_left_out(run)
             trace = Trace(namespace=namespace, run=run, parent=parent, steps_left_out=left_out, steps=[])

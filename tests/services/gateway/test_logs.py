@@ -43,7 +43,7 @@ def test_records_of_one_instant_sent_one_by_one_and_twice_read_as_one_conversati
     assert api.get(f"/chains/otel/{TRACE}").text.count('"otel.log"') == 4
     assert said(api) == texts
     assert api.read(f"/runs/{run_id(1)}")["stop_reason"] == "completed"
-    assert api.read("/runs", q="blue")["total"] == (0 if private else 1)
+    assert api.read("/runs", q="blue which")["total"] == (0 if private else 1)
 
 
 def test_the_answer_says_what_was_not_kept(export):

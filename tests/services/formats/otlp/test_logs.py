@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from base64 import urlsafe_b64encode
 
 import pytest
@@ -12,6 +13,7 @@ from attestream_projections.runs.lineage import LineageProjection
 from attestream_services.formats.otlp.logs import OrdinaryLog, log_events
 from attestream_services.formats.otlp.wire import json_batches
 from tests.projections.folding import folded
+from tests.support.erasure import content_erased
 from tests.support.history import History
 from tests.support.spans import TRACE, agent, chat, events, log_record, logs_request, run_id
 
@@ -115,3 +117,20 @@ def test_ids_and_bytes_may_be_unpadded_url_safe_base64():
     for data in (span["data"], record["data"]):
         assert (data["trace_id"], data["span_id"]) == ("fbff" * 8, "ff" * 8)
     assert span["data"]["attributes"]["blob"] == {"base64": "+/8="}
+
+
+def test_an_erasure_takes_what_records_said_and_leaves_the_outcome_and_the_cost():
+    asked = log_record(
+        2, "gen_ai.user.message", {"content": {"role": "user", "parts": [{"text": "Weather?"}]}}
+    )
+    call = chat(2, 1, 10**6, {"gen_ai.request.model": "gpt-4o-mini"})
+    ledger = History(*logged(asked, choice(2, "length")), *events(agent(1), call))
+    with folded(LineageProjection, ledger.commits) as store:
+        before = store.answer("default", GetRun(run=run_id(1)))
+        ledger.add(content_erased(f"otel/{TRACE}"))
+        store.fold(ledger.commits[-1:])
+        after = [store.answer("default", query(run=run_id(1))) for query in (GetRun, ListSteps)]
+        assert store.answer("default", ListRuns(q="weather")).total == 0
+    assert (bytes(before.contract["input"]), before.usage.cost_usd) == (b'"Weather?"', 0.15)
+    assert (after[0].stop_reason, after[0].usage) == ("budget_exhausted", before.usage)
+    assert not re.search(b"Weather|Sunny", encode(after))
