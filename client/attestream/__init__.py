@@ -13,13 +13,17 @@ from attestream.ledger import AsyncLedger, Ledger
 from attestream.run import Run, current_run
 from attestream.steps import Call
 from attestream.transport.link import Unreachable
-from attestream.transport.reading import RunRecord, verify_evidence
+from attestream.transport.reading import RunRecord
 from attestream.transport.replay import Entry
+from attestream.verifying import verify_bundle, verify_evidence
 from attestream_contracts.api.wire import Digest
 from attestream_contracts.errors import Refused
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeItem, Proposal
 from attestream_contracts.profiles.views import AxisChange, PolicyChange, ProfileState
-from attestream_contracts.proof.verification import NotProven, Proven, ProvenRun
+from attestream_contracts.proof.bundle import BundledRun, ProvenBundle
+from attestream_contracts.proof.evidence import NotProven
+from attestream_contracts.proof.summary import ProvenRun
+from attestream_contracts.proof.verification import Proven
 from attestream_contracts.runs.views import Lineage
 from attestream_contracts.tracking.views import ObservedMessage, TrackedItem
 
@@ -29,6 +33,7 @@ __all__ = [
     "AsyncTracking",
     "AxisChange",
     "BoundExceeded",
+    "BundledRun",
     "Call",
     "Digest",
     "Entry",
@@ -43,6 +48,7 @@ __all__ = [
     "ProfileState",
     "Proposal",
     "Proven",
+    "ProvenBundle",
     "ProvenRun",
     "Recorded",
     "Refused",
@@ -56,5 +62,6 @@ __all__ = [
     "Usage",
     "current_run",
     "received",
+    "verify_bundle",
     "verify_evidence",
 ]

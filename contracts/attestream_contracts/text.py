@@ -1,6 +1,10 @@
-"""Shortening text for people."""
+"""Shortening and showing text for people."""
 
+import re
 import unicodedata
+
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""The characters that a terminal would act on."""
 
 _JOINER = "\u200d"
 _VIRAMA_CLASS = 9
@@ -47,3 +51,8 @@ def _splits_character(text: str, cut: int) -> bool:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def plain(text: str, keep: str = "") -> str:
+    """Spell out each character that a terminal would act on, but for those in `keep`."""
+    return CONTROLS.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)

@@ -21,8 +21,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from attestream_contracts.claims.events import CLAIMED
-from attestream_contracts.claims.rules import Extent, Node, node_of, tags_of
+from attestream_contracts.claims.events import CLAIMED, Query
+from attestream_contracts.claims.rules import Answer, Extent, Node, answer, node_of, tags_of
 from attestream_contracts.errors import quoted
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import (
@@ -383,6 +383,12 @@ class NotaryProjection(Projection):
 
     def forget_former(self) -> None:
         self._former.unlink(missing_ok=True)
+
+    def answer(self, query: Query, signed: Checkpoint) -> Answer | None:
+        """None if the store does not extend the checkpoint. Any thread may ask."""
+        with _reading(self._store, "mode=ro") as db:
+            tree = Tree(db, signed.namespace)
+            return answer(query, signed.size, tree) if tree.extends(signed) else None
 
     def missing(self, signed: Checkpoint) -> list[str]:
         """The signed entries that the log has lost, as far as the former store knows. Any thread may ask."""

@@ -136,7 +136,7 @@ def test_a_run_made_of_spans_shows_like_any_other_and_takes_no_actions(tab):
     expect(tab.button("Continue")).to_have_count(0)
     tab.link("Verify").click()
     expect(tab.main.get_by_role("status")).to_contain_text(
-        re.compile("whole and unedited.*spans of its trace")
+        re.compile("asserted by the operator alone.*spans of its trace")
     )
 
 
@@ -175,6 +175,7 @@ def test_verify_names_the_check_that_forged_evidence_fails(tab, past):
     forgeries = [
         ("Signature", {"manifest": real["manifest"].replace('"length":4', '"length":3')}),
         ("Links", {"entries": edited(entries, 2, '"failed"', '"completed"')}),
+        ("Links", {"content": {digest: said | {"json": "{}"} for digest, said in real["content"].items()}}),
         ("Inclusion", {"entries": edited(entries, 3, '"error"', '"completed"')}),
         ("Nothing cut off", {"entries": entries[:-1], "proofs": proofs[:-1]}),
         ("Pins", {"pinned": []}),

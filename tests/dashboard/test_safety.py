@@ -98,7 +98,7 @@ def test_markup_stays_text_on_every_page_and_no_page_outgrows_a_phone(tab, api):
         f"{run}/profile": m.content,
         f"{run}/trace": "Continuity Context",
         f"{run}/entries": m.type,
-        f"{run}/verify": "whole and unedited",
+        f"{run}/verify": "asserted by the operator alone",
         f"runs/otel-{'a' * 32}?step=1": m.asked,
         "axes": m.reason,
         f"axes/{escape(m.profile)}?policy=workflow_policy": m.policy_reason,

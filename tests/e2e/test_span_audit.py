@@ -75,9 +75,14 @@ def test_erasing_a_run_erases_its_trace_and_evidence_still_verifies(stack, api, 
     assert "[erased " in cli("view", PLANNER).out
     assert cli("verify", tmp_path / "evidence.json", "--key", before["key"]).code == 0
     after = verified(cli, tmp_path, HELPER, "--attachments")
-    assert (after["runs"], after["attachments_erased"]) == (before["runs"], before["attachments"])
+    assert after["runs"][0]["outcome"] == before["runs"][0]["outcome"]
+    digests = {*before["attachments"], *before["attachments_left_out"]}  # the planner's were left out
+    assert (after["runs"][0]["entries"], set(after["attachments_erased"])) == (5, digests)
     audit = cli("chain", "verify", "--attachments", "--json").json()
-    assert (audit["intact"], audit["attachments"]["absent"]) == (True, len(before["attachments"]))
+    assert (audit["intact"], audit["attachments"]["absent"]) == (
+        True,
+        len(digests),
+    )
     assert files_holding(stack.home, prompt) == []
 
 

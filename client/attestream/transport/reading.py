@@ -1,11 +1,8 @@
 """Reads as people want them: every page, and attachments back in their fields."""
 
-import json
 import logging
-import os
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol, TypedDict, TypeVar, cast
 
 import msgspec
@@ -22,8 +19,6 @@ from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_PAGE_ITEMS, MAX_SHOW
 from attestream_contracts.log.data import Attachment, Erased
 from attestream_contracts.log.entry import Damage, Record, split_lines
 from attestream_contracts.namespaces.erasure import in_batches
-from attestream_contracts.proof import checkpoint
-from attestream_contracts.proof.verification import Proven, verify_file
 from attestream_contracts.runs.outcome import StopReason, flatten_summary
 from attestream_contracts.runs.views import RunPage, RunState, RunView, StepPage, StepView
 from attestream_contracts.tracking import views
@@ -224,18 +219,3 @@ async def get_trace(ask: Reader, run_id: str) -> str:
 
 async def get_attachment(ask: Reader, digest: str) -> Any:
     return as_python(Raw(await ask(queries.ReadAttachment(digest=digest))), object)
-
-
-def verify_evidence(
-    evidence: bytes | str | os.PathLike[str], keys: str | Iterable[str] | os.PathLike[str]
-) -> Proven:
-    """Check an evidence file, given by its content or its path. Needs no broker, network or home.
-
-    `keys` are the verifier keys that you trust: one, several, or a file of them, as its text or a `Path`.
-    Raises `NotProven` for the first check that fails, and `ValueError` if `keys` holds anything else.
-    """
-    if isinstance(keys, os.PathLike):
-        content = Path(keys).read_bytes()
-        keys = content.decode(json.detect_encoding(content))
-    trusted = checkpoint.read_keys(keys if isinstance(keys, str) else "\n".join(keys))
-    return verify_file(evidence if isinstance(evidence, bytes) else Path(evidence).read_bytes(), trusted)

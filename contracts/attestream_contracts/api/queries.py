@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from attestream_contracts import limits
 from attestream_contracts.api.wire import Digests, LedgerId, Period
+from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.conversation import MessagePage
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
 from attestream_contracts.holds.fold import Holds
@@ -331,6 +332,8 @@ class ReadLines(Query[bytes], frozen=True, kw_only=True):
     """Put each entry's content back into its `data`. Such a line no longer has the entry's hash."""
     disclosed: bool = False
     """Give each stored line, and after a tab its salt in hex and its content."""
+    page_bytes: evidence.Ordinal | None = None
+    """End a page with the commit that takes it to this size, if that is less than usual."""
 
 
 @_served("attachment", by="ledger")
@@ -411,12 +414,24 @@ class AddCosignature(Query[witnessing.Cosigned], frozen=True, kw_only=True):
     cosignature: Annotated[str, Meta(max_length=512)]
 
 
+class Attesting(Query[AnswerT], frozen=True, kw_only=True):
+    checkpoint: Annotated[str, Meta(max_length=64 * limits.KIB)] | None = None
+    """Answer as of this signed checkpoint, and not the newest, and append a claim of that answer."""
+
+
 @_served("manifest", by="notary")
-class GetManifest(Query[evidence.Attested], frozen=True, kw_only=True):
+class GetManifest(Attesting[evidence.Attested], frozen=True, kw_only=True):
     """A checkpoint, and the signed length and head of each chain that a run's evidence must hold."""
 
     run: str
     tree: bool = False
+
+
+@_served("bundle_manifest", by="notary")
+class GetBundleManifest(Attesting[evidence.Selected], frozen=True, kw_only=True):
+    """A checkpoint, and the chains that a bundle must hold, with their signed digest."""
+
+    of: LabelQuery
 
 
 @_served("erasures", by="ledger")
@@ -466,4 +481,7 @@ class GetEvidence(Query[evidence.EvidenceFile], frozen=True, kw_only=True):
 
     run: str
     tree: bool = False
+    content: bool = True
     attachments: bool = False
+    claim: bool = False
+    """If the namespace has witnesses: append a claim, so that the file can pass under a policy."""

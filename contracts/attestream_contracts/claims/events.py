@@ -9,6 +9,9 @@ from attestream_contracts.log.kind import EventType
 
 CLAIMED = "notary.claimed"
 
+TimeKey = Annotated[str, Meta(pattern="^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}[.][0-9]{9}Z$", max_length=30)]
+"""In UTC with nine decimals, since the rules compare times as text."""
+
 
 class RunQuery(Data, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="run"):
     """A run; with `tree`, its ancestors and descendants too."""
@@ -24,9 +27,9 @@ class LabelQuery(Data, frozen=True, forbid_unknown_fields=True, tag_field="kind"
     """
 
     labels: Annotated[dict[str, str], Meta(min_length=1)]
-    since: str | None = None
-    until: str | None = None
-    """Both are in UTC with nine decimals. `until` is exclusive."""
+    since: TimeKey | None = None
+    until: TimeKey | None = None
+    """Exclusive."""
     start: Count = 0
     end: Count | None = None
     """The sizes of the log before the period began and after it ended."""

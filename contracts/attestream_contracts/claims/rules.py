@@ -24,6 +24,7 @@ from attestream_contracts.times import parse_time
 RULE = 1
 
 _OF_TRACE = re.compile("otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?")
+_LABEL = "attestream.label."
 _NODE_TYPES = {"run.started": "run/", "otel.span": "otel/"}
 
 ValueT = TypeVar("ValueT")
@@ -80,6 +81,8 @@ class _Fields(msgspec.Struct, gc=False):
     span_id: Any = None
     parent_span_id: Any = None
     start_time: Any = None
+    conversation: Any = None
+    attributes: Any = None
 
 
 _FIELDS = msgspec.json.Decoder(_Fields)
@@ -93,13 +96,26 @@ def node_of(entry: Entry, number: int) -> Node | None:
         data = _FIELDS.decode(entry.data)
     except UNREADABLE:
         return None
-    stated = data.labels.items() if isinstance(data.labels, dict) else ()
-    labels = {key: value for key, value in stated if isinstance(value, str)}
+    stated = _object(data.labels)
+    if prefix == "otel/" and entry.format == 1:
+        stated = _labels_of_format_1(data) | stated
+    labels = {key: value for key, value in stated.items() if isinstance(value, str)}
     if prefix == "run/":
-        parent = data.parent.get("run") if isinstance(data.parent, dict) else None
-        return Node(number, _time(entry.time), run=_text(parent), labels=labels)
+        return Node(number, _time(entry.time), run=_text(_object(data.parent).get("run")), labels=labels)
     span, parent = _text(data.span_id), _text(data.parent_span_id)
     return Node(number, _time(data.start_time), span, parent, _text(data.run), labels) if span else None
+
+
+def _labels_of_format_1(span: _Fields) -> dict[str, Any]:
+    """Such a span has its attributes in the line, and no field for its labels."""
+    attributes = _object(span.attributes)
+    attributes = _object(_object(attributes.get("otel")).get("resource")) | attributes
+    given = {key.removeprefix(_LABEL): value for key, value in attributes.items() if key.startswith(_LABEL)}
+    return {"user": attributes.get("user.id"), "conversation": span.conversation} | given
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _text(value: object) -> str | None:

@@ -1,138 +1,93 @@
-"""Checking an evidence file against keys that the caller trusts. Nothing else is consulted."""
+"""Checking an evidence file against what the caller trusts. Nothing else is consulted."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from attestream_contracts.chains.records import read_record
-from attestream_contracts.errors import Refused, quoted
-from attestream_contracts.log.attachments import SALT_BYTES, attachment_of
+from attestream_contracts.claims.events import Claimed
+from attestream_contracts.claims.rules import RULE, Answer, Extent, chain_of_run, digest_of_part
+from attestream_contracts.errors import quoted
 from attestream_contracts.log.data import Pin
 from attestream_contracts.log.entry import Damage, Head, Record, check_link
 from attestream_contracts.log.subjects import ChainName
-from attestream_contracts.proof.checkpoint import (
-    Invalid,
-    VerifierKey,
-    from_base64,
-    open_checkpoint,
-    open_note,
-    to_base64,
-)
+from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, open_note
+from attestream_contracts.proof.completeness import Standing, Trust, Vouched, as_of, is_included
 from attestream_contracts.proof.evidence import (
-    Content,
-    EvidenceFile,
+    ClaimProof,
     Included,
     Manifest,
+    NotProven,
+    Place,
     Proof,
+    checking,
     pins_of,
+    place_of,
     read_evidence,
     read_manifest,
 )
-from attestream_contracts.proof.merkle import proves_inclusion
-from attestream_contracts.runs.events import Outcome, RunStopped
-from attestream_contracts.spans.events import OtelSpan
-from attestream_contracts.spans.fold import Earlier, SpanRun, Trace
-from attestream_contracts.spans.outline import Outline, outline_of
-
-Check = Literal["file", "checkpoint", "manifest", "entry", "link", "inclusion", "whole", "pin", "attachment"]
-Place = tuple[str, int]
-"""The subject and the `seq` of an entry."""
+from attestream_contracts.proof.summary import Fates, ProvenRun, Summary, digests_in
 
 
-class NotProven(Exception):
-    """The evidence failed `check`. `subject` and `seq` name the first entry that failed, if one did."""
-
-    def __init__(self, check: Check, cause: str, subject: str | None = None, seq: int | None = None) -> None:
-        super().__init__(check, cause, subject, seq)
-        self.check, self.cause, self.subject, self.seq = check, cause, subject, seq
-
-    def __str__(self) -> str:
-        where = f" at entry {self.seq} of {quoted(self.subject, 300)}" if self.subject else ""
-        return f"the {self.check} check failed{where}: {self.cause}"
-
-
-class ProvenRun(msgspec.Struct, frozen=True):
-    """A run whose chain is whole and unedited."""
-
-    id: str
-    subject: str
-    entries: int
-    head: str
-    outcome: Outcome | None
-    """None if the run had not stopped."""
-    flags: tuple[str, ...]
-
-
-class Proven(msgspec.Struct, frozen=True, kw_only=True):
+class Proven(Vouched, frozen=True, kw_only=True):
     """What an evidence file proves, as of the checkpoint with this `origin`, `size` and `root`."""
 
     run: str
     tree: bool
     runs: list[ProvenRun]
-    namespace: str
-    origin: str
-    epoch: int
-    size: int
-    root: str
-    key: str
     pinned: list[Pin]
+    content: Fates
+    """Of the entries' sealed content."""
     attachments: list[str]
     """The digests of the attachments whose content is in the file, and proven."""
     attachments_left_out: list[str]
     attachments_erased: list[str]
-    """Those that the ledger no longer had, by the file's own unsigned word."""
+    """Those that are erased by their chain's record, or that the ledger no longer had by the file's word."""
 
 
-class Checks:
-    """The checks of a file's parts, in their order. They keep no entry, so a file may be of any size.
+class ChainChecks:
+    """The checks of some chains' entries. They keep no entry, so a chain may be of any size."""
 
-    Each raises `NotProven`, and so does the constructor, which checks the two signed notes.
-    """
-
-    def __init__(self, checkpoint: str, manifest: str, trusted: Collection[VerifierKey]) -> None:
-        with _checking("checkpoint"):
-            self.checkpoint, self.key = open_checkpoint(checkpoint, trusted)
-        with _checking("manifest"):
-            self.manifest = read_manifest(open_note(manifest, [self.key])[0])
-            if self.manifest.checkpoint != self.checkpoint.text:
-                raise Invalid("it was made for another checkpoint")
-        self.entries = self._pinned = 0
-        self._ends = dict.fromkeys(self.manifest.chains, (Head(), -1))
+    def __init__(self, checkpoint: Checkpoint, chains: Mapping[str, Extent]) -> None:
+        self.checkpoint, self.chains, self.entries = checkpoint, chains, 0
+        self._ends = dict.fromkeys(chains, (Head(), -1))
         """Of each chain so far: its head, and the index of that in the log."""
+        self._parts = defaultdict[str, list[bytes]](list)
 
     def entry(self, line: str, proof: Proof | None) -> Record:
         record = _read(line, f"entries[{self.entries}]")
-        subject, seq = place_of(record)
+        place = subject, seq = place_of(record)
         if subject not in self._ends:
-            cause = "it belongs to another chain than those that the notary listed"
-            raise NotProven("manifest", cause, subject, seq)
+            raise NotProven(
+                "manifest", "it belongs to another chain than those that the notary listed", *place
+            )
         head, index = self._ends[subject]
-        with _checking("link", record):
+        if self.chains[subject].shared:
+            self._parts[subject].append(bytes.fromhex(record.hash))
+            if seq > head.seq + 1:  # the entries between are another's
+                head = Head(seq - 1, record.entry.prev)
+        with checking("link", place):
             kind, _, chain_id = subject.partition("/")
             check_link(ChainName(self.checkpoint.namespace, kind, chain_id), head, record.entry)
         if proof is None:
-            raise NotProven("inclusion", "the file has no proof for it", subject, seq)
-        self._check_included(record, proof)
+            raise NotProven("inclusion", "the file has no proof for it", *place)
+        self.check_included(record, proof)
         if proof.index <= index:
-            raise NotProven("inclusion", "the log holds it before the entry that it follows", subject, seq)
-        _outline(record)
+            raise NotProven("inclusion", "the log holds it before the entry that it follows", *place)
         self._ends[subject] = record.head, proof.index
         self.entries += 1
         return record
 
-    def _check_included(self, record: Record, proof: Proof) -> None:
-        with _checking("inclusion", record):
-            path, leaf = [from_base64(each) for each in proof.hashes], bytes.fromhex(record.hash)
-            if not proves_inclusion(path, leaf, proof.index, self.checkpoint.size, self.checkpoint.root):
+    def check_included(self, record: Record, proof: Proof) -> None:
+        with checking("inclusion", place_of(record)):
+            if not is_included(record.hash, proof, self.checkpoint):
                 raise Invalid("it is not in the signed log, so it or its proof was edited")
 
     def whole(self) -> None:
-        for subject, extent in self.manifest.chains.items():
-            (found, head), _ = self._ends[subject]
+        for subject, extent in self.chains.items():
+            part = self._parts.get(subject)
+            found, head = (len(part), digest_of_part(part)) if part else self._ends[subject][0]
             if found != extent.length:
                 fault = "it is missing" if found < extent.length else "it is one too many"
                 cause = f"the notary signed a length of {extent.length:,}, and the file has {found:,}"
@@ -140,14 +95,32 @@ class Checks:
             if head != extent.head:
                 raise NotProven("whole", "it is not the head that the notary signed", subject, found)
 
-    def pinned(self, included: Included, wanted: dict[Pin, Place]) -> Pin:
+
+class Checks(ChainChecks):
+    """The checks of an evidence file's parts, in their order.
+
+    Each raises `NotProven`, and so does the constructor, which checks the signed notes and the claim.
+    """
+
+    def __init__(self, checkpoint: str, manifest: str, claim: ClaimProof | None, trust: Trust) -> None:
+        self.standing = standing = Standing(checkpoint, trust)
+        with checking("manifest"):
+            self.manifest = read_manifest(open_note(manifest, [standing.key])[0])
+            if self.manifest.checkpoint != standing.checkpoint.text:
+                raise Invalid("it was made for another checkpoint")
+        super().__init__(standing.checkpoint, self.manifest.chains)
+        answer = Answer(dict(sorted(self.chains.items())), {})
+        standing.check_claim(Claimed(RULE, self.manifest.query, as_of(self.checkpoint), answer.digest), claim)
+        self._pinned = 0
+
+    def pinned(self, included: Included, wanted: dict[Pin, Place]) -> Record:
         """`wanted` has the pins that are still to come, each with an entry that holds it. This takes one."""
         record = _read(included.entry, f"pinned[{self._pinned}]")
-        self._check_included(record, included)
-        if wanted.pop(_pin_of(record), None) is None:
+        self.check_included(record, included)
+        if wanted.pop(pin_of(record), None) is None:
             raise NotProven("pin", "no entry needs it as a pin", *place_of(record))
         self._pinned += 1
-        return _pin_of(record)
+        return record
 
 
 def check_no_pin_is_missing(wanted: dict[Pin, Place]) -> None:
@@ -156,86 +129,72 @@ def check_no_pin_is_missing(wanted: dict[Pin, Place]) -> None:
         raise NotProven("pin", cause, *place)
 
 
-class Summary:
-    """What the parts that passed their checks add up to. It grows with the spans, pins and attachments."""
+class RunSummary(Summary):
+    """Of an evidence file."""
 
     def __init__(self) -> None:
-        self.pinned: list[Pin] = []
-        self.has_content: dict[str, bool] = {}
-        """The attachments that the file lists, by digest."""
-        self._digests: dict[str, None] = {}
-        self._outcomes: dict[str, Outcome | None] = {}
-        self._flags: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._spans: defaultdict[str, dict[str, Outline]] = defaultdict(dict)
+        super().__init__()
+        self._pinned: list[Pin] = []
 
-    def add(self, record: Record[Any]) -> None:
-        subject = record.entry.subject
-        self._digests |= {each.digest: None for each in record.notes.attachments.values()}
-        self._flags[subject] |= dict.fromkeys(record.notes.flags)
-        if isinstance(record.event, RunStopped):
-            self._outcomes.setdefault(subject, record.notes.outcome)
-        elif outline := _outline(record):
-            self._spans[subject].setdefault(outline.id, outline)
+    def add_pinned(self, record: Record) -> None:
+        self._pinned.append(pin_of(record))
+        self.named |= {digest: named for digest, named in digests_in(record) if named.field is None}
 
     def proven(self, checks: Checks) -> Proven:
-        checkpoint = checks.checkpoint
+        attached = {digest: self.fate(digest) for digest, named in self.named.items() if named.field}
         return Proven(
+            **asdict(checks.standing.vouched),
             run=checks.manifest.run,
             tree=checks.manifest.tree,
             runs=list(self._runs(checks.manifest)),
-            namespace=checkpoint.namespace,
-            origin=checkpoint.origin,
-            epoch=checkpoint.epoch,
-            size=checkpoint.size,
-            root=to_base64(checkpoint.root),
-            key=str(checks.key),
-            pinned=self.pinned,
-            attachments=[digest for digest in self._digests if self.has_content.get(digest)],
-            attachments_left_out=[digest for digest in self._digests if digest not in self.has_content],
-            attachments_erased=[digest for digest, kept in self.has_content.items() if not kept],
+            pinned=self._pinned,
+            content=self.fates(digest for digest in self.named if digest not in attached),
+            attachments=[digest for digest, fate in attached.items() if fate == "disclosed"],
+            attachments_left_out=[digest for digest, fate in attached.items() if fate == "withheld"],
+            attachments_erased=[digest for digest, fate in attached.items() if fate in ("erased", "lost")],
         )
 
     def _runs(self, manifest: Manifest) -> Iterator[ProvenRun]:
-        of_spans: dict[str, SpanRun] = {}
-        for subject, spans in self._spans.items():
-            trace = Trace(subject.partition("/")[2], Earlier(), spans.values())
-            of_spans |= {each.id: each for each in map(trace.run, trace.touched) if each}
-        for run, subject in manifest.runs.items():
-            outcome, flags = self._outcomes.get(subject), tuple(self._flags[subject])
-            if subject.startswith("otel/"):
-                derived = of_spans.get(run)  # None if its own span came just after the checkpoint
-                outcome, flags = (derived.outcome, derived.flags) if derived else (None, ())
-            extent = manifest.chains[subject]
-            yield ProvenRun(run, subject, extent.length, extent.head, outcome, flags)
+        """A trace can hold a run that the manifest does not list, and a tree has it all the same."""
+        derived = {run.id: run for each in manifest.chains.items() for run in self.runs(*each)}
+        children = defaultdict[str | None, list[str]](list)
+        for run in derived.values():
+            children[run.parent].append(run.id)
+        below = [manifest.run] if manifest.tree else []
+        for parent in below:
+            below += children.pop(parent, ())
+        for run_id in dict.fromkeys([*manifest.runs, *below]):
+            # Older rules may have made a run of a span that is now part of another.
+            now = run_id if run_id in derived else self.trace(chain_of_run(run_id)).leads_to(run_id)
+            if now in derived:
+                yield replace(derived[now], id=run_id)
+            else:  # its own span came just after the checkpoint
+                extent = manifest.chains[subject := chain_of_run(run_id)]
+                yield ProvenRun(run_id, subject, extent.length, extent.head, None, ())
 
 
-def verify_file(content: bytes, trusted: Collection[VerifierKey]) -> Proven:
+def verify_file(content: bytes | str, trust: Trust) -> Proven:
     """Raises `NotProven` for the first check that fails."""
-    with _checking("file"):
+    with checking("file"):
         evidence = read_evidence(content)
-    checks, summary = Checks(evidence.checkpoint, evidence.manifest, trusted), Summary()
+    checks, summary = Checks(evidence.checkpoint, evidence.manifest, evidence.claim, trust), RunSummary()
     proofs = iter(evidence.proofs)
     records = [checks.entry(line, next(proofs, None)) for line in evidence.entries]
     checks.whole()
     if next(proofs, None):
         raise NotProven("inclusion", "the file has more proofs than entries")
-    held = set(map(_pin_of, records))
-    wanted = {pin: place_of(each) for each in records for pin in pins_of(each.notes) if pin not in held}
-    summary.pinned = [checks.pinned(included, wanted) for included in evidence.pinned]
-    check_no_pin_is_missing(wanted)
-    _check_attachments(evidence, records)
-    summary.has_content = {digest: content is not None for digest, content in evidence.attachments.items()}
     for record in records:
         summary.add(record)
+    held = set(map(pin_of, records))
+    wanted = {pin: place_of(each) for each in records for pin in pins_of(each.notes) if pin not in held}
+    for included in evidence.pinned:
+        summary.add_pinned(checks.pinned(included, wanted))
+    check_no_pin_is_missing(wanted)
+    for digest, sealed in (evidence.content or {}).items():
+        summary.disclose(digest, sealed, "content")
+    for digest, attached in evidence.attachments.items():
+        summary.disclose(digest, attached, "attachment")
     return summary.proven(checks)
-
-
-@contextmanager
-def _checking(check: Check, record: Record | None = None) -> Iterator[None]:
-    try:
-        yield
-    except (Invalid, Damage) as fault:
-        raise NotProven(check, str(fault), *place_of(record) if record else (None, None)) from None
 
 
 def _read(line: str, place: str) -> Record:
@@ -245,38 +204,5 @@ def _read(line: str, place: str) -> Record:
         raise NotProven("entry", f"{place} cannot be read: {fault}") from None
 
 
-def _outline(record: Record) -> Outline | None:
-    subject = record.entry.subject
-    if not (isinstance(record.event, OtelSpan) and subject.startswith("otel/")):
-        return None
-    try:
-        return outline_of(record, record.event)
-    except Refused as fault:
-        raise NotProven("entry", f"a span of {quoted(subject)} cannot be read: {fault}") from None
-
-
-def place_of(record: Record) -> Place:
-    return record.entry.subject, record.entry.seq
-
-
-def _pin_of(record: Record) -> Pin:
+def pin_of(record: Record) -> Pin:
     return Pin(record.entry.subject, *record.head)
-
-
-def _check_attachments(evidence: EvidenceFile, records: list[Record]) -> None:
-    unchecked = dict(evidence.attachments)
-    for record in records:
-        for field, attachment in record.notes.attachments.items():
-            content = unchecked.pop(attachment.digest, None)
-            with _checking("attachment", record):
-                if content and _digest_of(content) != attachment.digest:
-                    raise Invalid(f"the content of {quoted(field)} does not match the digest in the entry")
-    for digest in unchecked:
-        raise NotProven("attachment", f"no entry names the attachment {quoted(digest)}")
-
-
-def _digest_of(content: Content) -> str:
-    # With a salt of any other length, bytes could be moved between it and the content.
-    if not re.fullmatch(f"[0-9a-f]{{{2 * SALT_BYTES}}}", content.salt):
-        raise Invalid(f"a salt is not {SALT_BYTES} bytes in lowercase hex")
-    return attachment_of(bytes.fromhex(content.salt), content.json.encode(errors="surrogatepass")).digest

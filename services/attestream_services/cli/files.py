@@ -13,8 +13,9 @@ from uuid import uuid4
 from cyclopts import Parameter
 
 from attestream_contracts.errors import Refused
+from attestream_contracts.text import plain
 from attestream_services.cli.common import UsageError
-from attestream_services.formats.saved import name_of, plain, read_saved
+from attestream_services.formats.saved import name_of, read_saved
 
 Output = Annotated[Path | None, Parameter(alias="-o", help="Write to this file.")]
 Input = Annotated[Path, Parameter(allow_leading_hyphen=True)]

@@ -13,9 +13,8 @@ from attestream_contracts.errors import OUTAGES
 from attestream_contracts.jsontext import encode
 from attestream_contracts.profiles.views import AxisRun
 from attestream_contracts.runs.views import Node, RunView
-from attestream_contracts.text import smart_truncate
+from attestream_contracts.text import CONTROLS, plain, smart_truncate
 from attestream_contracts.times import parse_time
-from attestream_services.formats.saved import CONTROLS, plain
 
 if TYPE_CHECKING:  # rich is imported where it draws, so that other commands start without it
     from rich.progress import Progress

@@ -4,135 +4,156 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
+from typing import Annotated
 
-import msgspec
+from cyclopts import Parameter
 
+from attestream import verify as verifier
+from attestream.verifying import CannotUse, keys_in, policy_in
 from attestream_contracts.api.queries import GetCheckpoint, GetEvidence, GetKeys
+from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.errors import quoted
-from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES
-from attestream_contracts.log.data import Flag
+from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_LABEL_FILTERS
 from attestream_contracts.proof import checkpoint as notes
-from attestream_contracts.proof.checkpoint import FIRST_EPOCH, Checkpoint, Invalid, VerifierKey
+from attestream_contracts.proof.checkpoint import VerifierKey, stated_in
 from attestream_contracts.proof.evidence import Keys, NewEpoch, Signed
-from attestream_contracts.proof.verification import NotProven, Proven, ProvenRun, Summary, verify_file
-from attestream_contracts.spans.decide import trace_of_run
+from attestream_contracts.proof.verification import RunSummary
+from attestream_contracts.proof.wording import period_of
 from attestream_contracts.text import count
-from attestream_services.cli.common import DEFAULTS, Common, Json, RunId, UsageError
-from attestream_services.cli.files import Input, Output, read_input, streamed_to, write_output
-from attestream_services.cli.printing import EXIT_REFUSED, escape_controls, print_json, report, say
+from attestream_contracts.times import parse_time
+from attestream_services.cli.common import DEFAULTS, Common, Json, Repeated, RunId, UsageError, as_usage
+from attestream_services.cli.files import Input, Output, streamed_to, write_output
+from attestream_services.cli.printing import EXIT_UNREACHABLE, complain, escape_controls, print_json, say
+from attestream_services.formats.bundle import BundleWriter
 from attestream_services.formats.evidence import EvidenceWriter
+from attestream_services.formats.vouching import Vouching
 from attestream_services.ops.session import whoami
 
 
 async def evidence(
-    run: RunId,
+    run: RunId | None = None,
     /,
     *,
     output: Output = None,
     tree: bool = False,
+    label: Repeated = (),
+    since: str | None = None,
+    until: str | None = None,
+    content: Annotated[bool | None, Parameter(negative="--no-content")] = None,
     attachments: bool = False,
+    policy: Path | None = None,
     common: Common = DEFAULTS,
-) -> None:
-    """Write one JSON file with which anyone who has the ledger's key can check a run, offline.
+) -> int:
+    """Write one file with which anyone can check a run, or all the runs with a label, offline.
 
     Args:
-        tree: Its ancestors and descendants too.
-        attachments: The content of large and private fields too. A later erasure cannot reach the file.
+        tree: The run's ancestors and descendants too.
+        label: In place of a run: a bundle of every run with this KEY=VALUE. May be repeated.
+        since: Of a bundle: the runs that began at or after this time, and those below them.
+        until: Of a bundle: the runs that began before this time, and those below them.
+        content: What was said. A run's evidence has it, and a bundle has not, unless you ask otherwise.
+        attachments: Large and private fields too. A later erasure cannot reach the file.
+        policy: The auditor's policy file. Nothing is written unless it passes under that.
     """
+    if (run is None) != bool(label) or (label and tree) or (run and (since or until)):
+        raise UsageError("name a run, with or without --tree; or give --label, with any --since and --until")
+    if attachments and content is False:
+        raise UsageError("attachments are content; leave out --attachments or --no-content")
+    query = _label_query(label, since, until) if label else None
+    with as_usage(CannotUse):
+        auditors = policy_in(policy) if policy else None
     to_stdout = output is None or str(output) == "-"
-    query = GetEvidence(run=run, tree=tree, attachments=attachments)
-    summary = Summary() if common.json and not to_stdout else None
+    summary = RunSummary() if common.json and not to_stdout else None
     async with common.connect() as session:
-        writer = EvidenceWriter(session.client, session.namespace, query, summary)
+        vouching = Vouching(session.client, session.namespace, auditors)
+        writer: BundleWriter | EvidenceWriter
+        if query:
+            writer = BundleWriter(vouching, query, content=bool(content or attachments))
+        else:
+            asked = GetEvidence(
+                run=run or "", tree=tree, attachments=attachments, content=content is not False
+            )
+            writer = EvidenceWriter(session.client, session.namespace, asked, summary, vouching)
         with streamed_to(output) as write:
             async with aclosing(writer.pieces()) as pieces:
                 async for piece in pieces:
                     write(escape_controls(piece) if to_stdout else piece)
-    if to_stdout:
-        return None
-    checks = writer.checks
     if summary:
-        return print_json(summary.proven(checks))
-    held = f"{count(checks.entries, 'entry', 'entries')} of {count(len(checks.manifest.runs), 'run')}"
-    why = ", erased or lost" if attachments else "; --attachments adds them"
-    return say(
-        f"Wrote {output}: {held}, as of line {checks.checkpoint.size:,} of {checks.checkpoint.origin}.",
-        f"Left out {count(writer.left_out, 'attachment')}{why}." if writer.left_out else None,
-    )
+        print_json(writer.proven if isinstance(writer, BundleWriter) else summary.proven(writer.checks))
+    elif not to_stdout:
+        say(*_written(writer, output, attachments))
+    if vouching.problem and not policy:
+        complain(f"the file lacks cosignatures, and may fail under a policy: {vouching.problem}")
+        return EXIT_UNREACHABLE
+    return 0
 
 
-def verify(file: Input, /, *, key: tuple[str, ...], json: Json = False) -> int:
-    """Check an evidence file. It needs no broker, network or home.
+def _label_query(options: Sequence[str], since: str | None, until: str | None) -> LabelQuery:
+    labels: dict[str, str] = {}
+    for option in options:
+        key, sign, value = option.encode(errors="backslashreplace").decode().partition("=")
+        if not (key and sign):
+            raise UsageError(f"--label {quoted(option)} must be KEY=VALUE, such as customer=c-1")
+        if labels.setdefault(key, value) != value:
+            raise UsageError(f"no run has two values of the label {quoted(key)}; write a bundle for each")
+    if len(labels) > MAX_LABEL_FILTERS:
+        raise UsageError(f"a bundle is limited to {MAX_LABEL_FILTERS} labels")
+    with as_usage(before="--since or --until: "):
+        since, until = (None if each is None else parse_time(each).key for each in (since, until))
+    if since and until and since >= until:
+        raise UsageError("--since must be before --until")
+    return LabelQuery(labels, since, until)
+
+
+def _written(writer: EvidenceWriter | BundleWriter, output: Path | None, attachments: bool) -> Iterator[str]:
+    if isinstance(writer, BundleWriter):
+        bundle = writer.proven
+        entries, runs, size, origin = bundle.entries, bundle.run_count, bundle.size, bundle.origin
+    else:
+        checks = writer.checks
+        entries, runs = checks.entries, len(checks.manifest.runs)
+        size, origin = checks.checkpoint.size, checks.checkpoint.origin
+    held = f"{count(entries, 'entry', 'entries')} of {count(runs, 'run')}"
+    yield f"Wrote {output}: {held}, as of line {size:,} of {origin}."
+    if isinstance(writer, BundleWriter):
+        yield f"It covers the period {period_of(bundle)}."
+        if bundle.content.withheld and not writer.content:
+            yield "It has no content; --content adds it."
+        if bundle.unsealed and not writer.content:
+            yield f"Of format 1, and so with their content: {count(bundle.unsealed, 'entry', 'entries')}."
+    elif writer.left_out:
+        why = ", erased, lost or another run's" if attachments else "; --attachments adds them"
+        yield f"Left out {count(writer.left_out, 'attachment')}{why}."
+
+
+def verify(
+    file: Input,
+    /,
+    *,
+    key: Repeated = (),
+    policy: Path | None = None,
+    checkpoint: Annotated[tuple[Path, ...], Parameter(show_default=False)] = (),
+    not_before: str | None = None,
+    html: Path | None = None,
+    json: Json = False,
+) -> int:
+    """Check an evidence file or a bundle. It needs no broker, network or home.
 
     Args:
         file: What `attestream evidence` wrote, or - for standard input.
         key: A verifier key that you trust, or a file of them. May be repeated.
+        policy: A file that names the keys, witnesses and monitors that you trust.
+        checkpoint: One that you kept: evidence from before it is refused. May be repeated.
+        not_before: Refuse evidence that was witnessed before this time.
+        html: Also write a report for people to this file.
     """
-    trusted = trusted_keys(key)
-    try:
-        proven = verify_file(read_input(file), trusted)
-    except NotProven as failure:
-        named = {"subject": failure.subject, "seq": failure.seq, "cause": failure.cause}
-        report(json, {"verified": False, "check": failure.check, **named}, f"FAILED: {failure}.")
-        return EXIT_REFUSED
-    lines = [f"VERIFIED: run {quoted(proven.run, 300)} of the namespace {proven.namespace}."]
-    lines += ["", "Proven:", *(f"  {line}" for line in _proven(proven))]
-    lines += ["", "Not proven:", *(f"  {line}" for line in _not_proven(proven))]
-    report(json, {"verified": True, **msgspec.structs.asdict(proven)}, *lines)
-    return 0
+    with as_usage(CannotUse):
+        return verifier.run(file, key, policy, checkpoint, not_before, html, json)
 
 
 def trusted_keys(options: Sequence[str]) -> list[VerifierKey]:
-    return [key for option in options for key in _keys_of(option)]
-
-
-def _keys_of(option: str) -> list[VerifierKey]:
-    try:
-        text = option if notes.looks_like_key(option) else notes.saved_text(read_input(Path(option)))
-        return notes.read_keys(text)
-    except Invalid as fault:
-        raise UsageError(f"cannot use --key {option}: {fault}") from None
-    except UsageError as error:
-        raise UsageError(f"--key is no whole verifier key, NAME+ID+BASE64, and as a file: {error}") from None
-
-
-def _proven(proven: Proven) -> Iterator[str]:
-    yield from map(_describe, proven.runs)
-    for pin in proven.pinned:
-        yield f"{pin.subject}: entry {pin.seq} is the one that was pinned"
-    if proven.attachments:
-        yield f"the content of {count(len(proven.attachments), 'attachment')} is unedited"
-    yield f"as of the checkpoint {proven.origin}, size {proven.size}, root {proven.root}"
-    yield f"signed by {proven.key}"
-
-
-def _describe(run: ProvenRun) -> str:
-    ending = "it had not stopped"
-    if outcome := run.outcome:
-        ending = f"outcome {outcome.stop_reason} ({outcome.completion_claim}, {outcome.trace_status})"
-    flags = f"; flags: {', '.join(run.flags)}" if run.flags else ""
-    held = count(run.entries, "entry", "entries") + (" of its trace" if trace_of_run(run.id) else "")
-    return f"{run.id}: {held}, whole and unedited; {ending}{flags}"
-
-
-def _not_proven(proven: Proven) -> Iterator[str]:
-    yield "that the producer told the truth, or recorded all that it did"
-    for run in proven.runs:
-        if Flag.EVENTS_DROPPED in run.flags:
-            yield f"what {run.id} did in the events that it says it dropped"
-    yield "anything after this checkpoint, or when it was signed"
-    yield "that the key's holder signed no other history: compare with a checkpoint that you kept"
-    if any(trace_of_run(run.id) for run in proven.runs):
-        yield "that a trace had ended: the outcome follows from its spans so far, and more can come"
-    if proven.epoch != FIRST_EPOCH:
-        yield f"that nothing was lost or changed before epoch {proven.epoch}, which an operator began"
-    if not proven.tree:
-        yield "the rest of its ancestors and descendants, if it has any"
-    if proven.attachments_left_out:
-        yield f"the content of {count(len(proven.attachments_left_out), 'attachment')}, left out of the file"
-    if proven.attachments_erased:
-        erased = count(len(proven.attachments_erased), "attachment")
-        yield f"the content of {erased}, erased or lost by the file's own word"
+    with as_usage(CannotUse):
+        return [key for option in options for key in keys_in(option)]
 
 
 async def checkpoint(*, output: Output = None, common: Common = DEFAULTS) -> None:
@@ -182,10 +203,6 @@ def _hand_over(common: Common, text: str, answer: object, output: Path | None, w
         common.show(answer, f"Wrote {output}: {what}.")
     else:
         sys.stdout.buffer.write(text.encode())
-
-
-def stated_in(note: str) -> Checkpoint:
-    return notes.read_checkpoint(notes.split_note(note)[0])
 
 
 def _as_json(signed: Signed) -> dict[str, object]:

@@ -8,9 +8,9 @@ import msgspec
 from cyclopts import App, Parameter
 
 from attestream_contracts.api.access import ALL_NAMESPACES, NewToken, Token, TokenRole, Tokens, id_in
+from attestream_contracts.text import plain
 from attestream_services.cli.common import DEFAULTS, Common, UsageError, on_the_broker
 from attestream_services.cli.printing import Table, print_json, say, short_time
-from attestream_services.formats.saved import plain
 from attestream_services.ops.tokens import keeper_of
 
 TokenOrId = Annotated[str, Parameter(name="ID", help="The token's id, or the token itself.")]

@@ -1,57 +1,37 @@
-"""Writing an evidence file while it is gathered. Memory holds the manifest and a page, and no more."""
+"""Writing an evidence file while it is gathered. Memory holds the manifest, a page and one trace's lines."""
 
 import asyncio
-import codecs
 import sqlite3
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
 from typing import TypeVar
 
 import msgspec
-from more_itertools import chunked, constrained_batches
+from more_itertools import chunked
 
 from attestream.transport.client import Client
-from attestream.transport.link import ignoring
-from attestream.transport.reading import read_pages
-from attestream_contracts.api.queries import GetEvidence, GetKeys, GetManifest, ListExcerpts
+from attestream_contracts.api.queries import GetEvidence, GetManifest
 from attestream_contracts.claims.rules import Extent
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
-from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES, MIB
-from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.data import Attachment, Pin
 from attestream_contracts.log.entry import Record
-from attestream_contracts.proof.checkpoint import VerifierKey, read_key
 from attestream_contracts.proof.evidence import (
     EVIDENCE_FORMAT,
     MAX_EXCERPTS,
-    Excerpt,
-    Included,
+    Place,
     Proof,
     pins_of,
-)
-from attestream_contracts.proof.verification import (
-    Checks,
-    NotProven,
-    Place,
-    Summary,
-    check_no_pin_is_missing,
     place_of,
 )
-
-PAGE_ENTRIES = 1000
-PIECE_BYTES = MIB
-"""Every piece but the last is at least this large."""
-MAX_PARALLEL_ATTACHMENTS = 16
-MAX_PARALLEL_BYTES = 4 * MIB
+from attestream_contracts.proof.verification import Checks, RunSummary, check_no_pin_is_missing
+from attestream_services.formats import disclosure
+from attestream_services.formats.vouching import Vouching
 
 ValueT = TypeVar("ValueT")
-Pages = AsyncIterator[bytes]
-
-
-async def served_keys(client: Client, namespace: str) -> list[VerifierKey]:
-    return [read_key(text) for text in (await client.ask(namespace, GetKeys())).keys]
 
 
 class _Backlog:
@@ -62,7 +42,7 @@ class _Backlog:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
-        for table in ("proofs", "pins", "attachments"):
+        for table in ("proofs", "pins", "sealed", "attachments"):
             self._db.execute(f"CREATE TABLE {table} (key BLOB UNIQUE, value BLOB NOT NULL)")
 
     def add(self, table: str, items: Iterable[tuple[object, object]]) -> None:
@@ -70,9 +50,9 @@ class _Backlog:
         rows = ((encode(key), msgspec.msgpack.encode(value)) for key, value in items)
         self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES (?, ?)", rows)
 
-    def read(self, table: str, shape: type[ValueT]) -> Iterator[ValueT]:
+    def read(self, table: str, shape: type[ValueT], order: str = "rowid") -> Iterator[ValueT]:
         decode = msgspec.msgpack.Decoder(shape).decode
-        return (decode(value) for (value,) in self._db.execute(f"SELECT value FROM {table} ORDER BY rowid"))
+        return (decode(value) for (value,) in self._db.execute(f"SELECT value FROM {table} ORDER BY {order}"))
 
     def close(self) -> None:
         self._db.close()
@@ -84,45 +64,48 @@ class EvidenceWriter:
     checks: Checks
 
     def __init__(
-        self, client: Client, namespace: str, query: GetEvidence, summary: Summary | None = None
+        self,
+        client: Client,
+        namespace: str,
+        query: GetEvidence,
+        summary: RunSummary | None = None,
+        vouching: Vouching | None = None,
     ) -> None:
         self._client, self._namespace, self._query, self._summary = client, namespace, query, summary
+        self._vouching = vouching or Vouching(client, namespace, claims=query.claim)
+        self._trace: list[Record] = []
         self.left_out = 0
         """The attachments whose content the file lacks."""
 
-    async def pieces(self) -> AsyncGenerator[bytes, None]:
+    def pieces(self) -> AsyncGenerator[bytes, None]:
         """The file, cut between characters. Raises `Refused`.
 
         The brace that ends it comes after the last check, so what a failure leaves is never JSON.
-        A small file is one piece, and so is refused before any of it is written.
         """
-        piece = bytearray()
+        return self._vouching.pieces(self._texts(), f"run {quoted(self._query.run)}")
+
+    async def _texts(self) -> AsyncIterator[bytes]:
         try:
             with closing(_Backlog()) as backlog:
                 async for text in self._members(backlog):
-                    piece += text
-                    if len(piece) >= PIECE_BYTES:
-                        yield bytes(piece)
-                        piece.clear()
-        except NotProven as fault:
-            message = f"run {quoted(self._query.run)} cannot be proven, as {fault}"
-            raise Refused(Code.CHAIN_DAMAGED, f"{message}; run `attestream chain verify`") from None
+                    yield text
         except sqlite3.OperationalError as error:
             message = f"cannot write a temporary file ({error}); set TMPDIR to a folder with room"
             raise Refused(Code.STORAGE_FULL, message) from None
-        yield bytes(piece + b"\n}\n")
+        yield b"\n}\n"
 
     async def _members(self, backlog: _Backlog) -> AsyncIterator[bytes]:
         asked = GetManifest(run=self._query.run, tree=self._query.tree, after=self._query.after)
-        attested = await self._client.ask(self._namespace, asked)
-        keys = await served_keys(self._client, self._namespace)
-        self.checks = Checks(attested.checkpoint, attested.manifest, keys)
+        attested, claim = await self._vouching.attested(asked)
+        self.checks = Checks(attested.checkpoint, attested.manifest, claim, await self._vouching.trust())
         head = {"format": EVIDENCE_FORMAT, "checkpoint": attested.checkpoint, "manifest": attested.manifest}
-        yield msgspec.json.format(encode(head), indent=1).removesuffix(b"\n}")
+        head_text = encode({**head, "claim": claim} if claim else head)
+        yield msgspec.json.format(head_text, indent=1).removesuffix(b"\n}")
         for opening, texts, ending in (
             (b'"entries": [', self._entries(backlog), b"]"),
             (b'"proofs": [', _proofs(backlog), b"]"),
             (b'"pinned": [', self._pinned(backlog), b"]"),
+            (b'"content": {', self._sealed(backlog), b"}"),
             (b'"attachments": {', self._attachments(backlog), b"}"),
         ):
             yield b",\n " + opening
@@ -132,17 +115,9 @@ class EvidenceWriter:
                 empty = False
             yield ending if empty else b"\n " + ending
 
-    async def _pages(self, excerpts: Iterable[Excerpt]) -> AsyncIterator[list[Included]]:
-        """Nothing of what the log lacks: the checks then say what that breaks."""
-        room, size = MAX_MESSAGE_BYTES - KIB, self.checks.checkpoint.size
-        for batch in constrained_batches(excerpts, room, MAX_EXCERPTS, lambda each: len(encode(each)) + 1):
-            query = ListExcerpts(excerpts=batch, size=size, limit=PAGE_ENTRIES)
-            async for page in read_pages(self._client, self._namespace, query):
-                if page.entries:
-                    yield page.entries
-
     async def _entries(self, backlog: _Backlog) -> AsyncIterator[bytes]:
-        async for page in self._pages((subject, None) for subject in self.checks.manifest.chains):
+        chains = ((subject, None) for subject in dict.fromkeys(self.checks.manifest.runs.values()))
+        async for page in self._vouching.pages(chains, self.checks.checkpoint.size):
             for each in page:
                 self._note(self.checks.entry(each.entry, each), backlog)
                 yield b",\n  " + encode(each.entry)
@@ -152,46 +127,74 @@ class EvidenceWriter:
         self.checks.whole()
 
     def _note(self, record: Record, backlog: _Backlog) -> None:
+        manifest, subject = self.checks.manifest, record.entry.subject
         if pins := pins_of(record.notes):
-            chains = self.checks.manifest.chains
-            no_heads = (pin for pin in pins if chains.get(pin.subject) != Extent(pin.seq, pin.hash))
+            no_heads = (pin for pin in pins if manifest.chains.get(pin.subject) != Extent(pin.seq, pin.hash))
             backlog.add("pins", ((pin, (pin, place_of(record))) for pin in no_heads))
-        if attached := record.notes.attachments:
-            backlog.add("attachments", ((each.digest, each) for each in attached.values()))
         if self._summary:
             self._summary.add(record)
+        if not subject.startswith("otel/"):
+            self._disclose(record, backlog)
+            return
+        self._trace.append(record)
+        if record.entry.seq == manifest.chains[subject].length:
+            own = disclosure.of_runs(self._trace, lambda run, _: run.id in manifest.runs)
+            for each in own:
+                self._disclose(each, backlog)
+            self.left_out += _attachments_in(self._trace) - _attachments_in(own)
+            self._trace = []
+
+    def _disclose(self, record: Record, backlog: _Backlog, *, attachments: bool = True) -> None:
+        subject, seq = place_of(record)
+        if (digest := record.notes.sealed) and self._query.content:
+            backlog.add("sealed", [((subject, f"{seq:016}"), (subject, seq, digest))])
+        if attachments and (attached := record.notes.attachments):
+            backlog.add("attachments", ((each.digest, each) for each in attached.values()))
 
     async def _pinned(self, backlog: _Backlog) -> AsyncIterator[bytes]:
         for batch in chunked(backlog.read("pins", tuple[Pin, Place]), MAX_EXCERPTS):
-            wanted = dict(batch)
-            async for page in self._pages((pin.subject, pin.seq) for pin, _ in batch):
+            wanted, places = dict(batch), ((pin.subject, pin.seq) for pin, _ in batch)
+            async for page in self._vouching.pages(places, self.checks.checkpoint.size):
                 for each in page:
-                    pin = self.checks.pinned(each, wanted)
-                    if pin.subject not in self.checks.manifest.chains:  # or `entries` has it
+                    record = self.checks.pinned(each, wanted)
+                    if record.entry.subject not in self.checks.manifest.chains:  # or `entries` has it
                         yield _item(each)
+                        self._disclose(record, backlog, attachments=False)
                         if self._summary:
-                            self._summary.pinned.append(pin)
+                            self._summary.add_pinned(record)
             check_no_pin_is_missing(wanted)
+
+    async def _sealed(self, backlog: _Backlog) -> AsyncIterator[bytes]:
+        def by_chain() -> Iterator[tuple[str, Iterator[tuple[str, int, str]]]]:
+            return groupby(backlog.read("sealed", tuple[str, int, str], "key"), itemgetter(0))
+
+        subjects = (subject for subject, _ in by_chain())
+        with closing(disclosure.SealedContent(self._client, self._namespace, subjects)) as sealed:
+            for subject, rows in by_chain():
+                async for digest, stored in sealed.of(subject, (row[1:] for row in rows)):
+                    async for text in self._content(digest, disclosure.as_pages(stored)):
+                        yield text
 
     async def _attachments(self, backlog: _Backlog) -> AsyncIterator[bytes]:
         named = backlog.read("attachments", Attachment)
         if not self._query.attachments:
-            self.left_out = sum(1 for _ in named)
+            self.left_out += sum(1 for _ in named)
             return
-        limits = MAX_PARALLEL_BYTES, MAX_PARALLEL_ATTACHMENTS
-        for batch in constrained_batches(named, *limits, lambda each: each.size, strict=False):
-            readings = [self._client.attachment_pages(self._namespace, each.digest) for each in batch]
-            firsts = await asyncio.gather(*map(_first_page, readings))
-            for attachment, first, rest in zip(batch, firsts, readings, strict=True):
-                yield b",\n  %b: " % encode(attachment.digest)
-                if first is None:
-                    self.left_out += 1
-                    yield b"null"
-                else:
-                    async for text in _content(attachment.digest, first, rest):
-                        yield text
-                if self._summary:
-                    self._summary.has_content[attachment.digest] = first is not None
+        async for digest, pages in disclosure.attached(self._client, self._namespace, named):
+            self.left_out += pages is None
+            async for text in self._content(digest, pages):
+                yield text
+
+    async def _content(self, digest: str, pages: disclosure.Pages | None) -> AsyncIterator[bytes]:
+        yield b",\n  %b: " % encode(digest)
+        async for text in disclosure.content_json(digest, pages, b"\n  "):
+            yield text
+        if self._summary:
+            self._summary.has_content[digest] = pages is not None
+
+
+def _attachments_in(records: Iterable[Record]) -> int:
+    return sum(len(record.notes.attachments) for record in records)
 
 
 def _item(value: object) -> bytes:
@@ -202,24 +205,3 @@ async def _proofs(backlog: _Backlog) -> AsyncIterator[bytes]:
     for packed in backlog.read("proofs", bytes):
         yield zlib.decompress(packed)
         await asyncio.sleep(0)  # nothing here waits, so other requests would
-
-
-async def _first_page(pages: Pages) -> bytes | None:
-    """None if the ledger no longer has the attachment. One that goes later than this fails the file."""
-    with ignoring(Code.NOT_FOUND, Code.ERASED):
-        return await anext(pages)
-    return None
-
-
-async def _content(digest: str, first: bytes, rest: Pages) -> AsyncIterator[bytes]:
-    salt, decoder = first[:SALT_BYTES], codecs.getincrementaldecoder("utf-8")()
-    yield b'{\n   "salt": "%b",\n   "json": "' % salt.hex().encode()
-    with suppress(UnicodeDecodeError):
-        yield encode(decoder.decode(first[SALT_BYTES:]))[1:-1]
-        async for page in rest:
-            yield encode(decoder.decode(page))[1:-1]
-        decoder.decode(b"", final=True)
-        if len(salt) == SALT_BYTES:
-            yield b'"\n  }'
-            return
-    raise Refused(Code.CHAIN_DAMAGED, f"attachment {digest} no longer matches its digest")

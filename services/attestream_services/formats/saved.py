@@ -22,8 +22,6 @@ MAX_INFLATED_BYTES = 512 * MIB
 """A small gzip file can stand for more than any machine holds."""
 MAX_RESPLIT_VALUES = 5_000_000
 """Finding where a value ends builds it. A posted body with more goes to the ledger as it is."""
-CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-"""The characters that a terminal would act on."""
 
 _PAGE_BYTES = MIB // 4
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -160,8 +158,3 @@ def _after_space(text: str, at: int) -> int:
 def printable(name: str) -> str:
     """A file system's names need not be Unicode, nor printable."""
     return "".join(char if char.isprintable() else "\ufffd" for char in name)
-
-
-def plain(text: str, keep: str = "") -> str:
-    """Spell out each character that a terminal would act on, but for those in `keep`."""
-    return CONTROLS.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)

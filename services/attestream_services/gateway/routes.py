@@ -28,8 +28,9 @@ from attestream_contracts.limits import MAX_MESSAGE_BYTES, MAX_PAGE_BYTES, MIB
 from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.subjects import unescape
 from attestream_contracts.text import shorten
-from attestream_services.formats.evidence import PIECE_BYTES, EvidenceWriter
+from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.formats.saved import as_request
+from attestream_services.formats.vouching import PIECE_BYTES
 from attestream_services.gateway import responses
 from attestream_services.gateway.access import policy
 from attestream_services.gateway.access.policy import allow

@@ -42,7 +42,7 @@ async def read_lines(log: Log, opener: Callable[[], Opener], namespace: str, que
             page += _with_content(await open_commit(commit), merged=not query.disclosed)
         else:
             page += commit.payload.removesuffix(b"\n") + b"\n"
-        if len(page) >= RAW_PAGE_BYTES and commit is not commits[-1]:
+        if len(page) >= min(RAW_PAGE_BYTES, query.page_bytes or RAW_PAGE_BYTES) and commit is not commits[-1]:
             reached = commit.position
             break
     more = {MORE_HEADER: str(until)} if reached < until else {}
@@ -88,7 +88,7 @@ class Contents:
         return Erasures((await self._ask(namespace, query.digests, query.producer)).erased)
 
     async def read(self, namespace: str, query: ReadAttachment) -> Answer:
-        digest, page = query.digest, await self._page(namespace, query)
+        digest, page = query.digest, await self._page(namespace, query, RAW_PAGE_BYTES)
         known = await self._ask(namespace, (digest,), query.producer)
         if erased := known.erased.get(digest):
             raise erased_refusal(digest, erased)
@@ -121,7 +121,7 @@ class Contents:
         answer = await self._link.request(subject, encode(asked), {PULSE_HEADER: "1"})
         return msgspec.json.decode(answer.payload, type=Removal)
 
-    async def _page(self, namespace: str, query: ReadAttachment, size: int = RAW_PAGE_BYTES) -> Answer | None:
+    async def _page(self, namespace: str, query: ReadAttachment, size: int) -> Answer | None:
         page, position = bytearray(), 0 if query.cursor is None else read_position(query.cursor)
         found = await self._blobs.find(namespace, query.digest)
         if found is None:

@@ -1,11 +1,10 @@
-"""Answers that rest on a checkpoint: proofs, and the manifest of an evidence file."""
+"""Answers that rest on a checkpoint: the checkpoint itself, and proofs."""
 
 import asyncio
 from typing import NamedTuple
 
 from more_itertools import chunked, unique_everseen
 
-from attestream.transport.client import Client
 from attestream_contracts.api import queries
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import MAX_PAGE_BYTES
@@ -13,7 +12,6 @@ from attestream_contracts.log.entry import entry_hash, split_lines
 from attestream_contracts.log.subjects import chain_name
 from attestream_contracts.proof import evidence, merkle
 from attestream_contracts.proof.checkpoint import Checkpoint, to_base64
-from attestream_contracts.spans.decide import trace_of_run
 from attestream_projections.notary import Leaf
 from attestream_projections.paging import Serial, read_cursor, write_cursor
 from attestream_services.notary.notary import Notary
@@ -30,8 +28,8 @@ class _Found(NamedTuple):
 
 
 class Prover:
-    def __init__(self, notary: Notary, log: Log, client: Client) -> None:
-        self._notary, self._log, self._client = notary, log, client
+    def __init__(self, notary: Notary, log: Log) -> None:
+        self._notary, self._log = notary, log
 
     async def checkpoint(self, namespace: str, query: queries.GetCheckpoint) -> evidence.Signed:
         if query.after:
@@ -115,27 +113,6 @@ class Prover:
             if (room := room - len(line)) <= 0:
                 break
         return lines
-
-    async def manifest(self, namespace: str, query: queries.GetManifest) -> evidence.Attested:
-        # The lineage is read second, so it knows every run that the checkpoint covers.
-        checkpoint = await self._notary.covering(namespace, query.after or queries.LATEST)
-        runs = await self._runs(namespace, query)
-        tree = self._notary.tree(checkpoint)
-        extents = {subject: tree.extent(subject, checkpoint.size) for subject in runs.values()}
-        chains = {subject: extent for subject, extent in extents.items() if extent}
-        if runs[query.run] not in chains:
-            raise Refused(Code.NOT_FOUND, f"the signed log of {namespace!r} has no run {quoted(query.run)}")
-        runs = {run: subject for run, subject in runs.items() if subject in chains}
-        manifest = evidence.Manifest(checkpoint.text, query.run, query.tree, runs, chains)
-        return evidence.Attested(self._notary.note(checkpoint), self._notary.vault.signer.sign(manifest.text))
-
-    async def _runs(self, namespace: str, query: queries.GetManifest) -> dict[str, str]:
-        """The chain of each run that belongs in the evidence."""
-        runs = [(await self._client.ask(namespace, queries.GetRun(run=query.run, after=queries.LATEST))).id]
-        if query.tree:
-            lineage = await self._client.ask(namespace, queries.GetLineage(run=query.run))
-            runs = evidence.kin(lineage, query.run)
-        return {run: f"otel/{trace}" if (trace := trace_of_run(run)) else f"run/{run}" for run in runs}
 
 
 def _beyond(size: int, limit: int) -> Refused:

@@ -15,6 +15,7 @@ from attestream_contracts.proof.witnessing import NewPolicy
 from attestream_projections.notary import NotaryProjection
 from attestream_services.notary.claim import Claim
 from attestream_services.notary.feed import TreeFeed
+from attestream_services.notary.manifests import Manifests
 from attestream_services.notary.notary import Notary
 from attestream_services.notary.prover import Prover
 from attestream_services.notary.vault import Vault
@@ -40,7 +41,7 @@ def open_notary(link: Link, settings: Settings) -> Iterator[list[Service]]:
         feed.attach(service, notary.namespaces)
         service.work += [claim.keep, feed.scrub, notary.run]
         _route_witnessing(service, Witnessing(notary))
-        _route(service, notary, Prover(notary, Log(link), client))
+        _route(service, notary, Prover(notary, Log(link)), Manifests(notary, trees, client))
         yield [service]
 
 
@@ -58,7 +59,7 @@ def _route_witnessing(service: Service, witnessing: Witnessing) -> None:
         return request
 
 
-def _route(service: Service, notary: Notary, prover: Prover) -> None:
+def _route(service: Service, notary: Notary, prover: Prover, manifests: Manifests) -> None:
     async def keys(namespace: str, query: queries.GetKeys) -> Keys:
         return notary.keys()
 
@@ -71,7 +72,8 @@ def _route(service: Service, notary: Notary, prover: Prover) -> None:
     service.on_query(queries.ListInclusions, partial(prove, prover.inclusions))
     service.on_query(queries.ListExcerpts, partial(prove, prover.excerpts))
     service.on_query(queries.GetConsistency, partial(prove, prover.consistency))
-    service.on_query(queries.GetManifest, partial(prove, prover.manifest))
+    service.on_query(queries.GetManifest, partial(prove, manifests.of_run))
+    service.on_query(queries.GetBundleManifest, partial(prove, manifests.of_bundle))
 
     @service.on_admin
     async def rotate() -> Keys:

@@ -11,10 +11,11 @@ import msgspec
 from attestream.transport.reading import attachment_if_kept
 from attestream_contracts.api.queries import GetCheckpoint, ReadLines
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
-from attestream_contracts.log.entry import Linked, entry_hash
-from attestream_contracts.proof.audit import Break, ChainAudit, RootAudit
+from attestream_contracts.log.entry import Commit, Linked, entry_hash
+from attestream_contracts.proof.audit import Break, ChainAudit, LoosePin, RootAudit, Statement, omissions
 from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, VerifierKey, open_checkpoint
-from attestream_services.formats.evidence import served_keys
+from attestream_projections.notary import NotaryProjection, Tree
+from attestream_services.formats.vouching import served_keys
 from attestream_services.ops.session import Session
 
 MAX_LISTED_BREAKS = 1000
@@ -44,6 +45,8 @@ class Named(NamedTuple):
 @dataclass
 class Findings:
     namespace: str
+    statements: dict[str, Statement] = field(default_factory=dict)
+    """What the files say that came with checkpoints, by the same names. After the audit, each is true."""
     signed: dict[str, Checkpoint] = field(default_factory=dict)
     """The checkpoints that hold so far, by what to call them. After the audit, the log extends each."""
     entries: int = 0
@@ -56,14 +59,21 @@ class Findings:
     """Why the notary's checkpoint could not be checked."""
     unsigned: int | None = None
     """Of a file: the lines after the last that a checkpoint covers."""
+    is_partial: bool = False
+    """The file has only sound chains of runs, and fewer lines than were signed: as an export by a filter."""
+    only_runs: bool = True
+    loose_pins: int = 0
+    excusable: int = 0
+    """The breaks that such an export has."""
 
-    def add(self, found: Break) -> None:
+    def add(self, found: Break, *, excusable: bool = False) -> None:
         self.break_count += 1
-        if found.line is None or len(self.breaks) < MAX_LISTED_BREAKS:
+        self.excusable += excusable or isinstance(found, LoosePin)
+        if not (found.line or found.subject) or len(self.breaks) < MAX_LISTED_BREAKS:
             self.breaks.append(found)
 
-    def add_of_log(self, cause: str) -> None:
-        self.add(Break(None, None, None, cause))
+    def add_of_log(self, cause: str, *, excusable: bool = False) -> None:
+        self.add(Break(None, None, None, cause), excusable=excusable)
 
     def open_notes(self, notes: Notes, keys: Keys) -> None:
         for name, note in notes.items():
@@ -84,13 +94,23 @@ def audit_file(pages: Iterable[list[bytes]], findings: Findings, progress: Progr
             findings.attachments["unread"] += len(check(lines))
             progress(findings.entries)
     findings.unsigned = max(0, findings.entries - covered)
+    if findings.only_runs and 0 < findings.entries < covered and findings.excusable == findings.break_count:
+        findings.is_partial, findings.pins = True, findings.pins - findings.loose_pins
+        findings.breaks = [each for each in findings.breaks if not isinstance(each, LoosePin)]
+        findings.break_count = 0
 
 
 async def audit_ledger(
-    session: Session, subject: str | None, kept: Notes, keys: Keys, attachments: bool, progress: Progress
+    session: Session,
+    subject: str | None,
+    kept: Notes,
+    statements: dict[str, Statement],
+    keys: Keys,
+    attachments: bool,
+    progress: Progress,
 ) -> Findings:
     """Check the links of one chain; or the whole namespace, against `kept` and the notary's checkpoint."""
-    findings = Findings(session.namespace)
+    findings = Findings(session.namespace, statements)
     if subject is None:  # before the log is read, so that the log must hold all that the checkpoints cover
         await _open_checkpoints(session, kept, keys, findings)
     with _auditing(findings, pins=subject is None) as check:
@@ -128,27 +148,57 @@ def _auditing(findings: Findings, *, pins: bool) -> Iterator[Callable[[list[byte
     def check(lines: list[bytes]) -> list[Named]:
         hashes, named = list(map(entry_hash, lines)), []
         roots.add(hashes)
+        if lines and index and index.size < needed:
+            index.grow([Commit(0, "", b"\n".join(lines) + b"\n")])
         for line, line_hash in zip(lines, hashes, strict=True):
             if found := audit.check(line, line_hash):
                 findings.add(found)
+            if findings.only_runs and audit.last:
+                findings.only_runs = audit.last[0].subject.startswith(("run/", "otel/"))
             if audit.last and audit.last[1].attachments:
                 entry, notes = audit.last
                 own = ((name, each) for name, each in notes.attachments.items() if not each.inherited)
                 named += [Named(audit.lines, entry, name, each.digest) for name, each in own]
         findings.entries, findings.chains, findings.pins = audit.lines, audit.chains, audit.pins
+        findings.loose_pins = audit.loose_pins
         return named
 
     roots, files = RootAudit(findings.signed.values()), ExitStack()
+    needed = max((each.checkpoint.size for each in findings.statements.values()), default=0)
     try:
         with files:
             audit = ChainAudit(findings.namespace, lambda kind: Spill(kind, files), pins=pins)
+            index = _temporary_tree(findings.namespace, files) if findings.statements else None
             yield check
+            _check_roots(findings, roots)
+            if index:
+                _check_statements(findings, index)
     except sqlite3.OperationalError as error:
         raise CannotSpill(f"cannot write a temporary file ({error})") from None
+
+
+def _temporary_tree(namespace: str, files: ExitStack) -> Tree:
+    db = files.enter_context(closing(sqlite3.connect("")))
+    db.executescript(NotaryProjection.schema)
+    return Tree(db, namespace)
+
+
+def _check_roots(findings: Findings, roots: RootAudit) -> None:
     for name, each in list(findings.signed.items()):
         if fault := roots.fault(each):
-            findings.add_of_log(f"against {name}, of epoch {each.epoch}, {fault}")
+            cause = f"against {name}, of epoch {each.epoch}, {fault}"
+            findings.add_of_log(cause, excusable=findings.entries < each.size)
             del findings.signed[name]
+
+
+def _check_statements(findings: Findings, index: Tree) -> None:
+    """Only under a checkpoint that the log extends."""
+    for name, stated in list(findings.statements.items()):
+        wrong = list(omissions(stated, index)) if name in findings.signed else None
+        for subject, seq, how in wrong or ():
+            findings.add(Break(None, subject, seq, f"the evidence with {name} {how}"))
+        if wrong != []:
+            del findings.statements[name]
 
 
 async def _check_attachments(session: Session, named: list[Named], findings: Findings) -> None:

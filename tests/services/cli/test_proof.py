@@ -63,11 +63,14 @@ def test_verify_needs_no_network_or_home_and_says_what_is_not_proven(api, cli, t
     code, out, _ = cli("verify", file, "--key", keys)
     proven, not_proven = out.split("Not proven:")
     assert code == 0
-    assert f"{RUN}: 3 entries, whole and unedited; outcome budget_exhausted (unresolved" in proven
+    assert f"{RUN}: 3 entries, unedited; outcome budget_exhausted (unresolved" in proven
     assert ("told the truth" in not_proven, "1 attachment, left out" in not_proven) == (True, True)
     assert cli("verify", "-", "--key", keys.read_text(), "--json", input=file.read_text()).json()["verified"]
 
-    file.write_text(file.read_text().replace("out of tokens", "completed"))
+    honest = file.read_text()
+    file.write_text(honest.replace("out of tokens", "completed"))
+    assert cli("verify", file, "--key", keys).out.startswith("FAILED: the content check failed at entry 3 ")
+    file.write_text(honest.replace("budget_exhausted", "completed"))
     code, out, _ = cli("verify", file, "--key", keys)
     assert (code, out.startswith(f"FAILED: the inclusion check failed at entry 3 of 'run/{RUN}'")) == (
         1,

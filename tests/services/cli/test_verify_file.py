@@ -51,9 +51,15 @@ def test_a_saved_log_is_checked_offline_and_its_unsigned_lines_are_named(verify)
 
 def test_an_edited_or_shortened_file_is_broken(verify):
     lines = verify.log.splitlines(keepends=True)
+
+    def edited(at):
+        return b"".join(
+            [*lines[:at], lines[at].replace(b"risk_tolerance", b"testing_rigor"), *lines[at + 1 :]]
+        )
+
     for content, cause in (
-        (verify.log.replace(b'"39"', b'"93"'), "pins entry 40 of 'profile/careful', which has been changed"),
-        (verify.log.replace(b'"7"', b'"8"'), "the prev of entry 9 is not the hash"),
+        (edited(39), "pins entry 40 of 'profile/careful', which has been changed"),
+        (edited(7), "the prev of entry 9 is not the hash"),
         (b"".join(lines[:-1]), "the log is shorter"),
         (b"".join(lines[:-1]) + lines[-1].replace(b"completed", b"error"), "the log was rewritten"),
         (b"", "the log is shorter"),
@@ -61,6 +67,17 @@ def test_an_edited_or_shortened_file_is_broken(verify):
         code, out, _ = verify(content)
         assert (code, cause in out) == (1, True), out
     assert "cannot be accepted" in verify(verify.log, "--namespace", "other").out
+
+
+def test_a_filtered_export_is_partial_unless_its_own_links_are_broken(verify):
+    export = verify.log.splitlines(keepends=True)[40:]
+    code, out, _ = verify(b"".join(export))
+    assert (code, out.splitlines()[-1][:30]) == (1, "PARTIAL: 3 entries in 1 chain,")
+    assert "Not checked: the signed root, where each chain ends, and 2 pins of other chains" in out
+    found = verify(b"".join(export), "--json").json()
+    assert (found["partial"], found["intact"], found["breaks"], found["pins"]) == (True, False, [], 0)
+    out = verify(export[0] + export[2]).out
+    assert ("entry 3 stands where entry 2 should" in out, "BROKEN" in out) == (True, True)
 
 
 def test_wrong_usage_names_its_cause(verify, cli):

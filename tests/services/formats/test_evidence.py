@@ -16,8 +16,8 @@ from attestream import verify_evidence
 from attestream.transport.client import Client
 from attestream_contracts.api.queries import GetEvidence, GetKeys, ListExcerpts
 from attestream_contracts.errors import Code, Refused
-from attestream_contracts.limits import KIB, MAX_MESSAGE_BYTES, MIB
-from attestream_services.formats import evidence
+from attestream_contracts.limits import KIB, MAX_CARRIED_BYTES, MAX_MESSAGE_BYTES, MIB
+from attestream_services.formats import disclosure, evidence, vouching
 from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.gateway.app import create_app
 from attestream_services.ledger import reads
@@ -32,7 +32,7 @@ from tests.support.waiting import async_wait_until
 @pytest.fixture
 async def ledger(services, monkeypatch):
     monkeypatch.setenv("ATTESTREAM_NATS_URL", services.settings.nats_url)
-    await services.start("ledger", "notary", "lineage")
+    await services.start("ledger", "notary", "lineage", "attachments")
     return services
 
 
@@ -58,11 +58,13 @@ async def gathered(services, run, **options):
 
 
 def test_the_command_holds_a_page_and_not_the_file(api, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(evidence, "PAGE_ENTRIES", 20)
-    monkeypatch.setattr(evidence, "PIECE_BYTES", 64 * KIB)
-    monkeypatch.setattr(evidence, "MAX_PARALLEL_ATTACHMENTS", 2)
-    steps = [*[step("r", output="x" * 10_000)] * 600, *[step("r", output="é" * 50_000)] * 60]
-    api.record(started("small"), started("r"), *steps)
+    monkeypatch.setattr(vouching, "PAGE_ENTRIES", 20)
+    monkeypatch.setattr(vouching, "PIECE_BYTES", 64 * KIB)
+    monkeypatch.setattr(disclosure, "PAGE_BYTES", 64 * KIB)
+    monkeypatch.setattr(disclosure, "MAX_PARALLEL_ATTACHMENTS", 2)
+    api.record(started("small"), started("r"))
+    for _ in range(20):  # a page ends with a commit
+        api.record(*[step("r", output="x" * 10_000)] * 30, *[step("r", output="é" * 50_000)] * 3)
     cli("evidence", "small")  # so that all is imported
     file = tmp_path / "e.json"
     with holding_less_than(3 * MIB):
@@ -74,9 +76,9 @@ def test_the_command_holds_a_page_and_not_the_file(api, cli, tmp_path, monkeypat
 
 async def test_an_attachment_is_written_page_by_page_even_where_a_page_cuts_a_character(ledger, monkeypatch):
     monkeypatch.setattr(reads, "RAW_PAGE_BYTES", 1)
-    monkeypatch.setattr(evidence, "PIECE_BYTES", KIB)
+    monkeypatch.setattr(vouching, "PIECE_BYTES", KIB)
     await ledger.record(started("r"))
-    output = "€" * MIB + '"\\\n'
+    output = "€" * (MAX_CARRIED_BYTES // 2) + '"\\\n'
     await ledger.client.append("default", json.dumps(step("r", output=output), ensure_ascii=False).encode())
     pieces = [piece.decode() async for piece in pieces_of(ledger, "r", attachments=True)]
     assert max(len(piece.encode()) for piece in pieces) < MAX_MESSAGE_BYTES + 2 * KIB
@@ -128,8 +130,9 @@ async def test_pages_may_end_anywhere_and_each_pin_and_attachment_is_written_onc
     assert ([pin.seq for pin in proven.pinned], len(proven.attachments)) == ([1, 2], 1)
     assert whole.decode() == json.dumps(json.loads(whole), indent=1, ensure_ascii=False) + "\n"
     for entries, excerpts in ((1, 1000), (2, 1000), (3, 2), (1000, 1)):
-        monkeypatch.setattr(evidence, "PAGE_ENTRIES", entries)
+        monkeypatch.setattr(vouching, "PAGE_ENTRIES", entries)
         monkeypatch.setattr(evidence, "MAX_EXCERPTS", excerpts)
+        monkeypatch.setattr(vouching, "MAX_EXCERPTS", excerpts)
         assert (await gathered(ledger, "b", tree=True, attachments=True))[0] == whole
 
 
@@ -150,8 +153,7 @@ async def damage_the_last_attachment(ledger):
     secret = step("r", output="40 euros") | {"private": ["output"]}
     await ledger.record(started("r"), *[step("r", output="x" * 60_000)] * 40, secret)
     digest = json.loads((await ledger.lines())[-1])["data"]["$ledger"]["attachments"]["output"]["digest"]
-    blobs = Blobs(await ledger.client.link())
-    await blobs.put("default", digest, (await blobs.get("default", digest)).replace(b"40 eu", b"90 eu"))
+    await Blobs(await ledger.client.link()).put("default", digest, bytes(32) + b'"90 euros"')
 
 
 async def test_a_late_failure_leaves_no_file_and_no_whole_output(ledger, capsys, tmp_path):

@@ -157,13 +157,13 @@ async def test_a_new_key_hides_a_loss_only_from_whoever_kept_nothing(scene, tmp_
 
 
 async def test_a_changed_attachment_is_caught_and_a_removed_one_is_only_absent(scene, tmp_path):
-    await scene.services.start("lineage")
+    await scene.services.start("lineage", "attachments")
     digest = json.loads(scene.lines[1])["data"]["$ledger"]["attachments"]["output"]["digest"]
     blobs = Blobs(await scene.services.client.link())
     await scene.cli("keys", "-o", tmp_path / "keys")
     await scene.cli("evidence", "r", "--attachments", "-o", tmp_path / "before")
 
-    await blobs.put("default", digest, (await blobs.get("default", digest)).replace(b"40 euros", b"90 euros"))
+    await blobs.put("default", digest, bytes(32) + b'"90 euros"')
     code, out, _ = await scene.cli("chain", "verify", "--attachments")
     assert (code, out.split("\n")[0]) == (
         1,

@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 from attestream_contracts.jsontext import encode, text_of
 from attestream_contracts.runs.cost import known_cost
 from attestream_contracts.runs.views import RunView
+from attestream_contracts.text import plain
 from attestream_contracts.times import elapsed_ms, parse_time
-from attestream_services.formats.saved import plain
 
 COLUMNS = (
     *("id", "state", "started_at", "stopped_at", "duration_ms", "role", "model", "profile", "profile_seq"),

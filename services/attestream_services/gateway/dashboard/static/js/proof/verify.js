@@ -1,11 +1,14 @@
-// Checks an evidence file, as docs/reference/formats.md specifies it, with the browser's own cryptography.
+// Checks an evidence file, as docs/reference/evidence.md specifies it, with the browser's own cryptography.
+// It has no policy, so it looks at no witness and no claim: completeness is only ever asserted.
 
 import { count, plural } from "../format.js";
 import { toHex } from "../ids.js";
+import { sha256, utf8 } from "./bytes.js";
 import { leafHash, provesInclusion } from "./merkle.js";
 import { openNote, readCheckpoint, readKeys, readManifest } from "./notes.js";
 
 const NO_HASH = "0".repeat(64);
+const OF_TRACE = /^otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?$/;
 
 function demand(holds, otherwise) {
   if (!holds) throw new Error(otherwise);
@@ -14,6 +17,25 @@ function demand(holds, otherwise) {
 async function readLine(line) {
   const leaf = await leafHash(line);
   return { entry: JSON.parse(line), leaf, hash: toHex(leaf) };
+}
+
+function chainOfRun(run) {
+  const [, trace] = OF_TRACE.exec(run) ?? [];
+  return trace ? `otel/${trace}` : `run/${run}`;
+}
+
+/** How many contents the file discloses. Each must match the digest in an entry. */
+async function checkContent({ content = {}, pinned }, lines) {
+  const entries = [...lines.map(({ entry }) => entry), ...pinned.map(({ entry }) => JSON.parse(entry))];
+  const sealed = new Map(entries.map((entry) => [entry.data.$ledger?.sealed, entry]));
+  const disclosed = Object.entries(content).filter(([, each]) => each);
+  for (const [digest, { salt, json }] of disclosed) {
+    demand(sealed.has(digest), "it has content that belongs to none of its entries");
+    const bytes = /^[0-9a-f]{64}$/.test(salt) && salt.match(/../g).map((pair) => parseInt(pair, 16));
+    const matches = bytes && toHex(await sha256(bytes, utf8(json))) === digest;
+    demand(matches, `the content of entry ${sealed.get(digest).seq} does not match its digest`);
+  }
+  return disclosed.length;
 }
 
 // Each check gets what the ones before it have proven, adds to it, and says what it found.
@@ -26,7 +48,9 @@ async function signature(known) {
   const manifest = readManifest((await openNote(known.evidence.manifest, [signer])).text);
   demand(manifest.checkpoint === text, "the manifest was made for another checkpoint");
   demand(manifest.run === known.run, "the evidence is of another run");
-  Object.assign(known, { checkpoint, signer, manifest, subject: manifest.runs[known.run] });
+  const subject = chainOfRun(known.run);
+  demand(manifest.runs[known.run] === subject, "the manifest gives the chain of another run");
+  Object.assign(known, { checkpoint, signer, manifest, subject });
   return `The key signed a log of ${plural(checkpoint.size, "entry", "entries")}, and this run’s length and last hash.`;
 }
 
@@ -38,7 +62,9 @@ async function links(known) {
     const follows = entry.seq === at + 1 && entry.prev === (known.lines[at - 1]?.hash ?? NO_HASH);
     demand(follows, `entry ${at + 1} does not follow from the entry before it`);
   });
-  return `${plural(known.lines.length, "entry was", "entries were")} hashed here, and each holds the hash of the one before.`;
+  const disclosed = await checkContent(known.evidence, known.lines);
+  const content = disclosed ? ` The content of ${plural(disclosed, "entry", "entries")} matches its digest.` : "";
+  return `${plural(known.lines.length, "entry was", "entries were")} hashed here, and each holds the hash of the one before.${content}`;
 }
 
 async function inclusion({ lines, evidence: { proofs }, checkpoint }) {
@@ -57,7 +83,7 @@ function whole({ lines, manifest, subject }) {
     `the notary signed ${count(length)} entries, and the evidence has ${count(lines.length)}`,
   );
   demand(lines.at(-1).hash === head, "the last entry is not the one that the notary signed");
-  return "The chain ends where the notary says that it does.";
+  return "By the operator’s word alone: the chain ends where the notary says that it does.";
 }
 
 async function pins({ lines, evidence, checkpoint }) {

@@ -32,7 +32,8 @@ function Result({ run, checks, proven, ownKey }) {
       proven
         ? html`
           <${Callout} tone="good" icon="shield" role="status">
-            <p><strong>The entries are whole and unedited, by ${ownKey ? "the key that you gave" : "this server’s own key"}.</strong></p>
+            <p><strong>The entries are unedited, by ${ownKey ? "the key that you gave" : "this server’s own key"}.</strong></p>
+            <p>That nothing is missing is asserted by the operator alone.</p>
             <p><${Ending} run=${run} outcome=${proven.outcome} /></p>
           <//>
         `
@@ -71,12 +72,13 @@ export function VerifyTab({ run }) {
       <${Card} title="What this does not prove">
         <ul class="points">
           <li>This page${data?.ownKey ? "" : " and the key"} came from the server that is being checked. Whoever controls it could forge a pass.</li>
-          <li>Today’s log was not compared with a checkpoint that you kept, so a history that was rewritten and signed again would pass.</li>
+          <li>No witness or monitor was consulted, so a run whose end was cut off, or a history that was rewritten and signed again, would pass.</li>
           <li>The rest of this page is drawn from projections, which were not compared with these entries.</li>
           <li>Attachments were not checked, nor whether the producer told the truth.</li>
         </ul>
         <p>To rely on it, download the evidence and check it offline, with a key that you got another way:</p>
         <${Value} code value="attestream verify ./${fileName(run.id, ".evidence.json")} --key KEY" />
+        <p>With witnesses, <code>attestream evidence</code> writes a file that also shows, under <code>--policy</code>, that nothing is missing.</p>
       <//>
     </div>
   `;
