@@ -14,7 +14,7 @@ from tests.support.api import run_cli
 from tests.support.history import started, step
 from tests.support.stack import ATTESTREAM
 
-SAID = "the newer format 2, and this version reads 1; upgrade attestream"
+SAID = "the newer format 3, and this version knows 2; upgrade attestream"
 
 
 async def test_the_services_and_the_commands(services, capsys, caplog, monkeypatch, tmp_path, nats_server):
@@ -24,7 +24,7 @@ async def test_the_services_and_the_commands(services, capsys, caplog, monkeypat
     await services.start("ledger", "lineage", "notary")
     await services.record(started("r"))
     (first,) = await services.lines()
-    newer = {"format": 2, "subject": "run/r", "seq": 2, "prev": entry_hash(first), "body": "of another shape"}
+    newer = {"format": 3, "subject": "run/r", "seq": 2, "prev": entry_hash(first), "body": "of another shape"}
     await services.nats.jetstream().publish("attest.log.default.run.r", json.dumps(newer).encode() + b"\n")
 
     refused, stored = await services.append(step("r"), started("other"))
@@ -40,6 +40,7 @@ async def test_the_services_and_the_commands(services, capsys, caplog, monkeypat
 
     monkeypatch.setenv("ATTESTREAM_NATS_URL", services.settings.nats_url)
     monkeypatch.setenv("ATTESTREAM_NATS_SERVER", str(nats_server))
+    monkeypatch.setenv("ATTESTREAM_HOME", str(services.settings.home))  # a backup needs its master key
     for command in (("chain", "verify"), ("evidence", "r")):
         code, out, err = await cli(*command)
         assert (code, SAID in out + err) == (1, True), out + err
@@ -48,9 +49,10 @@ async def test_the_services_and_the_commands(services, capsys, caplog, monkeypat
         done = await asyncio.to_thread(subprocess.run, arguments, capture_output=True, text=True)
         assert (done.returncode, "1 entry has a newer format" in done.stderr) == (code, True), done.stderr
         monkeypatch.delenv("ATTESTREAM_NATS_URL", raising=False)
+        monkeypatch.setenv("ATTESTREAM_HOME", str(tmp_path / "restored"))
 
 
 def test_the_offline_verifier():
-    log = [*LOG[:-1], LOG[-1].replace(b'"format":1', b'"format":2')]
+    log = [*LOG[:-1], LOG[-1].replace(b'"format":2', b'"format":3')]
     with pytest.raises(NotProven, match=SAID):
         verify_evidence(json.dumps(evidence(["other"], log)).encode(), str(NOTARY.key))

@@ -24,13 +24,12 @@ function chainOfRun(run) {
   return trace ? `otel/${trace}` : `run/${run}`;
 }
 
-/** How many contents the file discloses. Each must match the digest in an entry. */
+/** How many contents the file discloses. Each must match the digest in its entry. */
 async function checkContent({ content = {}, pinned }, lines) {
   const entries = [...lines.map(({ entry }) => entry), ...pinned.map(({ entry }) => JSON.parse(entry))];
   const sealed = new Map(entries.map((entry) => [entry.data.$ledger?.sealed, entry]));
-  const disclosed = Object.entries(content).filter(([, each]) => each);
+  const disclosed = Object.entries(content).filter(([digest, each]) => each && sealed.has(digest));
   for (const [digest, { salt, json }] of disclosed) {
-    demand(sealed.has(digest), "it has content that belongs to none of its entries");
     const bytes = /^[0-9a-f]{64}$/.test(salt) && salt.match(/../g).map((pair) => parseInt(pair, 16));
     const matches = bytes && toHex(await sha256(bytes, utf8(json))) === digest;
     demand(matches, `the content of entry ${sealed.get(digest).seq} does not match its digest`);
@@ -99,6 +98,9 @@ async function pins({ lines, evidence, checkpoint }) {
     const entry = held.get(hash);
     demand(entry?.seq === seq && entry.subject === subject, `the evidence lacks entry ${seq} of ${subject}`);
   }
+  const sealed = new Set([...held.values()].map((entry) => entry.data.$ledger?.sealed));
+  const owned = Object.keys(evidence.content ?? {}).every((digest) => sealed.has(digest));
+  demand(owned, "the evidence has content of an entry that it lacks");
   return wanted.length
     ? "The parent and profile entries that it rests on are in the same log."
     : "It rests on no entry of a parent or a profile.";
