@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
@@ -21,14 +21,15 @@ from attestream_contracts.api.queries import GetProposal, GetRates, GetRun, List
 from attestream_contracts.api.wire import Receipt, Rejection, Result
 from attestream_contracts.chains.chain import Chain, Draft
 from attestream_contracts.chains.intake import read_submission
+from attestream_contracts.chains.privacy import gather_private, make_private, stated_private
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.knowledge.events import KnowledgeDecided, KnowledgeProposed
 from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
 from attestream_contracts.knowledge.views import FullProposal
 from attestream_contracts.log.attachments import SALT_BYTES, attachment_of, digest_of
-from attestream_contracts.log.data import Attachment
+from attestream_contracts.log.data import Attachment, NamespaceSettings
 from attestream_contracts.log.entry import Commit, Record
-from attestream_contracts.log.kind import Facts, Found, Submission
+from attestream_contracts.log.kind import Facts, Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
@@ -65,6 +66,7 @@ class MemoryLedger:
         """Raises `Refused`."""
         position = len(self.commits) + 1
         sent = read_submission(self.namespace, text, f"e{position}")
+        sent = self._made_private(sent)
         for name, content in sent.detached.items():
             sent.attachments[name] = attachment_of(_SALT, bytes(content), large=name in sent.large)
         draft = Draft(self._load(sent.chain), self._clock(position), lambda _: _SALT)
@@ -122,17 +124,24 @@ class MemoryLedger:
         now = self._clock(len(self.commits) + 1)
         return replace(facts, listed_rates=partial(listed_rates, now)) if _HAS_PRICE_TABLE else facts
 
+    def _made_private(self, sent: Submission) -> Submission:
+        private, above = stated_private(self._load(sent.chain).state, sent)
+        if private is None:
+            private = self._gather(gather_private(self.namespace, above))
+        return make_private(sent, NamespaceSettings(), private)
+
     def _facts(self, chain: Chain, sent: Submission) -> Facts:
-        facts = self.facts()
-        if (needs := chain.kind.gather(chain.state, sent)) is None:
-            return facts
+        needs = chain.kind.gather(chain.state, sent)
+        return replace(self.facts(), gathered=needs and self._gather(needs))
+
+    def _gather(self, needs: Generator[Need, Found, Any]) -> Any:
         try:
             need = next(needs)
             while True:
                 other = self._load(need.name)
                 need = needs.send(Found(other.head, other.state))
         except StopIteration as done:
-            return replace(facts, gathered=done.value)
+            return done.value
 
 
 class _MemoryRecorder(Recorder):

@@ -63,6 +63,8 @@ def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission
     sent = Submission(
         chain, envelope.type, event_id, source, time, event, inline, encoded, detached, cloudevent
     )
+    if envelope.private is not None:
+        sent.private = tuple(dict.fromkeys(envelope.private))
     if detached:
         sent.large = frozenset(detached).difference(envelope.private or ())
     for check in kind.checks:

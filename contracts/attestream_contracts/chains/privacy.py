@@ -1,6 +1,6 @@
-"""Fields that a namespace keeps private, whether or not their producer asked for it."""
+"""Fields that a namespace or a run keeps private, whether or not an event's producer asked for it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 from difflib import get_close_matches
 
 from msgspec import UNSET
@@ -11,20 +11,51 @@ from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import decode_fields, decode_typed, encode, without_nulls
 from attestream_contracts.log.attachments import ATTACHABLE, can_attach
 from attestream_contracts.log.data import NamespaceSettings
-from attestream_contracts.log.kind import Submission
-from attestream_contracts.runs.events import RunStopped
+from attestream_contracts.log.kind import Found, Need, Submission
+from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.runs.events import RunStarted, RunStopped
+from attestream_contracts.runs.fold import Run
 from attestream_contracts.runs.outcome import normalise_reason
+from attestream_contracts.spans.decide import trace_of_run
+from attestream_contracts.spans.events import OtelSpan
 
 EVERY_FIELD = "*"
 QUOTING = ("error", "imported", "attributes")
 """Fields that hold copies of others: an exception's message, a foreign file's rest, a span's rest."""
+MAX_LATE_ANCESTORS = 64
+"""An event looks this far through runs that each started before their parent, or are of format 1."""
+
+Private = tuple[str, ...] | None
 
 
-def make_private(sent: Submission, settings: NamespaceSettings) -> Submission:
-    """The submission, with the fields that the namespace keeps private detached as well."""
-    if not settings.private_fields:
+def stated_private(state: object, sent: Submission) -> tuple[Private, str | None]:
+    """The private fields of the event's run, and if nothing is known of them, the run that may know."""
+    if isinstance(state, Run):
+        return state.private, state.private_from
+    if isinstance(start := sent.event, RunStarted):
+        return sent.private, start.parent.run if start.parent else None
+    return None, sent.event.run if isinstance(sent.event, OtelSpan) else None
+
+
+def gather_private(namespace: str, run_id: str | None) -> Generator[Need, Found, Private]:
+    """What a run passes down. Each run knows that of all above it which had started before it."""
+    for _ in range(MAX_LATE_ANCESTORS):
+        if run_id is None or trace_of_run(run_id):
+            break
+        run: Run | None = (yield Need(ChainName(namespace, "run", run_id), lambda run: run is not None)).state
+        if run is None or run.private is not None:
+            return run.private if run else None
+        run_id = run.private_from
+    return None
+
+
+def make_private(sent: Submission, settings: NamespaceSettings, of_run: Private = None) -> Submission:
+    """The submission, with the fields that its namespace or its run keeps private detached as well."""
+    if of_run is not None and isinstance(sent.event, RunStarted):
+        sent = replace(sent, private=of_run)
+    if not (settings.private_fields or of_run):
         return sent
-    private = _private(sent, settings.private_fields)
+    private = _private(sent, (*(settings.private_fields or ()), *(of_run or ())))
     if not (leaving := private & sent.inline.keys()):
         return replace(sent, large=sent.large - private) if private else sent
     inline = {name: value for name, value in sent.inline.items() if name not in leaving}

@@ -60,6 +60,8 @@ class Submission(msgspec.Struct, gc=False):
     """What stands in for `detached`, once the ledger has salted it."""
     large: frozenset[str] = frozenset()
     """The detached fields that are not private. They may travel in the commit, where folds see them."""
+    private: tuple[str, ...] | None = None
+    """The fields that the event names as private, or that a start inherits."""
 
 
 def check_ids(type: str, fields: Mapping[str, str | None]) -> None:

@@ -104,7 +104,7 @@ def _start(
         contract = contracts.contract_of(sent.inline | notes.inherited, sent.attachments | notes.attachments)
     # An inherited budget must not hand a continuation back the levels that its line has used.
     depth_left = contracts.depth_left_for(event, kin.parent.depth_left if kin.parent else None)
-    notes = replace(notes, profile=kin.profile, depth_left=depth_left)
+    notes = replace(notes, profile=kin.profile, depth_left=depth_left, private=sent.private)
     if kin.imposed != UNBOUNDED:
         notes = replace(notes, imposed=kin.imposed)
         contract = replace(contract, terms=narrowed(contract.terms, kin.imposed))

@@ -224,6 +224,8 @@ class RunNotes(Notes, frozen=True):
     """The run above this one that had not started yet. Only that run could still close a cycle."""
     imposed: Bounds | None = None
     """By the runs above. If one of them had not started, the first call after its start has this too."""
+    private: tuple[str, ...] | None = None
+    """The fields that are private in every event of this run, and below it until a start names others."""
 
     # run.step
     step: int | None = None

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 from rpds import HashTrieMap
 
 from attestream_contracts.jsontext import decode_fields, given_text, raw, without_nulls
-from attestream_contracts.limits import MAX_STEP_BYTES
+from attestream_contracts.limits import MAX_INLINE_FIELD_BYTES, MAX_STEP_BYTES
 from attestream_contracts.log.data import Attachment, Erased, Extension
 from attestream_contracts.log.entry import Head, Record
 from attestream_contracts.log.erasure import ContentErased, covers, erasure_of, furthest
@@ -85,6 +85,9 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     """What tells it from a later run that was given the same id."""
     foreign: tuple[str, ...] = ()
     """The content that it inherited or was told from runs that others started. A projection sets it."""
+    private: tuple[str, ...] | None = None
+    private_from: str | None = None
+    """While `private` is None: the nearest run above whose private fields its start could not note."""
     unseen_ancestor: str | None = None
     awaits_bounds: bool = False
     """A run above it had not started, so `imposed` may not be all."""
@@ -235,6 +238,8 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         imported=contract.imported,
         started_by=entry.authid,
         mark=reuse.mark_in(entry.id, reuse.RUN),
+        private=_private_in_format_1(notes) if entry.format == 1 else notes.private,
+        private_from=terms.parent.run if entry.format == 1 and terms.parent else notes.unseen_ancestor,
         unseen_ancestor=notes.unseen_ancestor,
         awaits_bounds=notes.unseen_ancestor is not None and not contract.imported,
         last_seq=entry.seq,
@@ -242,6 +247,12 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         awaited=tuple(dict.fromkeys(awaited)),
         steps=HashTrieMap(),
     )
+
+
+def _private_in_format_1(notes: events.RunNotes) -> tuple[str, ...] | None:
+    """That format does not list them, but a small field was attached for no other reason."""
+    small = (name for name, item in notes.attachments.items() if item.size <= MAX_INLINE_FIELD_BYTES)
+    return tuple(small) or None
 
 
 def _show_life(run: Run) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import cast
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from attestream_contracts.api.access import check_may_cancel
 from attestream_contracts.api.wire import Receipt, Rejection, Result
 from attestream_contracts.chains.chain import Draft, Earlier
+from attestream_contracts.chains.privacy import Private, gather_private, stated_private
 from attestream_contracts.chains.records import read_in_commit, repeats_clear_part
 from attestream_contracts.errors import EARLIER_EVENT_FAILED, OUTAGES, Code, Refused, quoted
 from attestream_contracts.limits import MAX_CARRIED_BYTES
@@ -43,6 +45,7 @@ class Decisions:
         self.attachments = self.large_bytes = 0
         self._answers: list[Result | Record] = []
         self.chains, self._log, self._contents, self._holds = chains, log, contents, holds
+        self._passed_down: dict[str, Private] = {}
         self._stored: dict[int, tuple[Record, int]] = {}
 
     async def take(self, events: Iterable[WaitingEvent], facts: Facts) -> None:
@@ -69,27 +72,39 @@ class Decisions:
 
     async def _decide(self, event: WaitingEvent, facts: Facts) -> Receipt | Record | None:
         """None leaves the event, and those after it, for the next commit."""
-        if event.sent.detached or facts.settings.private_fields:
-            event.salt_attachments(facts.settings)
         sent, chain = event.sent, self.draft.chain
         if earlier := chain.earlier(sent):
             if earlier.seq > self.draft.base.head.seq:
                 return None
+            await self._detach(event, facts)
             if receipt := await self._as_repeat(event, earlier):
                 return receipt
-        large_bytes = self.large_bytes + sum(len(sent.detached[field]) for field in sent.large)
-        if self.attachments >= MAX_COMMIT_ATTACHMENTS or (self.admitted and large_bytes > MAX_CARRIED_BYTES):
-            return None
         if isinstance(sent.event, RunCancelRequested):
             check_may_cancel(event.sender.caller, sent.event, chain.state)
         if event.turn:
             await self._holds.check(sent)
         if needs := chain.kind.gather(chain.state, sent):
             facts = replace(facts, gathered=await self.chains.gather(needs))
+        # After the gathering, so that no parent which the entry counts as started is missed here.
+        sent = await self._detach(event, facts)
+        large_bytes = self.large_bytes + sum(len(sent.detached[field]) for field in sent.large)
+        if self.attachments >= MAX_COMMIT_ATTACHMENTS or (self.admitted and large_bytes > MAX_CARRIED_BYTES):
+            return None
         if record := self.draft.admit(sent, facts, event.sender.caller.authid):
             self.attachments, self.large_bytes = self.attachments + len(sent.attachments), large_bytes
             self.admitted.append((event, record))
         return record
+
+    async def _detach(self, event: WaitingEvent, facts: Facts) -> Submission:
+        private, above = stated_private(self.draft.chain.state, event.sent)
+        if private is None and above:
+            if above not in self._passed_down:  # for a run that has not started, each look is a request
+                needs = gather_private(event.sent.chain.namespace, above)
+                self._passed_down[above] = cast(Private, await self.chains.gather(needs))
+            private = self._passed_down[above]
+        if event.sent.detached or facts.settings.private_fields or private is not None:
+            event.salt_attachments(facts.settings, private)
+        return event.sent
 
     async def _as_repeat(self, event: WaitingEvent, earlier: Earlier) -> Receipt | None:
         record, position = await self._read(earlier)

@@ -7,7 +7,7 @@ import msgspec
 
 from attestream_contracts.api.access import Caller
 from attestream_contracts.api.wire import Rejection, Result
-from attestream_contracts.chains.privacy import make_private
+from attestream_contracts.chains.privacy import Private, make_private
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.log.attachments import SALT_BYTES, attachment_of
 from attestream_contracts.log.data import NamespaceSettings
@@ -39,9 +39,9 @@ class WaitingEvent(msgspec.Struct, eq=False, gc=False):
     settled: asyncio.Future[None] | None = None
     result: Result = _UNANSWERED
 
-    def salt_attachments(self, settings: NamespaceSettings) -> None:
+    def salt_attachments(self, settings: NamespaceSettings, of_run: Private) -> None:
         """A retry reuses the first attempt's salt, so the digest stays the same."""
-        sent = self.sent = make_private(self.sent, settings)
+        sent = self.sent = make_private(self.sent, settings, of_run)
         for name, value in sent.detached.items():
             if name not in self.salts or sent.attachments[name].large != (name in sent.large):
                 salt = self.salts.setdefault(name, secrets.token_bytes(SALT_BYTES))

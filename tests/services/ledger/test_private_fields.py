@@ -3,7 +3,7 @@ import json
 from attestream_services.ledger import decisions, writer
 from attestream_services.runtime.jetstream.streams import BLOBS
 from tests.support.erasure import digests_in, private
-from tests.support.history import axis_changed, configured, started, step, stopped
+from tests.support.history import axis_changed, configured, spawned_by, started, step, stopped
 from tests.support.services import codes
 
 
@@ -52,3 +52,19 @@ async def test_no_entry_names_an_object_that_may_have_gone_as_an_orphan(ledger, 
     monkeypatch.setattr(writer, "ORPHAN_AGE_S", 0)
     assert codes(await ledger.append(private(started("r", input="i"), "input"))) == ["overloaded"]
     assert (await ledger.lines(), await ledger.stored(BLOBS)) == ([], 0)
+
+
+async def test_the_private_fields_of_a_run_reach_all_below_it_in_one_request(ledger):
+    resent = step("next", input="secret") | {"id": "1"}
+    await ledger.record(
+        started("early", parent=spawned_by("root")),
+        private(started("root", input="secret"), "input"),
+        step("early", input="secret"),
+        stopped("root"),
+        started("next", parent={"run": "root"}, input="secret"),
+        resent,
+    )
+    assert len(digests_in(await ledger.lines())) == 4
+    await ledger.restart("ledger")
+    again, _ = await ledger.record(resent, step("early", input="secret"))
+    assert (again.duplicate, len(digests_in(await ledger.lines()))) == (True, 5)

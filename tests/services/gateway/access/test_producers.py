@@ -81,7 +81,7 @@ def test_a_run_made_from_spans_is_no_producers(bearer, ours, theirs):
 def test_what_a_continuation_inherits_or_is_told_stays_the_others(bearer, ours, theirs, attached):
     theirs.record(private(started("a", **CONTENT), *attached), stopped("a", summary="Secret"))
     ours.record(started("b", parent={"run": "a"}), stopped("b", summary="Of b"))
-    ours.record(started("c", parent={"run": "b"}, task="Ours"), stopped("c", summary="Of c"))
+    ours.record(private(started("c", parent={"run": "b"}, task="Ours")), stopped("c", summary="Of c"))
     ours.record(started("d", parent={"run": "c"}))
     reader = bearer("reader")
     digests = digests_in(reader.get("log").text.splitlines())
