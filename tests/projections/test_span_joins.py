@@ -9,6 +9,7 @@ from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.runs.supervision import SupervisionProjection
 from attestream_projections.tracefile.projection import TracesProjection
 from tests.projections.folding import folded
+from tests.support.erasure import content_erased
 from tests.support.history import History, event, spawned_by, started, step, stopped
 from tests.support.recordings import runs_of
 from tests.support.spans import TRACE, agent, answer, chat, events, raised, run_id, span, tool
@@ -66,6 +67,18 @@ def test_a_trace_that_names_its_own_descendant_makes_no_cycle(order):
             store.fold([commit])
         nodes = store.answer("default", GetLineage(run="job")).nodes
     assert (len(nodes), sum("parent_cycle" in node.flags for node in nodes)) == (3, 1)
+
+
+@pytest.mark.parametrize("envelope", [{}, {"specversion": "1.0", "source": "app", "id": "1", "tenant": "a"}])
+@pytest.mark.parametrize("carrier", [0, 1])
+def test_a_traceparent_on_an_event_links_its_run_to_the_trace_also_after_an_erasure(carrier, envelope):
+    sent = [started("job"), step("job"), started("other") | {"traceparent": f"00-{'0' * 32}-{'1' * 16}-01"}]
+    sent[carrier] |= envelope | {"traceparent": f"00-{TRACE}-{'1' * 16}-01"}
+    with folded(
+        LineageProjection, History(*sent, *events(agent(1)), content_erased("run/job")).commits
+    ) as store:
+        linked = store.answer("default", ListRuns(label=("trace_id",))).runs
+    assert {run.id: run.labels["trace_id"] for run in linked} == {"job": TRACE, run_id(1): TRACE}
 
 
 def test_a_forbidden_call_that_only_a_span_shows_flags_its_run_and_the_one_that_forbade_it():

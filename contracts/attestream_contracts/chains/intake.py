@@ -38,6 +38,8 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 def read_submission(namespace: str, text: bytes, fallback_id: str) -> Submission:
     envelope, cloudevent = _read_envelope(jsontext.compact(text))
+    if envelope.traceparent is not None:
+        cloudevent["traceparent"] = jsontext.raw(envelope.traceparent)
     chain, known, kind = _destination(namespace, envelope.subject, envelope.type)
     if "data" in cloudevent and known is not EXTENSION:  # wrapped, it would pass for an event with no fields
         message = f"the data of {envelope.type} must be a JSON object; send it as application/json"

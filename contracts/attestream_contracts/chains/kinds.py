@@ -23,6 +23,7 @@ from attestream_contracts.spans.decide import (
     decide_span,
     gather_terms,
     identify_span,
+    is_read_anew,
     last_seq,
 )
 from attestream_contracts.spans.events import SPAN_EVENTS
@@ -39,7 +40,9 @@ KINDS = {
         decide=decide_run,
         repeated=repeated_stop,
     ),
-    "otel": Kind(SPAN_EVENTS, [identify_span], 0, last_seq, gather_terms, decide_span),
+    "otel": Kind(
+        SPAN_EVENTS, [identify_span], 0, last_seq, gather_terms, decide_span, read_anew=is_read_anew
+    ),
     "profile": Kind(PROFILE_EVENTS, decide=decide_profile),
     "tracking": Kind(TRACKING_EVENTS, initial=Tracking(), evolve=evolve_tracking, decide=decide_tracking),
     "knowledge": Kind(

@@ -38,6 +38,7 @@ class Event(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     private: list[str] | None = None
     specversion: Literal["1.0"] | None = None
     datacontenttype: Literal["application/json"] | None = None
+    traceparent: str | None = None
 
 
 class Submission(msgspec.Struct, gc=False):
@@ -138,3 +139,5 @@ class Kind:
     """Gives what the ledger stores beside the event, or raises `Refused`."""
     repeated: Callable[[Any, Submission], tuple[str, str] | None] = lambda state, sent: None
     """The `source` and `id` of an entry that the event may repeat, although its own id is new."""
+    read_anew: Callable[[Submission, Record[Any]], bool] = lambda sent, record: False
+    """Whether the event is the entry's own, though an earlier release derived other fields from it."""

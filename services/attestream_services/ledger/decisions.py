@@ -122,6 +122,8 @@ class Decisions:
         return None
 
     async def _same_content(self, sent: Submission, record: Record) -> bool:
+        if self.draft.base.kind.read_anew(sent, record):
+            return True
         if covers(self.draft.base.erased, record.entry.seq) or Flag.CONTENT_LOST in record.notes.flags:
             return repeats_clear_part(sent, record)
         stored: dict[str, bytes | Raw | None] = {**record.fields(), **(record.attached or {})}

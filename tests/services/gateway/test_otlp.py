@@ -19,7 +19,8 @@ from opentelemetry.trace import StatusCode
 from attestream_contracts.limits import MAX_OTLP_BYTES
 from attestream_services.gateway import otlp
 from attestream_services.gateway.app import create_app
-from tests.support.spans import OK, TRACE, agent, chat, request, run_id, span
+from tests.support import wait_until
+from tests.support.spans import OK, TRACE, agent, chat, events, request, run_id, span
 
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 SAMPLES = {
@@ -222,3 +223,22 @@ def test_recorded_traces_shuffled_and_sent_twice(samples, name, export, api):
     for start in range(0, len(singles), 5):
         assert export({"resourceSpans": singles[start : start + 5]}).json() == {}
     assert totals(api) == SAMPLES[name]
+
+
+def test_a_span_that_older_conventions_read_is_a_duplicate_when_it_comes_again(export, api):
+    (sent,) = events(chat(1, used=7))
+    api.record(
+        sent | {"data": {name: value for name, value in sent["data"].items() if name != "conventions"}}
+    )
+    assert export(request(chat(1, used=7))).json() == {}
+    assert export(request(chat(1, used=7, name="another"))).status_code == 400
+    assert len(stored(api)) == 1
+
+
+def test_a_killed_agent_is_marked_lost_and_its_own_span_revives_it(export, api):
+    export(request(chat(2, 1, 7, {"attestream.lease_s": 0.1})))
+    wait_until(lambda: api.read(f"/runs/{run_id()}")["state"] == "lost")
+    export(request(agent(1, attributes={"output.value": "Late."})))
+    assert [(run["id"], run["stop_reason"]) for run in api.read("/runs")["runs"]] == [
+        (run_id(1), "completed")
+    ]
