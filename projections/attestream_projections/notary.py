@@ -333,7 +333,7 @@ def _place_in_chain(line: bytes) -> Entry | _Placed | None:
 
 class NotaryProjection(Projection):
     name = "notary"
-    layout = 4
+    layout = 5
     kinds = frozenset[str]()
     schema = """
         CREATE TABLE source (stream TEXT NOT NULL);

@@ -112,6 +112,22 @@ def test_a_trace_belongs_as_far_as_it_is_the_customers(name):
         assert found(LabelQuery(ONE), *runs, *order) == {"one", *expected}
 
 
+def test_in_a_shared_trace_a_log_record_goes_with_its_span():
+    lines = History(span(1, labels=ONE), span(2, labels=TWO)).lines
+    for seq, number in enumerate((2, 1, 9), 3):
+        entry = json.loads(lines[0]) | {"type": "otel.log", "seq": seq, "data": {"span_id": f"{number:016x}"}}
+        lines.append(json.dumps(entry).encode())
+    assert answer(LabelQuery(ONE), 5, tree_of(lines)).parts == {OTEL: [1, 4]}
+
+
+def test_a_span_of_format_1_has_its_labels_among_its_attributes():
+    entry = json.loads(History(span(1)).lines[0]) | {"format": 1}
+    entry["data"]["attributes"] = {"user.id": "u", "otel": {"resource": {"attestream.label.customer": "c-1"}}}
+    assert answer(
+        LabelQuery(ONE | {"user": "u"}), 1, tree_of([json.dumps(entry).encode()])
+    ).chains.keys() == {OTEL}
+
+
 def test_a_tree_has_ancestors_and_descendants_through_traces_and_no_cousins():
     events = [started("a"), child("b", "a"), child("sibling", "a"), span(1, run="b"), span(2, 1), span(3, 1)]
     events += [child("x", run_of(2)), child("y", run_of(3))]

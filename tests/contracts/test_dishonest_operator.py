@@ -1,5 +1,6 @@
 """Whoever holds the signing key tries to pass off less, or more, than the log holds."""
 
+import gzip
 import json
 import re
 from datetime import UTC, datetime
@@ -192,3 +193,11 @@ def test_the_report_is_for_people_and_keeps_their_text_as_text(verify, tmp_path)
     assert "<script" not in text
     assert verify(content[:-300], "--html", page)[0] == 1
     assert ("Do not rely on it" in page.read_text(), "refund" in page.read_text()) == (True, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_bundle_verifies_however_it_was_saved(verify, encoding):
+    saved = b"".join(BUNDLE).decode().replace("\n", "\r\n").encode(encoding)
+    for content in (saved, gzip.compress(saved)):
+        assert verify(content, "--json")[1]["completeness"] == "checked"
+    assert "gzip data is damaged" in verify(gzip.compress(saved)[:-20])[1]

@@ -25,7 +25,7 @@ RULE = 1
 
 _OF_TRACE = re.compile("otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?")
 _LABEL = "attestream.label."
-_NODE_TYPES = {"run.started": "run/", "otel.span": "otel/"}
+_NODE_TYPES = {"run.started": "run/", "otel.span": "otel/", "otel.log": "otel/"}
 
 ValueT = TypeVar("ValueT")
 
@@ -40,7 +40,7 @@ class Extent(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 
 class Node(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """All that the rules read of a run's start, or of a span."""
+    """All that the rules read of a run's start, of a span, or of a span's log record."""
 
     number: int
     """Its index in the log."""
@@ -50,6 +50,8 @@ class Node(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     run: str | None = None
     """A run's parent, or the run that a span says it is part of."""
     labels: dict[str, str] = {}
+    is_log: bool = False
+    """It is no node of its own, and goes wherever its span does."""
 
 
 class Index(Protocol):
@@ -96,6 +98,8 @@ def node_of(entry: Entry, number: int) -> Node | None:
         data = _FIELDS.decode(entry.data)
     except UNREADABLE:
         return None
+    if entry.type == "otel.log":
+        return Node(number, "", _text(data.span_id), is_log=True)
     stated = _object(data.labels)
     if prefix == "otel/" and entry.format == 1:
         stated = _labels_of_format_1(data) | stated
@@ -146,8 +150,13 @@ class _Chain:
         self.parents: dict[str, str | None] = {}
         self.downwards: list[tuple[str, str]] = []
         """Each span, with the span or the trace that encloses it. That one comes first."""
+        self.logs: list[tuple[str, Node]] = []
         for node in nodes:
-            self.nodes.setdefault(f"{self.top}-{node.span}" if self.top else chain_id, node)
+            name = f"{self.top}-{node.span}" if self.top else chain_id
+            if node.is_log:
+                self.logs.append((name, node))
+            else:
+                self.nodes.setdefault(name, node)
         if self.top is None:
             self.parents = {name: node.run for name, node in self.nodes.items()}
         elif nodes:
@@ -284,7 +293,7 @@ def _relatives(query: RunQuery, index: Index, chains: Chains) -> set[str]:
 
 
 def _labelled(query: LabelQuery, index: Index, chains: Chains) -> dict[str, Collection[int]]:
-    """Each chain that belongs, with the indexes of its spans that do not."""
+    """Each chain that belongs, with the indexes of its entries that do not."""
     wanted = [(_valued(chains, key), frozenset([value])) for key, value in query.labels.items()]
 
     @cache
@@ -304,10 +313,9 @@ def _labelled(query: LabelQuery, index: Index, chains: Chains) -> dict[str, Coll
     found: dict[str, Collection[int]] = {}
     for subject in _at_or_below(index, index.tagged(f"{key}={value}")):
         chain = chains(subject)
-        if any(map(in_period, matching(chain))):
-            found[subject] = {
-                node.number for name, node in chain.nodes.items() if name not in matching(chain)
-            }
+        if any(map(in_period, ours := matching(chain))):
+            entries = [*chain.nodes.items(), *chain.logs] if len(ours) < len(chain.nodes) else []
+            found[subject] = {node.number for name, node in entries if name not in ours}
     return found
 
 

@@ -32,12 +32,15 @@ Pages = AsyncIterator[bytes]
 
 
 def of_runs(records: Sequence[Record[Any]], wanted: Callable[[SpanRun, RecordedTrace], bool]) -> list[Record]:
-    """The entries of a trace whose content is that of the wanted runs. With no other run, that is all."""
+    """The entries of a trace whose content is that of the wanted runs."""
     trace = read_trace(records[0].entry.subject, records)
     owners = {run.owner for run in trace.runs.values() if wanted(run, trace)}
-    if len(owners) == len(trace.runs):
-        return list(records)
-    own = {span_id for span_id, placed in trace.tree.changed.items() if placed.owner in owners}
+    alone = len(owners) == len(trace.runs)
+    # A log record whose span has not come may be that of a run which has yet to show.
+    own: set[str | None] = {
+        name for name, each in trace.tree.changed.items() if alone or each.owner in owners
+    }
+    own |= {None} if alone else set()
     return [record for record in records if getattr(record.event, "span_id", None) in own]
 
 
