@@ -75,6 +75,10 @@ def test_it_records_beside_other_pins_and_verifies_with_its_extra(tmp_path, stac
     assert cli("evidence", "r", "--output", str(tmp_path / "evidence.json")).code == 0
     (tmp_path / "keys").write_text(cli("keys").out)
     assert run(python, "-c", AUDITOR, "evidence.json", "keys") == "r\n"
+    files = REPOSITORY / "tests/contracts/evidence"
+    given = files / "bundle.jsonl", "--policy", files / "policy.txt", "--html", "report.html"
+    assert "checked by a monitor" in run(python, "-m", "attestream.verify", *given)
+    assert "Who vouches for it" in (tmp_path / "report.html").read_text()
 
 
 def test_both_distributions_hold_the_same_modules_so_that_they_can_be_installed_together(tmp_path):

@@ -101,6 +101,8 @@ def report(result: wording.Result, runs: Iterable[ProvenRun]) -> Iterator[str]:
     if isinstance(result, ProvenBundle):
         yield f"<h2>The period</h2>\n<p>Runs that began {_text(wording.period_of(result))}, and all that "
         yield "they started under the same labels. A run is one piece of work by an agent.</p>\n"
+        if result.completeness != "asserted":
+            yield "<p>A run that entered the log in or near the period is here too, whatever its date.</p>\n"
     yield "<h2>Who vouches for it</h2>\n"
     who = [f"The operator, whose key is named {result.key.partition('+')[0]}"]
     who += (f"The witness {name}, which saw that the log has only ever grown" for name in result.witnesses)
