@@ -78,6 +78,7 @@ def _as_json(findings: Findings) -> dict[str, object]:
     return {
         "intact": not (findings.break_count or findings.outage or findings.is_partial),
         "partial": findings.is_partial,
+        "opened": findings.opened,
         "entries": findings.entries,
         "chains": findings.chains,
         "pins": findings.pins,
@@ -98,6 +99,8 @@ def _as_text(findings: Findings) -> Iterator[str]:
     size = f"{count(findings.entries, 'entry', 'entries')} in {count(findings.chains, 'chain')}"
     if findings.break_count:
         yield f"BROKEN: {count(findings.break_count, 'break')} among {size}."
+    elif findings.opened and not findings.excusable:
+        yield f"PARTIAL: the stored lines of {size} are intact, and the content beside them is not checked."
     elif findings.is_partial:
         yield f"Checked: every link within these chains, and {count(findings.pins, 'pin')} between them."
         yield (
@@ -119,6 +122,9 @@ def _remarks(findings: Findings) -> Iterator[str]:
         yield f"The evidence with {name} lists all that the log then held of {describe(stated.query)}."
     if findings.unsigned:
         yield f"No checkpoint covers the last {count(findings.unsigned, 'line')}."
+    if findings.opened:
+        entries = count(findings.opened, "entry", "entries")
+        yield f"Of {entries} with content, only the line in `stored` was checked; evidence proves content."
     if findings.outage:
         yield f"The signed root was not checked: {findings.outage}."
     intact, absent, unread = findings.attachments.values()

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from operator import is_not
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from attestream_contracts.log.entry import Commit, Linked, entry_hash
 from attestream_contracts.proof.audit import Break, ChainAudit, LoosePin, RootAudit, Statement, omissions
 from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, VerifierKey, open_checkpoint
 from attestream_projections.notary import NotaryProjection, Tree
+from attestream_services.formats.exporters.opened import stored_line
 from attestream_services.formats.vouching import served_keys
 from attestream_services.ops.session import Session
 
@@ -60,7 +62,12 @@ class Findings:
     unsigned: int | None = None
     """Of a file: the lines after the last that a checkpoint covers."""
     is_partial: bool = False
-    """The file has only sound chains of runs, and fewer lines than were signed: as an export by a filter."""
+    """The file has only sound chains of runs, and fewer lines than were signed: as an export by a filter.
+
+    Or some of its entries are opened.
+    """
+    opened: int = 0
+    """Entries of an export with content. Only the stored line that each carries can be checked."""
     only_runs: bool = True
     loose_pins: int = 0
     excusable: int = 0
@@ -91,13 +98,16 @@ def audit_file(pages: Iterable[list[bytes]], findings: Findings, progress: Progr
     covered = max((each.size for each in findings.signed.values()), default=0)
     with _auditing(findings, pins=True) as check:
         for lines in pages:
-            findings.attachments["unread"] += len(check(lines))
+            stored = list(map(stored_line, lines))
+            findings.opened += sum(map(is_not, stored, lines))
+            findings.attachments["unread"] += len(check(stored))
             progress(findings.entries)
     findings.unsigned = max(0, findings.entries - covered)
     if findings.only_runs and 0 < findings.entries < covered and findings.excusable == findings.break_count:
         findings.is_partial, findings.pins = True, findings.pins - findings.loose_pins
         findings.breaks = [each for each in findings.breaks if not isinstance(each, LoosePin)]
         findings.break_count = 0
+    findings.is_partial |= findings.opened > 0 and not findings.break_count
 
 
 async def audit_ledger(

@@ -6,6 +6,7 @@ An opened entry does not have the hash of its stored line, so it carries that li
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
@@ -23,6 +24,18 @@ from attestream_services.formats.pages import Reader
 
 MAX_KEPT_BYTES = 8 * MIB
 """An erasure follows what it erases, so lines are gone through twice. More than this are also read twice."""
+
+
+class _Opened(msgspec.Struct):
+    stored: str
+
+
+def stored_line(line: bytes) -> bytes:
+    """The line that an opened entry carries, or else the very line given."""
+    if line.rstrip().endswith(b'"}'):  # a stored line ends with its data
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return msgspec.json.decode(line, type=_Opened).stored.encode()
+    return line
 
 
 class _Survey:

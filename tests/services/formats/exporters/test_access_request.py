@@ -116,3 +116,21 @@ def test_of_a_run_that_served_several_users_it_has_each_ones_calls(cli, api):
     )
     for user in ("ours", "theirs"):
         assert markers(cli("export", "--label", f"user={user}").out) == {f"{user}-call"}
+
+
+def test_chain_verify_checks_the_stored_lines_of_an_export_and_never_calls_its_content_intact(
+    cli, api, tmp_path
+):
+    api.record(started("a", input="ours-input", labels=C9), step("a", "first"), started("b", labels=C10))
+    (tmp_path / "checkpoint").write_bytes(api.get("/checkpoint", after="latest").content)
+    trusted = ("--checkpoint", tmp_path / "checkpoint", "--key", api.get("/keys").text.split()[0])
+
+    def verdict(text):
+        (tmp_path / "export").write_text(text)
+        done = cli("chain", "verify", "--file", tmp_path / "export", *trusted)
+        assert "only the line in `stored` was checked" in done.out
+        return done.code, done.out.splitlines()[-1].partition(":")[0]
+
+    text = cli("export", "--label", "customer=c-9").out
+    assert verdict(text) == verdict(cli("export", "--content").out) == (1, "PARTIAL")
+    assert verdict(text.replace("c-9", "c-8")) == (1, "BROKEN")
