@@ -75,6 +75,9 @@ MAX_PAGE_BYTES = 8 * MIB
 MAX_SHOWN_ATTACHMENT_BYTES = 1 * MIB
 """A view of a run or of steps holds the content of attachments up to this size."""
 
+CLUSTER_ERASURE_S = 300.0
+"""Until the running servers of a cluster have dropped a destroyed key from their replication logs."""
+
 MAX_WAIT_S = 10.0
 """How long a read waits for its projector to reach `after`."""
 

@@ -21,7 +21,7 @@ def statuses(ledger, run):
 
 def entries(api, run_id):
     """A run's stored entries, asked of the ledger itself, so that nobody sends the spool first."""
-    response = api.get(f"/chains/run/{run_id}")
+    response = api.get(f"/chains/run/{run_id}", content=True)
     return [json.loads(line) for line in response.content.splitlines()] if response.status_code == 200 else []
 
 

@@ -134,7 +134,7 @@ def test_https_needs_a_trusted_certificate_and_carries_large_and_private_values(
         [step] = (reader := connect(relay.url)).steps("r")
         assert step["input"] == "Ann Example"
         assert reader.attachment(step["attachments"]["output"]["digest"]) == "x" * 3_000_000
-    assert "Ann Example" not in api.get("/log").text
+    assert "Ann Example" not in api.get("/log", content=True).text
 
 
 def test_a_relative_ca_file_still_counts_after_a_change_of_folder(connect, stack, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 from attestream import verify_evidence
 from tests.compatibility import within
 from tests.support.api import Api, verified
+from tests.support.erasure import files_holding
+from tests.support.history import step
 from tests.support.stack import Stack
 from tests.support.waiting import wait_until
 
@@ -59,3 +61,30 @@ def test_the_spool_is_sent(restored):
     (restored.home / "spool.new").rename(restored.home / "spool")
     api = Api(restored, "spooled")
     wait_until(lambda: api.get("/runs/spooled").json().get("stop_reason") == "completed")
+
+
+def test_its_inline_content_leaves_every_view_and_file_and_stays_in_the_log(tmp_path, nats_server):
+    stack = Stack(tmp_path, nats_server)
+    assert stack.cli("restore", STORED / "ledger.backup").returncode == 0
+    with stack:
+        api = Api(stack, "default")
+        said = api.read("/runs/triage")["summary"]
+        api.record(step("triage", output="said in format 2"))
+        assert api.read("/runs/triage/steps")["steps"][-1]["output"] == "said in format 2"
+        outcome = stack.cli("erase", "triage", "--reason", "Request 114", "--yes")
+        assert (outcome.returncode, "stays in the log (run.started: " in outcome.stderr) == (1, True)
+        paths = [
+            f"/runs/{run}{view}"
+            for run in ("triage", "follow-up")
+            for view in ("", "/steps", "/trace", "/messages")
+        ]
+        shown = [api.get(path, after="latest").text for path in paths]
+        commands = [
+            ("view", "triage", "--surface", "timeline"),
+            ("replay", "triage", "--until", 99, "--json"),
+        ]
+        shown += [stack.cli(*command).stdout for command in commands]
+        assert [each for each in shown if said in each or "said in format 2" in each] == []
+        assert {path.parts[0] for path in files_holding(stack.home, said)} == {"broker"}
+        assert api.get("/log").content.startswith(LINES)
+        assert api.read("/runs/triage")["stop_reason"] == "awaiting_input"

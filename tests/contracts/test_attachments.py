@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import pytest
 
+from attestream_contracts.chains.records import opened_line
 from attestream_contracts.limits import KIB, MAX_INLINE_FIELD_BYTES
 from attestream_contracts.log import attachments
 from tests.support.history import History, event, started, step, stopped
@@ -36,7 +37,7 @@ def test_nothing_derived_from_a_private_field_is_stored():
         private(stopped("a", summary={"found": ["secret"]}), "summary"),
         started("b", parent={"run": "a"}),
     )
-    assert b"secret" not in b"".join(history.lines).lower()
+    assert b"secret" not in b"".join(map(opened_line, history.read())).lower()
 
 
 def test_a_continuation_inherits_the_digest():

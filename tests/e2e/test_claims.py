@@ -54,7 +54,7 @@ def test_a_stray_oke_is_refused_over_http_and_a_private_text_is_fetched_when_rea
     assert api.read("/tracking/inbox/observations")["observations"][0]["text"] == "Quill did"
     stored = b"".join(path.read_bytes() for path in stack.home.rglob("tracking.sqlite3*"))
     assert api.namespace.encode() in stored
-    assert b"Quill" not in stored + api.get("/log").content
+    assert b"Quill" not in stored + api.get("/log", content=True).content
 
 
 def test_a_proposal_is_shown_applied_and_rejected_by_command(api, cli, namespace):

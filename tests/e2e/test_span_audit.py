@@ -67,7 +67,7 @@ def test_commands_speak_of_spans_where_a_run_has_no_entries_of_its_own(cli, trac
 def test_erasing_a_run_erases_its_trace_and_evidence_still_verifies(stack, api, cli, trace, prompt, tmp_path):
     before = verified(cli, tmp_path, HELPER, "--attachments")
     assert prompt in (tmp_path / "evidence.json").read_text()
-    assert prompt not in api.get("/log").text
+    assert prompt not in api.get("/log", content=True).text
 
     erased = cli("erase", HELPER, "--reason", "Request 114", "--yes")
     assert f"Of the same OpenTelemetry trace, and so erased too: {PLANNER}." in erased.out
@@ -93,4 +93,4 @@ def test_a_span_with_a_secret_is_the_same_span_over_http_and_from_a_file(stack, 
     send(stack, api, *spans)
     imported = cli("import", "-", "--json", input=json.dumps(request(*spans)))
     assert (imported.code, imported.json()["files"][0]["status"]) == (0, "unchanged")
-    assert "hunter2" not in api.get("/log").text
+    assert "hunter2" not in api.get("/log", content=True).text

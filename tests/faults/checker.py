@@ -28,14 +28,18 @@ def digest_of(data):
     return sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _read(line, attachments):
+def _read(line, seen):
     entry = json.loads(line)
     data = entry["data"]
-    for field, attachment in data.pop("$ledger", {}).get("attachments", {}).items():
-        stored = attachments.get(attachment["digest"], b"")
+    notes = data.pop("$ledger", {})
+    if stored := seen.contents.get(notes.get("sealed")):
+        data |= json.loads(stored[SALT_BYTES:])
+        data.pop("$ledger", None)
+    for field, attachment in notes.get("attachments", {}).items():
+        stored = seen.attachments.get(attachment["digest"], b"")
         if sha256(stored).hexdigest() == attachment["digest"]:
             data[field] = json.loads(stored[SALT_BYTES:])
-    where = entry["source"], data.get("number"), entry["subject"], entry["type"]
+    where = entry["source"], data.get("number", -1), entry["subject"], entry["type"]
     return Entry(*where, digest_of(data), entry["seq"], entry["prev"], sha256(b"\0" + line).hexdigest())
 
 
@@ -162,5 +166,5 @@ CHECKS = (
 
 def check(seen):
     """The findings of each check that fails, by its name."""
-    entries = [_read(line, seen.attachments) for line in seen.lines]
+    entries = [_read(line, seen) for line in seen.lines]
     return {each.__name__: findings for each in CHECKS if (findings := list(each(seen, entries)))}

@@ -30,6 +30,8 @@ class Observed:
     """The SHA-256 of `GET /log`."""
     attachments: dict[str, bytes]
     """Salt and content by digest."""
+    contents: dict[str, bytes]
+    """The same of the entries' own content, by the digest that it has as it is served."""
     replicas: dict[str, tuple]
     checkpoints: list[str]
     """In the order in which they were served."""
@@ -48,6 +50,7 @@ def observe(system, journals, witness):
     lines = asyncio.run(_read_log(system.cluster.nodes[0].url))
     served = _get(system, "/log").content
     attachments = {digest: _attachment(system, digest) for digest in _digests(lines)}
+    contents = _contents(_get(system, "/log", disclosed=True).content)
     checkpoints = [*witness.checkpoints, _get(system, "/checkpoint", after="latest").text]
     counted_steps = _count_steps(system)
     system.stop_projectors()
@@ -62,6 +65,7 @@ def observe(system, journals, witness):
         lines=lines,
         served_log=sha256(served).hexdigest(),
         attachments=attachments,
+        contents=contents,
         replicas=_replicas(system.cluster),
         checkpoints=checkpoints,
         key=key,
@@ -106,8 +110,14 @@ async def _read_log(url):
         for first in range(1, end + 1, 50):
             reads = (stream.get_msg(LOG, each) for each in range(first, min(first + 50, end + 1)))
             for message in await asyncio.gather(*reads):
-                lines += message.data.splitlines()
+                lines += message.data.partition(b"\0sealed\0")[0].splitlines()
         return lines
+
+
+def _contents(disclosed):
+    salted = (line.partition(b"\t")[2] for line in disclosed.splitlines())
+    stored = (bytes.fromhex(each[:64].decode()) + each[64:] for each in salted if each)
+    return {sha256(each).hexdigest(): each for each in stored}
 
 
 def _digests(lines):

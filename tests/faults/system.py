@@ -25,6 +25,7 @@ class Member(Process):
         env = {name: value for name, value in os.environ.items() if not name.startswith("ATTESTREAM_")} | {
             "ATTESTREAM_HOME": str(self.home),
             "ATTESTREAM_NATS_URL": urls_of(self.wires),
+            "ATTESTREAM_CONTENT_KEY": str(folder / "content.key"),
             "ATTESTREAM_REPLICAS": str(len(cluster.nodes)),
             "PYTHONPATH": str(REPOSITORY),
         }

@@ -13,12 +13,12 @@ from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import GetSettings
 from attestream_contracts.log.subjects import WHOLE_LOG
 from attestream_services.ops.admin import patiently, set_up_streams
-from attestream_services.ops.backup.archive import ArchiveReader, ArchiveWriter, Contents, LogCommit
-from attestream_services.ops.backup.restore import restore
+from attestream_services.ops.backup.archive import ArchiveWriter, Contents, LogCommit
 from attestream_services.runtime.jetstream.log import Log
 from tests.faults.cluster import PATIENCE_S, Cluster
 from tests.faults.network import Network
 from tests.support import async_wait_until
+from tests.support.backups import restore
 from tests.support.history import started
 from tests.support.services import Services
 
@@ -142,8 +142,7 @@ async def test_a_restore_outlasts_the_loss_of_its_server_and_of_the_logs_leader(
     await set_up_streams(settings, PATIENCE_S, print)
     lost = await asyncio.to_thread(cluster.leader)
     monkeypatch.setattr(majority, "shuffled", lambda urls: sorted(urls, key=lambda url: url != lost.url))
-    with path.open("rb") as file:
-        await restore(ArchiveReader(file), settings, lambda *_: network.set(cluster.routes_of(lost), "cut"))
+    await restore(path, settings, on_progress=lambda *_: network.set(cluster.routes_of(lost), "cut"))
     async with Client(settings) as client:
         stored, _ = await patiently(client, lambda link: Log(link).page(WHOLE_LOG, 0, 1000))
     assert [(commit.subject, commit.payload) for commit in stored] == commits

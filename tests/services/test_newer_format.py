@@ -39,6 +39,7 @@ async def test_the_services_and_the_commands(services, capsys, caplog, monkeypat
         assert any(each.startswith(reader) and SAID in each for each in caplog.messages)
 
     monkeypatch.setenv("ATTESTREAM_NATS_URL", services.settings.nats_url)
+    monkeypatch.setenv("ATTESTREAM_CONTENT_KEY", str(services.settings.home / "content.key"))
     monkeypatch.setenv("ATTESTREAM_NATS_SERVER", str(nats_server))
     monkeypatch.setenv("ATTESTREAM_HOME", str(services.settings.home))  # a backup needs its master key
     for command in (("chain", "verify"), ("evidence", "r")):

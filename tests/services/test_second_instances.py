@@ -29,6 +29,7 @@ async def elsewhere(services, tmp_path, caplog):
     caplog.set_level("INFO")
     await services.start("ledger")
     async with Services(services.settings.nats_url, tmp_path / "elsewhere") as running:
+        running.settings = running.settings.changed(content_key=services.settings.home / "content.key")
         yield running
 
 
@@ -74,7 +75,7 @@ async def test_with_two_projectors_a_read_sees_its_write_and_notices_leave_no_ga
 async def test_a_projector_that_joins_takes_no_read_until_it_has_caught_up(services, elsewhere, monkeypatch):
     await services.start("lineage")
     await services.record(started("r"))
-    reading, may_read, read = asyncio.Event(), asyncio.Event(), Log.read
+    reading, may_read, read = asyncio.Event(), asyncio.Event(), Log.follow
 
     async def held_up(*args):
         reading.set()
@@ -82,7 +83,7 @@ async def test_a_projector_that_joins_takes_no_read_until_it_has_caught_up(servi
         async for commits in read(*args):
             yield commits
 
-    monkeypatch.setattr(Log, "read", held_up)
+    monkeypatch.setattr(Log, "follow", held_up)
     elsewhere.launch("lineage")
     await async_wait_until(reading.is_set)
     assert {(await services.client.admin("lineage")).home for _ in range(20)} == {str(services.settings.home)}
@@ -137,7 +138,7 @@ async def test_two_attachment_services_erase_by_age_once_though_their_clocks_dif
     await services.record(*(private(started(run, input="secret"), "input") for run in "abc"))
     digests, expired, append = (
         digests_in(await services.lines()),
-        attachments.expired,
+        attachments.due,
         type(services.client).append,
     )
     stores, both = [], asyncio.Barrier(2)
@@ -146,7 +147,11 @@ async def test_two_attachment_services_erase_by_age_once_though_their_clocks_dif
         """To the second instance, only the oldest is ever due."""
         stores.append(db)
         found = expired(db, now + timedelta(days=2))
-        return found if db is stores[0] else [each._replace(digests=each.digests[:1]) for each in found]
+        return (
+            found
+            if db is stores[0]
+            else [each._replace(chains=each.chains[:1], attachments=each.attachments[:1]) for each in found]
+        )
 
     async def together(client, namespace, body, *rest):
         if b"attachment.erased" in body and not both.broken:
@@ -154,7 +159,7 @@ async def test_two_attachment_services_erase_by_age_once_though_their_clocks_dif
             monkeypatch.setattr(type(client), "append", append)
         return await append(client, namespace, body, *rest)
 
-    monkeypatch.setattr(attachments, "expired", due)
+    monkeypatch.setattr(attachments, "due", due)
     monkeypatch.setattr(type(services.client), "append", together)
     await services.record(configured(erase_after_days=1))
 
@@ -165,6 +170,11 @@ async def test_two_attachment_services_erase_by_age_once_though_their_clocks_dif
     await async_wait_until(all_removed)
     erasures = await entries(services, "attachment.erased")
     assert sorted(digest for entry in erasures for digest in entry["data"]["digests"]) == sorted(digests)
+    assert sorted(entry["subject"] for entry in await entries(services, "content.erased")) == [
+        "run/a",
+        "run/b",
+        "run/c",
+    ]
 
 
 async def test_of_two_notaries_that_missed_each_other_the_later_ends(services, elsewhere, monkeypatch):

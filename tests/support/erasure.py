@@ -32,10 +32,10 @@ def digests_in(lines):
 
 
 def files_holding(folder, marker):
-    found = []
+    found, wanted = [], marker if isinstance(marker, bytes) else marker.encode()
     for path in folder.rglob("*"):
         try:
-            if path.is_file() and marker.encode() in path.read_bytes():
+            if path.is_file() and wanted in path.read_bytes():
                 found.append(path.relative_to(folder))
         except FileNotFoundError:  # a draft of a service that is running
             continue

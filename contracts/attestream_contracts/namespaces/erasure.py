@@ -46,6 +46,8 @@ class Purge(msgspec.Struct, frozen=True):
     """Keys and attachments that the broker may still hold."""
     waiting_for: list[str]
     """Projectors whose files may still hold content."""
+    replicated: bool = False
+    """Then the servers' replication logs hold the keys for a while longer."""
 
 
 class Expiring(msgspec.Struct, frozen=True):

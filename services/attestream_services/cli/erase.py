@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 
+from attestream_contracts.limits import CLUSTER_ERASURE_S
 from attestream_contracts.log.erasure import MAX_ERASURE_REASON_CHARS
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, Common, Repeated, UsageError
@@ -12,6 +13,9 @@ from attestream_services.cli.printing import EXIT_REFUSED, Part, Table, complain
 from attestream_services.ops.erase import Plan, Request, carry_out, plan_erasure
 
 MAX_LISTED_ROWS = 50
+_ON_A_CLUSTER = (
+    f"Each running server drops the keys from its replication log within {CLUSTER_ERASURE_S / 60:g} minutes."
+)
 
 
 def erase(
@@ -60,7 +64,12 @@ def erase(
         return 0
     asyncio.run(common.run(carry_out, settings, request, plan, reason))
     unsent = f"Dropped {count(plan.unsent, 'event')} from the home's spool." if plan.unsent else None
-    common.show(plan, f"Erased {_amount(plan)}." if plan.recorded else None, unsent)
+    common.show(
+        plan,
+        f"Erased {_amount(plan)}." if plan.recorded else None,
+        unsent,
+        _ON_A_CLUSTER if plan.replicated else None,
+    )
     left = list(_what_stays(plan, alone))
     for remainder in left:
         complain(remainder)

@@ -59,6 +59,7 @@ class Plan(msgspec.Struct):
     inline: dict[str, dict[str, int]] = {}
     """Content of format 1, which stays in the log. By type of event: how many entries have each field."""
     recorded: bool = False
+    replicated: bool = False
     unsent: int = 0
     """Events that the ledger could not take yet, and that were dropped from the home's spool."""
 
@@ -127,7 +128,7 @@ async def carry_out(session: Session, settings: Settings, request: Request, plan
     )
     try:
         for subjects in in_batches(plan.chains, MAX_SUBJECTS):
-            await _until_purged(session, subjects)
+            plan.replicated = (await _until_purged(session, subjects)).replicated
     except Refused as refusal:
         if refusal.code not in OUTAGES:
             raise
@@ -138,12 +139,13 @@ async def carry_out(session: Session, settings: Settings, request: Request, plan
         ) from refusal
 
 
-async def _until_purged(session: Session, subjects: tuple[str, ...]) -> None:
+async def _until_purged(session: Session, subjects: tuple[str, ...]) -> Purge:
     before, waited_from = None, 0.0
-    while (left := await session.read(GetPurge(subjects=subjects))) != Purge(0, []):
+    while (left := await session.read(GetPurge(subjects=subjects))).unfinished or left.waiting_for:
         now = asyncio.get_running_loop().time()
         before, waited_from = left, waited_from if left == before else now
         if now - waited_from > STALL_S:
             waiting = ", ".join(left.waiting_for) or "attachments"
             raise Refused(Code.BEHIND, f"{waiting} did not get on for {STALL_S:g} s; see `attestream doctor`")
         await asyncio.sleep(POLL_S)
+    return left

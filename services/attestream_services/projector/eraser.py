@@ -22,9 +22,9 @@ from attestream_contracts.namespaces.erasure import Expiring, Purge, attachment_
 from attestream_projections import attachments as index
 from attestream_projections.store import Store
 from attestream_services.runtime.feed import Feed
-from attestream_services.runtime.jetstream.api import call
+from attestream_services.runtime.jetstream.api import call, is_replicated
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
-from attestream_services.runtime.jetstream.streams import CONTENT
+from attestream_services.runtime.jetstream.streams import CONTENT, KEYS
 from attestream_services.runtime.sealed.keys import Keys
 from attestream_services.runtime.service import Job
 
@@ -78,7 +78,8 @@ class Eraser:
             position = index.last_erasure(self._store.db, namespace, query.subjects)
         kinds = {subject.partition("/")[0] for subject in query.subjects if position}
         names = sorted({name for kind in kinds for name in self._keepers(kind)})
-        return Purge(unfinished, [name for name in names if not await self._has_purged(name, position)])
+        waiting_for = [name for name in names if not await self._has_purged(name, position)]
+        return Purge(unfinished, waiting_for, await is_replicated(self._link, KEYS))
 
     async def expiring(self, namespace: str, query: GetExpiring) -> Expiring:
         await self._feed.wait_for(query.after)

@@ -21,7 +21,10 @@ def post(stack, api):
 
 
 def entries(api):
-    return [json.loads(line) for line in api.get("/log").content.splitlines()]
+    entries = [json.loads(line) for line in api.get("/log", content=True).content.splitlines()]
+    for entry in entries:
+        entry["data"]["$ledger"].pop("sealed", None)
+    return entries
 
 
 def cloud(**fields):

@@ -37,7 +37,10 @@ BAD_INPUT = {
 def test_every_form_of_a_request_stores_the_same_events(api, form):
     response = api.post(body=FORMS[form])
     assert response.status_code == 200
-    entries = verified(api.get("/log").content.splitlines())
+    hashes = verified(api.get("/log").content.splitlines())
+    entries = dict(
+        zip(hashes, map(json.loads, api.get("/log", content=True).content.splitlines()), strict=True)
+    )
     for sent, receipt in zip(EVENTS, response.json()["results"], strict=True):
         entry = entries[receipt["hash"]]
         del entry["data"]["$ledger"]
@@ -96,14 +99,16 @@ def test_private_fields_are_in_views_and_in_no_entry_index_or_trace_file(api, st
     run, child = api.read("/runs/r"), api.read("/runs/child")
     assert (run["summary"], run["result"], child["contract"]["task"]) == (secret, {"key": secret}, secret)
     assert api.read("/runs/r/steps")["steps"][0]["output"] == secret
-    assert secret not in api.get("/runs/child/trace", after="latest").text + api.get("/log").text
+    assert (
+        secret not in api.get("/runs/child/trace", after="latest").text + api.get("/log", content=True).text
+    )
 
     def holders(text):
         files = (path for path in stack.home.rglob("*") if path.is_file())
         return [path.relative_to(stack.home).parts for path in files if text.encode() in path.read_bytes()]
 
-    assert {parts[0] for parts in holders(public)} == {"broker", "projections", "traces"}
-    assert all("OBJ_ATTEST_BLOBS" in parts for parts in holders(secret))
+    assert {parts[0] for parts in holders(public)} == {"projections", "traces"}
+    assert holders(secret) == []
 
 
 def test_an_attachment_cannot_replace_what_the_ledger_says_of_a_step(api):

@@ -63,7 +63,7 @@ def recorded():
 
 
 def stored(api):
-    return api.get("/log").text.splitlines()
+    return api.get("/log", content=True).text.splitlines()
 
 
 def test_the_real_exporter_records_runs_and_a_retry_adds_nothing(stack, api, recorded):

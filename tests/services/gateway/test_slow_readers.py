@@ -16,7 +16,7 @@ from attestream_services.ledger import reads
 from attestream_services.runtime.health import http_server
 from attestream_services.runtime.jetstream.blobs import Blobs
 from tests.support import async_wait_until
-from tests.support.erasure import digests_in
+from tests.support.erasure import digests_in, private
 from tests.support.history import started, step
 
 API = "/api/v1/default"
@@ -30,7 +30,7 @@ async def recorded(services, monkeypatch):
     monkeypatch.setattr(reads, "RAW_PAGE_BYTES", PAGE_BYTES)
     await services.start("ledger", "lineage", "attachments")
     await services.record(started("r"), *(step("r", output="y" * 60_000) for _ in range(20)))
-    await services.record(step("r", output=LARGE))
+    await services.record(private(step("r", output=LARGE), "output"))
     [digest] = digests_in(await services.lines())
     return SimpleNamespace(digest=digest, path=f"/attachments/{digest}")
 
@@ -90,7 +90,7 @@ async def test_an_attachment_is_fetched_only_as_fast_as_it_is_read(services, rec
 
 async def test_an_attachment_that_does_not_match_its_digest_never_arrives_whole(services, recorded):
     blobs = Blobs(await services.client.link())
-    stored, received = await blobs.get("default", recorded.digest), bytearray()
+    stored, received = b"".join(await services.client.attachment("default", recorded.digest)), bytearray()
 
     async def replace_with(damaged):
         await blobs.remove("default", recorded.digest)

@@ -11,12 +11,10 @@ from attestream_contracts.api.queries import GetCheckpoint, GetKeys
 from attestream_contracts.errors import Refused
 from attestream_services.notary import service
 from attestream_services.notary.vault import Vault
-from attestream_services.ops.backup.archive import ArchiveReader
-from attestream_services.ops.backup.backup import back_up
-from attestream_services.ops.backup.restore import restore
 from attestream_services.runtime.jetstream.streams import TOKENS
 from attestream_services.runtime.startup import CannotStart
 from tests.support import async_wait_until
+from tests.support.backups import backup, restore
 from tests.support.broker import ProcessBroker
 from tests.support.history import started
 from tests.support.services import Services
@@ -99,14 +97,13 @@ async def test_a_replacement_signs_nothing_until_it_is_recorded_even_after_a_res
 @pytest.mark.parametrize("signing_key", [True, False])
 async def test_a_restored_ledger_takes_only_the_restored_notary(scene, nats_server, tmp_path, signing_key):
     source, archive = scene.services, tmp_path / "archive"
-    await back_up(source.client, source.settings.paths, archive, signing_key=signing_key, on_progress=print)
+    await backup(source, archive, signing_key=signing_key)
     with closing(ProcessBroker(nats_server, tmp_path)) as broker:
         broker.start()
         async with Services(broker.url, tmp_path / "trial") as trial:
             await trial.start("ledger", "notary")
         async with Services(broker.url, tmp_path / "restored") as restored:
-            with archive.open("rb") as file:
-                await restore(ArchiveReader(file), restored.settings, print)
+            await restore(archive, restored.settings)
             for home in ("empty", "trial"):
                 assert ledger_id(scene) in await refusal(restored.settings, home=tmp_path / home)
             await restored.start("notary", "ledger")

@@ -11,11 +11,9 @@ from attestream_contracts.api.queries import ReadLines
 from attestream_contracts.errors import Refused
 from attestream_services.notary import service
 from attestream_services.notary.vault import Vault
-from attestream_services.ops.backup.archive import ArchiveReader
-from attestream_services.ops.backup.backup import back_up
-from attestream_services.ops.backup.restore import Sources, restore
 from attestream_services.runtime.startup import CannotStart
 from tests.support import async_wait_until
+from tests.support.backups import backup, restore
 from tests.support.forging import root_of
 from tests.support.history import step
 
@@ -163,11 +161,8 @@ async def test_a_backup_without_the_signing_key_restores_a_notary_that_goes_on_w
 ):
     ledger, restored = scene.services, tmp_path / "restored"
     await ledger.start("attachments")
-    await back_up(
-        ledger.client, ledger.settings, tmp_path / "a", signing_key=False, keys_path=None, on_progress=print
-    )
-    with (tmp_path / "a").open("rb") as file:
-        await restore(Sources(ArchiveReader(file)), Settings(home=restored, nats_url=None), print)
+    await backup(ledger, tmp_path / "a", signing_key=False)
+    await restore(tmp_path / "a", Settings(home=restored, nats_url=None))
     before, after = Vault(scene.home / "notary"), Vault(restored / "notary")
     assert after.signed("default") == before.signed("default")
     assert (after.keys[0], after.keys[1:]) == (after.signer.key, before.keys)

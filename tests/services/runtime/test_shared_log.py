@@ -153,7 +153,7 @@ async def test_a_rebuild_folds_little_at_a_time_so_that_the_others_can_answer(ho
     sizes, fold = [], Store.fold
 
     def noting(store, commits, lost=0):
-        sizes.append(sum(len(commit.payload) for commit in commits))
+        sizes.append(sum(commit.size for commit in commits))
         return fold(store, commits, lost)
 
     monkeypatch.setattr(Store, "fold", noting)

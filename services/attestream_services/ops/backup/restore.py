@@ -132,7 +132,9 @@ async def _load_keys(reader: archive.ArchiveReader, target: _Target, path: Path)
                 theirs, ours = Master(body), read_master(path)
                 await target.do(store, MASTER_SUBJECT, ours.id)
             case archive.KeyPage(subject=subject) if keys := open_page(theirs, subject, body):
-                await target.do(store, subject, seal_page(ours, subject, keys))
+                await target.do(
+                    store, subject, body if ours.id == theirs.id else seal_page(ours, subject, keys)
+                )
 
 
 def _folders(home: Home) -> tuple[Path, ...]:

@@ -12,7 +12,7 @@ ENDED = ("session:end", {"status": "completed"})
 
 
 async def entries(ledger, run):
-    pages = ledger.client.pages(ledger.name, ReadLines(subject=f"run/{run}"))
+    pages = ledger.client.pages(ledger.name, ReadLines(subject=f"run/{run}", content=True))
     return [json.loads(line) async for page, _ in pages for line in page.splitlines()]
 
 

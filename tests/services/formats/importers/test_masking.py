@@ -13,7 +13,9 @@ KEY = "sk-" + "a1" * 12
 
 
 async def log(ledger):
-    return b"".join([page async for page, _ in ledger.client.pages(ledger.name, ReadLines())]).decode()
+    return b"".join(
+        [page async for page, _ in ledger.client.pages(ledger.name, ReadLines(content=True))]
+    ).decode()
 
 
 def test_masking_changes_secrets_and_nothing_else():

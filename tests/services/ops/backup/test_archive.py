@@ -82,7 +82,7 @@ def test_a_record_can_name_nothing_outside_the_ledger(header):
     [
         (b"", "is no archive"),
         (b"{}\n", "is no archive"),
-        (gzip.compress(b"attestream archive 3\n"), "upgrade"),
+        (gzip.compress(b"attestream archive 4\n"), "upgrade"),
     ],
     ids=["empty", "json", "newer"],
 )

@@ -16,7 +16,6 @@ from attestream_services.ops import admin
 from attestream_services.ops.backup import ArchiveError
 from attestream_services.ops.backup import restore as restoring
 from attestream_services.ops.backup.archive import ArchiveReader, LogCommit
-from attestream_services.ops.backup.backup import back_up
 from attestream_services.ops.up import broker as local_broker
 from attestream_services.ops.up.home_lock import locked_home
 from attestream_services.runtime.jetstream import api
@@ -25,6 +24,7 @@ from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.streams import BLOBS, LOG, create_streams, stream_info
 from attestream_services.runtime.jetstream.tokens import TokenBucket
 from attestream_services.runtime.startup import CannotStart
+from tests.support.backups import backup, restore
 from tests.support.erasure import digests_in, erased, private
 from tests.support.history import started, step
 from tests.support.services import Services
@@ -35,7 +35,7 @@ KEYS = {"ledger": "1f", "signing_key": "c2VjcmV0", "verifier_keys": ["public"]}
 @pytest.fixture
 async def source(services):
     """A ledger with two namespaces, an attachment, and a notary's folder."""
-    await services.start("ledger")
+    await services.start("ledger", "attachments")
     await services.record(private(started("r", input="the secret"), "input"), step("r"))
     await services.record(started("r"), namespace="other")
     await services.record(step("r"))
@@ -62,16 +62,6 @@ async def named(empty_broker, tmp_path):
     """An empty broker and an empty home."""
     async with Services(empty_broker.url, tmp_path / "restored") as running:
         yield running
-
-
-def backup(services, path, signing_key=True):
-    home = services.settings.paths
-    return back_up(services.client, home, path, signing_key=signing_key, on_progress=lambda *_: None)
-
-
-async def restore(path, settings):
-    with path.open("rb") as file:
-        return await restoring.restore(ArchiveReader(file), settings, lambda *_: None)
 
 
 async def commits(services):
@@ -103,9 +93,9 @@ async def test_a_named_broker_gets_the_same_commits_and_attachments(source, name
     keys = named.settings.paths.notary / "keys.json"
     assert json.loads(keys.read_text()) == KEYS
     assert {stat.S_IMODE(each.stat().st_mode) for each in (path, keys)} == {0o600}
-    assert left_in(named.settings.home) == {"notary"}
+    assert left_in(named.settings.home) == {"notary", "content.key"}
 
-    await named.start("ledger")
+    await named.start("ledger", "attachments")
     (digest,) = digests_in(await named.lines())
     assert await named.client.attachment("default", digest) == await source.client.attachment(
         "default", digest
@@ -135,7 +125,6 @@ async def test_the_notarys_files_are_never_ahead_of_the_log(source, path, monkey
 
 
 async def test_an_erasure_during_the_backup_is_in_it_with_all_before_it(source, path, monkeypatch):
-    await source.start("attachments")
     attachment = Client.attachment
 
     async def erased_first(client, namespace, digest):
@@ -149,7 +138,7 @@ async def test_an_erasure_during_the_backup_is_in_it_with_all_before_it(source, 
     assert (contents.attachments, contents.missing_attachments) == (0, 0)
     with path.open("rb") as file:
         archived = [body for header, body in ArchiveReader(file) if isinstance(header, LogCommit)]
-    assert archived == [commit.payload for commit in await commits(source)][:-1]
+    assert archived == [commit.message for commit in await commits(source)][:-1]
 
 
 async def test_a_lost_attachment_is_counted_and_a_failed_backup_leaves_the_last_one(
@@ -183,7 +172,7 @@ async def test_a_home_or_a_broker_in_use_is_refused_and_left_alone(source, path,
         await restore(path, elsewhere)
     with pytest.raises(ArchiveError, match="ledger is running on it"):
         await restore(path, elsewhere)
-    await source.stop("ledger")
+    await source.stop()
     with pytest.raises(ArchiveError, match="is not empty"):
         await restore(path, elsewhere)
     assert (await commits(source), left_in(elsewhere.home)) == (before, set())
@@ -236,7 +225,10 @@ async def test_nothing_starts_on_what_a_killed_restore_left_and_a_second_one_fin
 
     await restore(path, named.settings)
     await named.start("ledger")
-    assert (await commits(named), left_in(named.settings.home)) == (await commits(source), {"notary"})
+    assert (await commits(named), left_in(named.settings.home)) == (
+        await commits(source),
+        {"notary", "content.key"},
+    )
 
 
 async def bucket_of(services):
@@ -300,7 +292,10 @@ def pause_at(monkeypatch, server, prefix, count):
     publish, seen = link_module.Link.publish, []
 
     async def pausing(link, subject, *arguments, **options):
-        if subject.startswith(prefix) and link.connection.options["name"] != "attestream-ledger":
+        if subject.startswith(prefix) and link.connection.options["name"] in (
+            "attestream",
+            "attestream-restore",
+        ):
             seen.append(subject)
             if len(seen) == count:
                 server.signal(signal.SIGSTOP)
@@ -344,7 +339,7 @@ async def test_a_backup_waits_for_a_paused_broker(
 ):
     await backup(source, path)
     await restore(path, named.settings)
-    await named.start("ledger")
+    await named.start("ledger", "attachments")
     await named.client.close()  # so that the next connection pings sooner
     seen, again = pause_at(monkeypatch, empty_broker, prefix, 1), path.with_name("again")
     await backup(named, again)
