@@ -184,6 +184,16 @@ def test_hidden_content_is_neither_an_answer_nor_a_prompt():
     assert (said["ends"], said["prompts"], said["answer"]) == (["unknown"], [None], None)
 
 
+@pytest.mark.parametrize("private", [[], ["output", "attributes"]])
+def test_a_span_that_is_sent_as_a_plain_event_is_read_too_and_its_own_fields_stand(private):
+    (sent,) = events(span(1))
+    fields = {name: sent["data"][name] for name in ("trace_id", "span_id", "name", "start_time", "end_time")}
+    fields |= {"kind": "agent", "output": ANSWER, "attributes": {"user.id": "ann"}}
+    for given, reason in (({}, "completed"), ({"ending": "policy_stop"}, "policy_stop")):
+        (run,) = runs_of([sent | {"data": fields | given, "private": private}])
+        assert (run["stop_reason"], run["labels"]["user"]) == (reason, "ann")
+
+
 def response(response_id, **more):
     return {"gen_ai.response.id": response_id, **more}
 

@@ -13,6 +13,7 @@ from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.contract import Call, step_breaches
 from attestream_contracts.runs.cost import price_call
 from attestream_contracts.runs.events import RunStarted
+from attestream_contracts.spans.conventions.reading import read_if_unread
 from attestream_contracts.spans.events import OtelLog, OtelLost, OtelSpan, SpanNotes
 from attestream_contracts.times import parse_time
 
@@ -94,6 +95,7 @@ def identify_span(sent: Submission) -> None:
     if isinstance(span := sent.event, OtelSpan):
         check_span(sent.chain, span, sent.id or None, sent.source or None)
         sent.id, sent.source = span.span_id, SPAN_SOURCE
+        read_if_unread(sent)
     elif isinstance(sent.event, OtelLog):
         check_trace(sent.chain, sent.event)
 

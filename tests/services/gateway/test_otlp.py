@@ -227,9 +227,7 @@ def test_recorded_traces_shuffled_and_sent_twice(samples, name, export, api):
 
 def test_a_span_that_older_conventions_read_is_a_duplicate_when_it_comes_again(export, api):
     (sent,) = events(chat(1, used=7))
-    api.record(
-        sent | {"data": {name: value for name, value in sent["data"].items() if name != "conventions"}}
-    )
+    api.record(sent | {"data": sent["data"] | {"conventions": 1}})
     assert export(request(chat(1, used=7))).json() == {}
     assert export(request(chat(1, used=7, name="another"))).status_code == 400
     assert len(stored(api)) == 1
@@ -242,3 +240,10 @@ def test_a_killed_agent_is_marked_lost_and_its_own_span_revives_it(export, api):
     assert [(run["id"], run["stop_reason"]) for run in api.read("/runs")["runs"]] == [
         (run_id(1), "completed")
     ]
+
+
+def test_an_id_that_is_no_longer_a_runs_still_gives_its_evidence_and_its_messages(export, api):
+    export(request(agent(1, attributes={"output.value": "A plan."}), span(2, 1)))
+    for path in ("", "/messages"):
+        assert api.read(f"/runs/{run_id(2)}{path}") == api.read(f"/runs/{run_id(1)}{path}")
+    assert run_id(1) in json.dumps(api.read(f"/runs/{run_id(2)}/evidence")["manifest"])

@@ -1,12 +1,14 @@
 """Works out the fields of an `otel.span` from its content, once, when it is recorded."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
 
 import msgspec
 
-from attestream_contracts.jsontext import encode
+from attestream_contracts.jsontext import decode_typed, encode, raw, without_nulls
 from attestream_contracts.log.entry import Record
+from attestream_contracts.log.kind import Submission
 from attestream_contracts.log.subjects import is_name
 from attestream_contracts.messages.message import plain
 from attestream_contracts.runs.usage import usage_of_span
@@ -64,13 +66,30 @@ def as_read_now(record: Record, span: OtelSpan) -> OtelSpan:
     """A span of the first release is read again. Its content is in its entry, where no erasure changes it."""
     if span.conventions or record.entry.format > 1:
         return span
-    content = {name: value for name in _CONTENT_FIELDS if (value := plain(getattr(span, name))) is not None}
+    content = {name: getattr(span, name) for name in _CONTENT_FIELDS}
+    return msgspec.json.decode(encode(_read_again(span, content)), type=OtelSpan)
+
+
+def read_if_unread(sent: Submission) -> None:
+    """A span that is sent as a plain event gets the fields that it lacks. Those that it gives stand."""
+    if isinstance(span := sent.event, OtelSpan) and not span.conventions:
+        fields = _read_again(span, sent.inline | sent.detached)
+        derived = {
+            name: raw(value) for name, value in fields.items() if value and name not in _CONTENT_FIELDS
+        }
+        sent.inline = sent.inline | derived | without_nulls(sent.inline)
+        sent.encoded = encode(sent.inline)
+        sent.event = decode_typed(sent.encoded, OtelSpan)
+
+
+def _read_again(span: OtelSpan, stored: Mapping[str, object]) -> Object:
+    content = {name: value for name in _CONTENT_FIELDS if (value := plain(stored.get(name))) is not None}
     bare = msgspec.structs.replace(span, **dict.fromkeys(_CONTENT_FIELDS, msgspec.UNSET))
     attributes = dict(as_object(content.get("attributes")))
-    fields = take_content(attributes, []) | content | msgspec.to_builtins(bare)
+    fields: Object = take_content(attributes, []) | content | msgspec.to_builtins(bare)
     fields["remote_parent"] = is_entry_point(as_object(attributes.get("otel")).get("kind"))
     read_conventions(fields)
-    return msgspec.json.decode(encode(fields), type=OtelSpan)
+    return fields
 
 
 def is_entry_point(span_kind: object) -> bool:
