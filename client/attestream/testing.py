@@ -17,7 +17,15 @@ from attestream.delivery.recorder import Item, Recorder, Stats, settled
 from attestream.delivery.reused_ids import redirected
 from attestream.ledger import AsyncLedger, Ledger, Recording
 from attestream.transport.reading import Reader, attachments_of, filled
-from attestream_contracts.api.queries import GetProposal, GetRates, GetRun, ListRuns, ListSteps, Query
+from attestream_contracts.api.queries import (
+    GetProposal,
+    GetRates,
+    GetRun,
+    ListApprovals,
+    ListRuns,
+    ListSteps,
+    Query,
+)
 from attestream_contracts.api.wire import Receipt, Rejection, Result
 from attestream_contracts.chains.chain import Chain, Draft
 from attestream_contracts.chains.intake import read_submission
@@ -29,15 +37,18 @@ from attestream_contracts.knowledge.views import FullProposal
 from attestream_contracts.log.attachments import SALT_BYTES, attachment_of, digest_of
 from attestream_contracts.log.data import Attachment, NamespaceSettings
 from attestream_contracts.log.entry import Commit, Record
+from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
+from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to_compare
+from attestream_contracts.runs.approvals import Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
 from attestream_contracts.runs.fold import Run, show_steps
 from attestream_contracts.runs.labels import Labels, Link
 from attestream_contracts.runs.price_table import listed_rates
 from attestream_contracts.runs.views import ModelRates, RunPage, RunView, StepPage, StepView, UsageTotals
-from attestream_contracts.times import format_time
+from attestream_contracts.times import format_time, to_datetime
 
 __all__ = ["AsyncRecordingLedger", "RecordingLedger"]
 
@@ -115,13 +126,27 @@ class MemoryLedger:
     def _contents(self, attachments: Mapping[str, Attachment]) -> dict[str, Raw]:
         return {name: self._attached[attachment.digest] for name, attachment in attachments.items()}
 
+    def _input_of(self, chain: Chain, seq: int) -> bytes | None:
+        record = self.records[chain.subject][seq - 1]
+        fields = record.fields() | self._contents(record.notes.attachments)
+        return None if covers(chain.erased, seq) else bytes(fields.get("input", b"null"))
+
+    def approvals(self, query: ListApprovals) -> list[Approval]:
+        subjects = self.records if query.run is None else [self.run(query.run).chain]
+        return [
+            replace(each, **({} if each.erased else self._contents(each.attachments)))
+            for subject in subjects
+            for each in approvals_in(self.records[subject])
+            if (query.decided or each.state == "pending") and query.approval_id in (None, each.approval_id)
+        ]
+
     def _load(self, name: ChainName) -> Chain:
         return self.chains.get(name) or Chain(name)
 
     def facts(self) -> Facts:
         """With list prices where `genai-prices` is installed, as it is beside the services."""
-        facts = Facts(self._load(settings_chain(self.namespace)).state)
         now = self._clock(len(self.commits) + 1)
+        facts = Facts(self._load(settings_chain(self.namespace)).state, now=format_time(to_datetime(now)))
         return replace(facts, listed_rates=partial(listed_rates, now)) if _HAS_PRICE_TABLE else facts
 
     def _made_private(self, sent: Submission) -> Submission:
@@ -132,7 +157,11 @@ class MemoryLedger:
 
     def _facts(self, chain: Chain, sent: Submission) -> Facts:
         needs = chain.kind.gather(chain.state, sent)
-        return replace(self.facts(), gathered=needs and self._gather(needs))
+        facts = replace(self.facts(), gathered=needs and self._gather(needs))
+        if isinstance(run := chain.state, Run) and run.gate and (keys := entries_to_compare(run.gate, sent)):
+            inputs = [self._input_of(chain, chain.entries[key].seq) for key in keys]
+            return replace(facts, same_input=are_same_inputs(sent, inputs))
+        return facts
 
     def _gather(self, needs: Generator[Need, Found, Any]) -> Any:
         try:
@@ -196,6 +225,9 @@ class _MemoryRecorder(Recorder):
                 return StepPage(steps, len(steps), None)
             case ListRuns(label=(), since=None, until=None):
                 return self._list(query)
+            case ListApprovals():
+                approvals = self._ledger.approvals(query)
+                return Approvals(approvals, len(approvals), None)
             case GetRates():
                 return ModelRates(*rates_for([query.model], query.provider, None, self._ledger.facts()) or ())
             case GetProposal():

@@ -54,6 +54,10 @@ class Code(StrEnum):
     TARGET_CHANGED = "target_changed"
     WRITE_CONFLICT = "write_conflict"
 
+    APPROVAL_EXISTS = "approval_exists"
+    APPROVAL_ALREADY_DECIDED = "approval_already_decided"
+    NOT_APPROVED = "not_approved"
+
     HELD = "held"
     HOLD_EXISTS = "hold_exists"
     HOLD_NOT_ACTIVE = "hold_not_active"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.runs.bounds import bounds_of, narrowed
 from attestream_contracts.runs.contract import Call, step_breaches
-from attestream_contracts.runs.events import Access, RunStarted
+from attestream_contracts.runs.events import RunStarted, Tools
 from tests.support.history import History, spawned_by, started, step, stopped
 
 LINE = (
@@ -29,7 +29,7 @@ def test_a_child_can_only_narrow_whichever_start_comes_first(starts):
     assert [flags(history, "low", name, kind="tool") for name in "abcd"] == ["", *["tool_blocked"] * 3]
     assert flags(history, "low", "big", kind="model") == "model_blocked"
     assert flags(history, "low", "write", mutates=True) == "read_only_violated"
-    assert history.run("low").imposed.tools == Access(["a", "b", "c"], ["b"])
+    assert history.run("low").imposed.tools == Tools(["a", "b", "c"], ["b"])
 
 
 def test_what_is_known_holds_while_a_start_is_still_missing():
@@ -69,7 +69,7 @@ def test_a_call_that_was_put_off_counts_once_it_is_made():
 
 
 _names = st.none() | st.lists(st.sampled_from("abc"))
-_terms = st.builds(RunStarted, tools=st.none() | st.builds(Access, _names, _names), read_only=st.booleans())
+_terms = st.builds(RunStarted, tools=st.none() | st.builds(Tools, _names, _names), read_only=st.booleans())
 
 
 @given(_terms, _terms, st.sampled_from("abc"), st.booleans())

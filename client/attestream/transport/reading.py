@@ -19,6 +19,7 @@ from attestream_contracts.limits import MAX_PAGE_BYTES, MAX_PAGE_ITEMS, MAX_SHOW
 from attestream_contracts.log.data import Attachment, Erased
 from attestream_contracts.log.entry import Damage, Record, split_lines
 from attestream_contracts.namespaces.erasure import in_batches
+from attestream_contracts.runs.approvals import Approvals
 from attestream_contracts.runs.outcome import StopReason, flatten_summary
 from attestream_contracts.runs.views import RunPage, RunState, RunView, StepPage, StepView
 from attestream_contracts.tracking import views
@@ -89,6 +90,9 @@ async def completed(client: Client, namespace: str, answer: AnswerT) -> AnswerT:
                 step["attachments"] = raw(attached)
                 # A producer's own key never replaces what the ledger says, such as `flags`.
                 step |= await fetcher.fetch({name: attached[name] for name in attached if name not in step})
+        case Approvals(approvals):
+            await fetcher.mark_erased([each.attachments for each in approvals])
+            approvals[:] = [replace(each, **await fetcher.fetch(each.attachments)) for each in approvals]
         case views.TrackedItems(items):
             await fetcher.mark_erased([item.attachments for item in items])
             items[:] = [views.displayed(await fetcher.with_text(item)) for item in items]

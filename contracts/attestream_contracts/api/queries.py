@@ -25,6 +25,7 @@ from attestream_contracts.namespaces.erasure import (
 from attestream_contracts.profiles import views as profiles
 from attestream_contracts.proof import evidence, witnessing
 from attestream_contracts.runs import views as runs
+from attestream_contracts.runs.approvals import Approvals
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.selection import Selection
 from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
@@ -143,6 +144,17 @@ class ListHolds(Paged[Holds], frozen=True, kw_only=True):
 
     released: bool = False
     """Also those that have been released."""
+
+
+@_served("approvals", by="lineage")
+class ListApprovals(Paged[Approvals], frozen=True, kw_only=True):
+    """The calls that wait for a person's approval, each with its exact arguments."""
+
+    run: str | None = None
+    approval_id: str | None = None
+    decided: bool = False
+    """Also those that were approved, rejected or withdrawn."""
+    producer: Producer = None
 
 
 @_served("covers", by="lineage")

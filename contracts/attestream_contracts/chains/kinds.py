@@ -15,7 +15,7 @@ from attestream_contracts.namespaces import events
 from attestream_contracts.namespaces.erasure import check_attachment_erasure
 from attestream_contracts.profiles.decide import decide_profile
 from attestream_contracts.profiles.events import PROFILE_EVENTS
-from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_stop
+from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_ending
 from attestream_contracts.runs.events import RUN_EVENTS
 from attestream_contracts.runs.fold import evolve_run
 from attestream_contracts.spans.decide import (
@@ -38,7 +38,7 @@ KINDS = {
         evolve=evolve_run,
         gather=gather_relatives,
         decide=decide_run,
-        repeated=repeated_stop,
+        repeated=repeated_ending,
     ),
     "otel": Kind(
         SPAN_EVENTS, [identify_span], 0, last_seq, gather_terms, decide_span, read_anew=is_read_anew

@@ -90,6 +90,7 @@ class Flag(StrEnum):
     OVER_MAX_TOKENS = "over_max_tokens"
     OVER_MAX_COST = "over_max_cost"
     TOOL_BLOCKED = "tool_blocked"
+    UNAPPROVED_TOOL = "unapproved_tool"
     MODEL_BLOCKED = "model_blocked"
     READ_ONLY_VIOLATED = "read_only_violated"
     INPUT_MODE_VIOLATED = "input_mode_violated"

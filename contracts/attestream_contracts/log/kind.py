@@ -116,6 +116,10 @@ class Facts(msgspec.Struct, frozen=True, gc=False):
     """What the kind's `gather` returned, if it asked for anything."""
     listed_rates: Callable[[str, str | None, Time | None], tuple[Rates, str] | None] = lambda *_: None
     """The price table: by model, provider and time (None for now), the rates and the table's name."""
+    now: str = ""
+    """The `recordedtime` that the entry will have."""
+    same_input: bool | None = None
+    """Whether a step has the arguments of the approval that it names. None where those are gone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from attestream_contracts.jsontext import decode_typed
 from attestream_contracts.log.data import Flag
 from attestream_contracts.runs.contract import Breach
 from attestream_contracts.runs.cost import Spent, spent_in
-from attestream_contracts.runs.events import Access, Bounds, Budget, RunStarted
+from attestream_contracts.runs.events import Access, Bounds, Budget, RunStarted, Tools
 from attestream_contracts.runs.views import RunView, UsageTotals
 
 UNBOUNDED = Bounds()
@@ -28,7 +28,7 @@ def narrowest(one: Bounds, other: Bounds | None) -> Bounds:
     if other is None or other == UNBOUNDED:
         return one
     return Bounds(
-        _common(one.tools, other.tools),
+        _common_tools(one.tools, other.tools),
         _common(one.models, other.models),
         one.read_only or other.read_only,
         _least(one.max_tokens, other.max_tokens),
@@ -52,6 +52,14 @@ def _common(one: Access | None, other: Access | None) -> Access | None:
     else:
         allow = sorted({*one.allow} & {*other.allow})
     return Access(allow, sorted({*(one.block or ()), *(other.block or ())}) or None)
+
+
+def _common_tools(one: Tools | None, other: Tools | None) -> Tools | None:
+    if one is None or other is None:
+        return one or other
+    both, approve = _common(one, other) or one, sorted({*(one.approve or ()), *(other.approve or ())})
+    timeout_s = _least(one.approval_timeout_s, other.approval_timeout_s)
+    return Tools(both.allow, both.block, approve or None, timeout_s)
 
 
 def _least(one: _NumberT | None, other: _NumberT | None) -> _NumberT | None:

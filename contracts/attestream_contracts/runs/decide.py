@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import is_null, text_of, value_of
-from attestream_contracts.log.data import Flag, NamespaceSettings, Pin
+from attestream_contracts.log.data import Data, Flag, NamespaceSettings, Pin
 from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_ids
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.runs import approval_rules as approvals
 from attestream_contracts.runs import contract as contracts
 from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs import outcome as outcomes
@@ -45,10 +46,15 @@ def check_run_ids(sent: Submission) -> None:
     if isinstance(start := sent.event, events.RunStarted):
         parent = start.parent.run if start.parent else None
         check_ids(sent.type, {"parent.run": parent, "profile": start.profile})
+    elif isinstance(sent.event, events.RunApprovalRequested):
+        check_ids(sent.type, {"approval_id": sent.event.approval_id})
 
 
-def repeated_stop(run: Run | None, sent: Submission) -> tuple[str, str] | None:
-    """A run stops once, so a stop with another id may still be the same stop."""
+def repeated_ending(run: Run | None, sent: Submission) -> tuple[str, str] | None:
+    """A run stops once and a request is decided once, so an event with another id may still be a repeat."""
+    if isinstance(decision := sent.event, events.RunApprovalDecided) and run and run.gate:
+        request = run.gate.requests.get(decision.approval_id)
+        return request.decided_in if request else None
     if run and run.stop and isinstance(sent.event, events.RunStopped):
         return run.stop.key if reuse.mark_in(sent.id, reuse.RUN) in ("", run.mark) else None
     return None
@@ -65,7 +71,7 @@ def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNot
 
 def _decide(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
     if run and isinstance(sent.event, events.RunStep):
-        return _priced(run, sent, sent.event, _step(run, sent.event, facts), facts)
+        return _priced(run, sent, sent.event, _step(run, sent, sent.event, facts), facts)
     named = f"run {quoted(sent.chain.id)}"
     if isinstance(sent.event, events.RunStarted):
         if run:
@@ -86,11 +92,32 @@ def _decide(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
             raise Refused(
                 Code.RUN_NOT_LOST, f"{named} is not lost: it has moved on from entry {seen}, or has no lease"
             )
+        case events.RunLost() if run.pending:
+            raise Refused(Code.RUN_NOT_LOST, f"{named} is not lost: it waits for an approval")
+        case events.RunApprovalRequested() | events.RunApprovalDecided() | events.RunApprovalWithdrawn():
+            return _on_approval(run, sent.event, facts)
+        case events.RunCancelRequested():
+            return events.RunNotes(flags=(Flag.LATE,) if run.stop else (), withdraws=run.pending)
         case events.RunGap():
             return events.RunNotes(
                 flags=(Flag.LATE, Flag.EVENTS_DROPPED) if run.stop else (Flag.EVENTS_DROPPED,)
             )
     return events.RunNotes(flags=(Flag.LATE,) if run.stop else ())
+
+
+def _on_approval(run: Run, event: Data, facts: Facts) -> events.RunNotes:
+    assert run.gate, "the ledger's fold keeps one"
+    notes = events.RunNotes()
+    match event:
+        case events.RunApprovalRequested():
+            is_over = bool(run.stop or run.asked)
+            notes = approvals.decide_request(run.gate, event, run.terms.tools, len(run.pending), is_over)
+        case events.RunApprovalDecided():
+            approvals.check_decision(run.gate, event, run.erased or None, facts.now)
+            return notes
+        case events.RunApprovalWithdrawn():
+            notes = approvals.decide_withdrawal(run.gate, event)
+    return replace(notes, flags=(Flag.LATE,)) if run.stop and not notes.withdraws else notes
 
 
 def _start(
@@ -156,7 +183,7 @@ def _carried_from(parent: Run) -> tuple[events.Carried, ...]:
     return (*parent.carried, ending)[-MAX_CARRIED_RUNS:]
 
 
-def _step(run: Run, event: events.RunStep, facts: Facts) -> events.RunNotes:
+def _step(run: Run, sent: Submission, event: events.RunStep, facts: Facts) -> events.RunNotes:
     earlier, terms, settings = earlier_step(run, event), run.terms, facts.settings
     notes = events.RunNotes(flags=(Flag.LATE,) if run.stop else (), step=run.step_count + 1)
     if earlier:
@@ -166,10 +193,21 @@ def _step(run: Run, event: events.RunStep, facts: Facts) -> events.RunNotes:
     if kin := facts.gathered:
         terms = narrowed(terms, kin.imposed)
         notes = notes if kin.unseen_ancestor else replace(notes, imposed=kin.imposed)
-    if not contracts.has_bounds(terms, settings):
+    if not (
+        contracts.has_bounds(terms, settings) or event.approval is not UNSET or (run.gate and run.gate.steps)
+    ):
         return notes
     before = earlier or Step(run.step_count + 1)
     step = merged_step(before, event, notes)
+    if run.gate:
+        move = approvals.Move(step.kind == "tool", before.status, step.status)
+        use = approvals.judge_step(run.gate, sent, event, move, terms.tools, facts.same_input)
+        if use and use.fault and event.only_if_approved:
+            message = (
+                f"tool {quoted(event.name)} must not run ({use.fault}); request an approval of this call"
+            )
+            raise Refused(Code.NOT_APPROVED, message)
+        notes = _with_use(run, notes, use) if use else notes
     if step.status in NOT_RUN:
         return notes
     call = contracts.Call(event.name, step.kind, step.model, step.mutates, run.steps_run, run.tool_calls_run)
@@ -177,6 +215,20 @@ def _step(run: Run, event: events.RunStep, facts: Facts) -> events.RunNotes:
     counted = {Flag.OVER_MAX_STEPS: before.ran, Flag.OVER_MAX_TOOL_CALLS: before.called}
     breaches = contracts.step_breaches(terms, call, settings)
     return _flagged(notes, (breach for breach in breaches if not counted.get(breach.flag)), settings)
+
+
+def _with_use(run: Run, notes: events.RunNotes, use: events.ApprovalUse) -> events.RunNotes:
+    """Holding a step back until after the stop does not save the verdict."""
+    notes = replace(
+        notes, approval=use, flags=(*notes.flags, Flag.UNAPPROVED_TOOL) if use.fault else notes.flags
+    )
+    if not (use.fault and run.stop_reason and run.completion_claim):
+        return notes
+    evidence = outcomes.Evidence(tool_unapproved=True)
+    claim = outcomes.reconcile(run.completion_claim, run.stop_reason, evidence)
+    lowered = () if claim == run.completion_claim else (Flag.CLAIM_LOWERED,)
+    outcome = events.Outcome(run.stop_reason, claim, outcomes.trace_status(claim, run.stop_reason, evidence))
+    return replace(notes, outcome=outcome, flags=notes.flags + lowered)
 
 
 def _priced(
@@ -226,6 +278,7 @@ def _stop(run: Run, event: events.RunStopped, report_attached: bool, kin: Relati
         summary=outcomes.flatten_summary(summary) if isinstance(summary, list | dict) else None,
         missing=run.awaited,
         cancel=run.asked or kin.ancestors_cancel,
+        withdraws=() if reason == "awaiting_input" else run.pending,
     )
 
 
@@ -241,6 +294,7 @@ def _evidence(run: Run, event: events.RunStopped, report_attached: bool) -> outc
         tool_not_run=not tools.isdisjoint(NOT_RUN),
         tool_unfinished="attempted" in tools,
         tool_missing=any(item.kind != "step" for item in missing),
+        tool_unapproved=Flag.UNAPPROVED_TOOL in run.flags,
         events_dropped=run.events_dropped > 0,
         reported_nothing=event.claim is None and not report_attached and not any(reported),
     )

@@ -17,11 +17,16 @@ StepKind = Literal["note", "tool", "model"]
 StepStatus = Literal["completed", "planned", "attempted", "failed", "skipped"]
 InputMode = Literal["OPERATIVE", "EPISTEMIC", "NON_LEADING_EPISTEMIC", "DIRECT", "RESUME"]
 ValidationMode = Literal["NONE", "WARN", "ERROR"]
+ApprovalFault = Literal[
+    "no_approval", "rejected", "other_tool", "other_arguments", "arguments_erased", "used_twice"
+]
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 ReportedReason = Annotated[str, Content(but=STOP_REASONS)]
 ReportedClaim = Annotated[str | bool | None, Content(but=CLAIMS)]
 
 
 DEFAULT_LEASE_S = 900.0
+DEFAULT_APPROVAL_TIMEOUT_S = 7 * 24 * 3600.0
 
 
 class Budget(Data, frozen=True):
@@ -38,6 +43,13 @@ class Access(Data, frozen=True):
 
     allow: list[str] | None = None
     block: list[str] | None = None
+
+
+class Tools(Access, frozen=True):
+    """Each call of a tool in `approve` needs a person, who has `approval_timeout_s` to decide."""
+
+    approve: list[str] | None = None
+    approval_timeout_s: Seconds | None = None
 
 
 class Expects(Data, frozen=True):
@@ -97,7 +109,7 @@ class RunStarted(Data, frozen=True):
     role: str | None = None
     model: str | None = None
     budget: Budget | None = None
-    tools: Access | None = None
+    tools: Tools | None = None
     models: Access | None = None
     read_only: bool | None = None
     expects: Expects | None = None
@@ -106,7 +118,7 @@ class RunStarted(Data, frozen=True):
     export: Export | None = None
     parent: Parent | None = None
     profile: str | None = None
-    lease_s: Annotated[float, Meta(gt=0, le=10**9)] | None = None
+    lease_s: Seconds | None = None
     labels: dict[str, str] | None = None
 
 
@@ -128,6 +140,38 @@ class RunStep(Data, frozen=True):
     mutates: bool | None = None
     provider: str | None = None
     """Who served the model, such as `openai` or `groq`. It picks the price."""
+    approval: Json = UNSET
+    """The `approval_id` of the request on which the tool ran."""
+    only_if_approved: bool | None = None
+    """The call has yet to begin, and will not if this event is refused, as it is in place of a flag."""
+
+
+class RunApprovalRequested(Data, frozen=True):
+    """A run asks a person whether it may call a tool with exactly this input, and waits."""
+
+    approval_id: Text
+    tool: Text
+    input: Json = UNSET
+    timeout_s: Seconds | None = None
+    call_id: str | None = None
+    """A framework's own id of the call or the interrupt."""
+
+
+class RunApprovalDecided(Data, frozen=True):
+    """A person approved or rejected a request, or it `expired`. A request is decided once."""
+
+    approval_id: Text
+    decision: Literal["approve", "reject"]
+    by: Annotated[str, Meta(max_length=256)] | None = None
+    reason: Prose | None = None
+    expired: bool | None = None
+
+
+class RunApprovalWithdrawn(Data, frozen=True):
+    """A run no longer waits for a request's decision."""
+
+    approval_id: Text
+    reason: Prose | None = None
 
 
 class RunCancelRequested(Data, frozen=True):
@@ -200,10 +244,21 @@ class Price(Note, frozen=True):
     by: str
 
 
+class ApprovalUse(Note, frozen=True):
+    """How a step stands to the approval that it needs or names."""
+
+    id: str | None = None
+    ran: bool = False
+    fault: ApprovalFault | None = None
+    """Why the step is flagged `unapproved_tool`."""
+    spends: bool = False
+    """With this entry the approved call begins, with the approved arguments, and no other can."""
+
+
 class Bounds(Note, frozen=True):
     """The part of a contract that also holds for every run below it, which can only narrow it."""
 
-    tools: Access | None = None
+    tools: Tools | None = None
     models: Access | None = None
     read_only: bool = False
     max_tokens: Count | None = None
@@ -236,9 +291,17 @@ class RunNotes(Notes, frozen=True):
     usage: Usage | None = None
     """The usage as it counts, where the step gave it in a provider's own shape."""
     price: Price | None = None
+    approval: ApprovalUse | None = None
+
+    # run.approval_requested
+    timeout_s: float | None = None
+    """It expires this long after its `recordedtime`."""
+    withdraws: tuple[str, ...] = ()
+    """On any event: the requests that it ends undecided."""
 
     # run.stopped
     outcome: Outcome | None = None
+    """Also on a step after the stop that lowers it."""
     summary: Prose | None = None
     """A structured summary, flattened."""
     missing: tuple[Missing, ...] = ()
@@ -252,6 +315,9 @@ class RunNotes(Notes, frozen=True):
 RUN_EVENTS = {
     "run.started": EventType(RunStarted, notes=RunNotes),
     "run.step": EventType(RunStep, notes=RunNotes),
+    "run.approval_requested": EventType(RunApprovalRequested, notes=RunNotes),
+    "run.approval_decided": EventType(RunApprovalDecided, "operator", RunNotes),
+    "run.approval_withdrawn": EventType(RunApprovalWithdrawn, notes=RunNotes),
     "run.cancel_requested": EventType(RunCancelRequested, "operator", RunNotes),
     "run.stopped": EventType(RunStopped, notes=RunNotes),
     "run.alive": EventType(RunAlive, notes=RunNotes),

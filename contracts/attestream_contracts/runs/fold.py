@@ -16,6 +16,7 @@ from attestream_contracts.log.entry import Head, Record
 from attestream_contracts.log.erasure import ContentErased, covers, erasure_of, furthest
 from attestream_contracts.log.sealing import without_content
 from attestream_contracts.runs import events, reuse
+from attestream_contracts.runs.approval_rules import Gate, evolve_gate, pending_after
 from attestream_contracts.runs.bounds import UNBOUNDED, narrowed
 from attestream_contracts.runs.contract import contract_of
 from attestream_contracts.runs.cost import Spent, priced, spent_on
@@ -33,14 +34,16 @@ MAX_MODELS_OF_A_RUN = 100
 NOT_RUN: tuple[events.StepStatus, ...] = ("planned", "skipped")
 
 _NO_USAGE = UsageTotals()
+_EMPTY_GATE = Gate()
 _STEP_FIELDS = {
     *events.RunStep.__struct_fields__,
     *("number", "seq", "time", "updated_at", "flags", "attachments", "fields_left_out", "erased"),
+    "approval_fault",
 }
 _OUTLINE = (
     *("id", "chain", "role", "profile", "profile_at_start", "imported", "started_by"),
     *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq"),
-    *("cancel", "asked", "stop_reason", "completion_claim"),
+    *("cancel", "asked", "pending", "stop_reason", "completion_claim"),
 )
 
 
@@ -110,6 +113,10 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     """How many steps have each kind and status, such as `tool failed`."""
     steps: Steps = None  # type: ignore[assignment]
     """By `step_id`: at least those that the next entries update. With None, steps are not counted."""
+    pending: tuple[str, ...] = ()
+    """The ids of its requests for approval that await a decision."""
+    gate: Gate | None = None
+    """Only the ledger keeps one."""
 
     @property
     def spawned_by(self) -> str | None:
@@ -128,12 +135,13 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
     run.last_seq = entry.seq
     match event:
         case events.RunStep():
+            _step(run, record, event)
+        case events.RunApprovalRequested() | events.RunApprovalWithdrawn():
             _show_life(run)
-            if run.awaits_bounds and (imposed := record.notes.imposed):
-                run.awaits_bounds, run.terms = False, narrowed(run.terms, imposed)
-                run.imposed = None if imposed == UNBOUNDED else imposed
-            if run.steps is not None:
-                _count_step(run, event, record.notes)
+            _follow_approvals(run, record)
+        case events.RunApprovalDecided():
+            _follow_approvals(run, record)
+            return run
         case events.RunAlive():
             _show_life(run)
         case events.RunGap():
@@ -142,9 +150,11 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
         case events.RunCancelRequested():
             run.asked = run.asked or cancel_request(record, event)
             run.cancel = run.cancel or run.asked
-            run.state = "cancelling" if run.state == "running" else run.state
+            run.state = "cancelling" if run.state in ("running", "waiting") else run.state
+            _follow_approvals(run, record)
         case events.RunStopped() if record.notes.outcome and not run.stopped_at:
             _stop(run, record, event, record.notes.outcome)
+            _follow_approvals(run, record)
         case events.RunLost() if not run.stopped_at:
             run.state = "lost"
             return run
@@ -246,6 +256,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         alive_seq=entry.seq,
         awaited=tuple(dict.fromkeys(awaited)),
         steps=HashTrieMap(),
+        gate=_EMPTY_GATE,
     )
 
 
@@ -259,6 +270,25 @@ def _show_life(run: Run) -> None:
     run.alive_seq = run.last_seq
     if run.state == "lost":
         run.state = "cancelling" if run.cancel else "running"
+
+
+def _step(run: Run, record: Record[events.RunNotes], event: events.RunStep) -> None:
+    _show_life(run)
+    if run.awaits_bounds and (imposed := record.notes.imposed):
+        run.awaits_bounds, run.terms = False, narrowed(run.terms, imposed)
+        run.imposed = None if imposed == UNBOUNDED else imposed
+    if run.steps is not None:
+        _count_step(run, event, record.notes)
+    if record.notes.approval:
+        _follow_approvals(run, record)
+
+
+def _follow_approvals(run: Run, record: Record[events.RunNotes]) -> None:
+    run.gate, run.pending = run.gate and evolve_gate(run.gate, record), pending_after(run.pending, record)
+    if run.state in ("running", "waiting"):
+        run.state = "waiting" if run.pending else "running"
+    if lowered := record.notes.outcome:
+        run.stop_reason, run.completion_claim, run.trace_status = astuple(lowered)
 
 
 def _stop(
@@ -398,6 +428,8 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
         time, flags, attachments = raw(record.entry.time), notes.flags, notes.attachments
         if notes.usage:
             given["usage"] = raw(notes.usage)
+        if use := notes.approval:
+            given |= without_nulls({"approval": raw(use.id), "approval_fault": raw(use.fault)})
         if before := event.step_id and steps.get(notes.step):
             earlier = msgspec.json.decode(before["attachments"], type=dict[str, Attachment])
             attachments = {name: item for name, item in earlier.items() if name not in given} | attachments

@@ -203,6 +203,7 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     tool_not_run: bool = False
     tool_unfinished: bool = False
     tool_missing: bool = False
+    tool_unapproved: bool = False
     events_dropped: bool = False
     reported_nothing: bool = False
     """The stop has no claim, summary or result."""
@@ -213,12 +214,14 @@ def reconcile(claim: Claim, reason: StopReason, evidence: Evidence) -> Claim:
     if claim != "complete":
         return claim
     if reason == "completed":
-        return "partial" if evidence.work_unfinished else "complete"
+        return "partial" if evidence.work_unfinished or evidence.tool_unapproved else "complete"
     return "partial" if reason in ("budget_exhausted", "insufficient_grounding") else "unresolved"
 
 
 def trace_status(claim: Claim, reason: StopReason, evidence: Evidence) -> TraceStatus:
     """Whether the record bears out what was reported. `trace-supported` does not mean success."""
+    if evidence.tool_unapproved:
+        return "trace-conflicted"
     if reason in ("user_cancelled", "error", "timed_out", "lost", "unknown"):
         return "trace-incomplete"
     if reason == "budget_exhausted" and evidence.reported_nothing:

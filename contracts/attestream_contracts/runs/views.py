@@ -18,7 +18,7 @@ from attestream_contracts.runs.events import (
 )
 from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 
-RunState = Literal["running", "cancelling", "lost", "stopped", "open"]
+RunState = Literal["running", "waiting", "cancelling", "lost", "stopped", "open"]
 NULL = Raw(b"null")
 _COST_UNITS_PER_USD = 2**80
 _COST_DECIMALS = 10

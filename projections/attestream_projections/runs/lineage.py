@@ -16,6 +16,7 @@ from attestream_contracts.api.queries import (
     GetLineage,
     GetRun,
     GetStats,
+    ListApprovals,
     ListHolds,
     ListRunDigests,
     ListRuns,
@@ -33,7 +34,16 @@ from attestream_contracts.times import parse_time
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
-from attestream_projections.runs import ancestry, holds, span_labels, spans, spending, tables, tallies
+from attestream_projections.runs import (
+    ancestry,
+    approvals,
+    holds,
+    span_labels,
+    spans,
+    spending,
+    tables,
+    tallies,
+)
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 from attestream_projections.search import index as words
@@ -181,7 +191,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 15
+    layout = 16
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -192,6 +202,7 @@ class LineageProjection(Projection):
         {ancestry.SCHEMA}
         {span_labels.SCHEMA}
         {holds.SCHEMA}
+        {approvals.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
             {", ".join(f"{facet} TEXT" for facet in _FACETS)}
@@ -212,6 +223,7 @@ class LineageProjection(Projection):
             GetStats: tallies.get_stats,
             ListRunDigests: list_run_digests,
             SelectRuns: select_runs,
+            ListApprovals: approvals.list_approvals,
             ListHolds: holds.list_holds,
             GetCovers: holds.get_covers,
         }
@@ -246,6 +258,7 @@ class LineageProjection(Projection):
         before = tables.find_run(db, chain.namespace, chain.id)
         if (after := tables.fold_run(db, chain, before, position, records)) is None:
             return
+        approvals.fold(db, chain, records)
         if before is None or _listed(before.run) != _listed(after.run):
             _index(db, chain.namespace, after.key, before.run if before else None, after.run)
         elif _used(before.run) != _used(after.run):
@@ -260,6 +273,7 @@ class LineageProjection(Projection):
         words.erase(db, chain, erased.through or 0)
         if chain.kind == "run" and (stored := tables.erase_stored_run(db, chain, erased)):
             search.describe(db, stored.key, stored.run)
+            approvals.erase(db, chain, erased)
         for change in spans.forget_content(db, chain, erased.through or 0) if chain.kind == "otel" else ():
             _index(db, chain.namespace, change.key, change.before, change.after)
             if change.after:

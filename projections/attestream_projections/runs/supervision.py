@@ -19,6 +19,7 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.sealing import without_content
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.runs.approvals import approvals_in
 from attestream_contracts.runs.decide import passed_down
 from attestream_contracts.runs.events import DEFAULT_LEASE_S, CancelRequest, RunStarted
 from attestream_contracts.runs.fold import Run, evolve_outline
@@ -39,7 +40,7 @@ class Watched(NamedTuple):
 
 
 def lease_of(run: Run) -> float | None:
-    """In seconds. None once it is stopped or lost, and for an import, which nobody keeps alive."""
+    """In seconds. None while it is waiting, lost or stopped, and for an import, which nobody keeps alive."""
     return run.terms.lease_s or DEFAULT_LEASE_S if run.state in ("running", "cancelling") else None
 
 
@@ -66,6 +67,27 @@ def changed_since(db: Connection, turn: int | None) -> list[Watched]:
 
 def owed_cancels(db: Connection, limit: int) -> list[Watched]:
     return _select(db, "owed_cancel LIMIT ?", limit)
+
+
+def expired_approvals(db: Connection, now: str, limit: int) -> list[tuple[ChainName, str]]:
+    """Each pending request whose time is up, as its run's chain and its id."""
+    rows = db.execute("SELECT namespace, run, id FROM expiries WHERE at <= ? LIMIT ?", (now, limit))
+    return [(ChainName(namespace, "run", run), approval_id) for namespace, run, approval_id in rows]
+
+
+def _watch_expiries(
+    db: Connection,
+    chain: ChainName,
+    records: Sequence[Record[Any]],
+    before: Sequence[str],
+    after: Sequence[str],
+) -> None:
+    """From the ids that were pending before these entries, to those that are pending after them."""
+    key, asked = (chain.namespace, chain.id), approvals_in(records)
+    new = ((*key, each.approval_id, each.expires_at) for each in asked if each.state == "pending")
+    db.executemany("REPLACE INTO expiries VALUES (?, ?, ?, ?)", new)
+    ended = ((*key, each) for each in {*before} - {*after})
+    db.executemany("DELETE FROM expiries WHERE (namespace, run, id) = (?, ?, ?)", ended)
 
 
 def get_cancellation(db: Connection, namespace: str, query: GetCancellation) -> Cancellation:
@@ -135,7 +157,7 @@ def _reach_descendants(db: Connection, chain: ChainName, request: CancelRequest)
 
 class SupervisionProjection(Projection):
     name = "supervisor"
-    layout = 4
+    layout = 5
     kinds = frozenset({"run", "otel"})
     schema = """
         CREATE TABLE watches (
@@ -147,6 +169,10 @@ class SupervisionProjection(Projection):
         CREATE INDEX leases ON watches (leased) WHERE leased;
         CREATE INDEX owed ON watches (owed_cancel) WHERE owed_cancel;
         CREATE INDEX turns ON watches (turn);
+        CREATE TABLE expiries (
+            namespace TEXT, run TEXT, id TEXT, at TEXT NOT NULL, PRIMARY KEY (namespace, run, id)
+        ) WITHOUT ROWID;
+        CREATE INDEX soonest ON expiries (at);
         CREATE TABLE span_ids (
             trace BLOB, id BLOB, awaited INTEGER NOT NULL, PRIMARY KEY (trace, id)
         ) WITHOUT ROWID;
@@ -160,8 +186,11 @@ class SupervisionProjection(Projection):
             return
         before = find(db, chain)
         was_cancelled = before is not None and before.cancel is not None
+        was_pending = before.pending if before else ()
         if (run := evolve_outline(before, records)) is None:
             return
+        if run.pending != was_pending:
+            _watch_expiries(db, chain, records, was_pending, run.pending)
         if before is None and run.cancel is None and run.spawned_by is not None:
             run.cancel = _cancel_below(find(db, chain._replace(id=run.spawned_by)))
         _save(db, chain.namespace, run)

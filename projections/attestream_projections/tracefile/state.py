@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from msgspec import UNSET, Raw
 
 from attestream_contracts.jsontext import decode_typed, encode
-from attestream_contracts.runs.events import Access, Budget, Expects, RunStarted, StepStatus
+from attestream_contracts.runs.events import Budget, Expects, RunStarted, StepStatus, Tools
 from attestream_contracts.runs.views import RunView, UsageTotals
 from attestream_contracts.text import shorten
 from attestream_contracts.times import elapsed_ms, parse_time
@@ -102,7 +102,7 @@ def _snapshot(trace: Trace, terms: RunStarted, steps: Steps) -> Object:
 
 
 def _allowed_tools(terms: RunStarted) -> list[str]:
-    tools = terms.tools or Access()
+    tools = terms.tools or Tools()
     blocked = set(tools.block or ())
     return [name for name in tools.allow or () if name not in blocked]
 
@@ -192,7 +192,7 @@ def _model(name: str | None) -> Object | None:
 
 def _request(trace: Trace, terms: RunStarted) -> Object:
     run, task = trace.run, contract_text(trace.run, "task")
-    budget, tools, expects = terms.budget or Budget(), terms.tools or Access(), terms.expects or Expects()
+    budget, tools, expects = terms.budget or Budget(), terms.tools or Tools(), terms.expects or Expects()
     return _given(
         userInput=contract_text(run, "input"),
         parentTask=task,

@@ -19,6 +19,7 @@ from attestream_services.runtime.startup import CannotStart
 START = Group.create_ordered("Start here")
 RECORD = Group.create_ordered("Record, import and export")
 READ = Group.create_ordered("Read")
+DECIDE = Group.create_ordered("Approve and annotate")
 CHAINS = Group.create_ordered("Profiles, tracking and knowledge")
 AUDIT = Group.create_ordered("Audit")
 ERASE = Group.create_ordered("Erase and hold")
@@ -36,6 +37,9 @@ COMMANDS = {
     "step": (RECORD, "recording:step", "Record a step from a shell script."),
     "continue": (RECORD, "recording:continue_run", "Start a continuation of a stopped run."),
     "cancel": (RECORD, "recording:cancel", "Ask a run to stop, or close a lost one."),
+    "approvals": (DECIDE, "approvals:approvals", "List the calls that wait for a person."),
+    "approve": (DECIDE, "approvals:approve", "Let a call run once, with the arguments shown."),
+    "reject": (DECIDE, "approvals:reject", "Keep a call from running."),
     "import": (RECORD, "importing:import_files", "Read other tools' files into the ledger."),
     "discover": (RECORD, "discover:discover", "Find Amplifier's captures on disk."),
     "export": (RECORD, "export:export", "Write history out for other tools."),

@@ -29,6 +29,7 @@ _STATUSES: dict[str, int] = {
     **dict.fromkeys((Code.ITEM_EXISTS, Code.ITEM_ALREADY_RESOLVED, Code.ITEM_NOT_RESOLVED), 409),
     **dict.fromkeys((Code.OBSERVATION_EXISTS, Code.PROPOSAL_EXISTS, Code.PROPOSAL_ALREADY_DECIDED), 409),
     **dict.fromkeys((Code.TARGET_CHANGED, Code.WRITE_CONFLICT), 409),
+    **dict.fromkeys((Code.APPROVAL_EXISTS, Code.APPROVAL_ALREADY_DECIDED, Code.NOT_APPROVED), 409),
     **dict.fromkeys((Code.HELD, Code.HOLD_EXISTS, Code.HOLD_NOT_ACTIVE), 409),
     Code.UNAUTHENTICATED: 401,
     Code.FORBIDDEN: 403,

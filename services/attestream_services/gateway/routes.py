@@ -270,6 +270,7 @@ ROUTES = (
     view("/profiles/{profile:str}/policies", queries.ListPolicies),
     view("/profiles/{profile:str}/policies/{policy:str}", queries.GetPolicyHistory),
     view("/profiles/{profile:str}", queries.GetProfile),
+    view("/approvals", queries.ListApprovals),
     view("/holds", queries.ListHolds),
     view("/settings", queries.GetSettings),
     view("/rates", queries.GetRates),

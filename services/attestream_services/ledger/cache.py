@@ -128,6 +128,9 @@ def lighten(chain: Chain, limit: int | None = None) -> None:
             chain.entries = _spill(chain.entries, chain.position)
             if isinstance(run := chain.state, Run):
                 run.steps = _spill(run.steps, chain.position)
+                if (gate := run.gate) and (gate.requests or gate.steps):
+                    requests, steps = (_spill(each, chain.position) for each in (gate.requests, gate.steps))
+                    run.gate = msgspec.structs.replace(gate, requests=requests, steps=steps)
 
 
 def _weight(chain: Chain) -> int:

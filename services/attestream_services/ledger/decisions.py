@@ -19,7 +19,9 @@ from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Commit, Damage, Record, split_lines
 from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Submission, repeats
+from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to_compare
 from attestream_contracts.runs.events import RunCancelRequested
+from attestream_contracts.runs.fold import Run
 from attestream_services.ledger.chains import Chains, damaged
 from attestream_services.ledger.hold_guard import HoldGuard
 from attestream_services.ledger.reads import Contents
@@ -85,6 +87,12 @@ class Decisions:
             await self._holds.check(sent)
         if needs := chain.kind.gather(chain.state, sent):
             facts = replace(facts, gathered=await self.chains.gather(needs))
+        if type(chain.state) is Run and chain.state.gate and chain.state.gate.approved_tools:
+            compared = list(filter(None, map(chain.entries.get, entries_to_compare(chain.state.gate, sent))))
+            if any(each.seq > self.draft.base.head.seq for each in compared):
+                return None
+            if inputs := [await self._input_of(each) for each in compared]:
+                facts = replace(facts, same_input=await asyncio.to_thread(are_same_inputs, sent, inputs))
         # After the gathering, so that no parent which the entry counts as started is missed here.
         sent = await self._detach(event, facts)
         large_bytes = self.large_bytes + sum(len(sent.detached[field]) for field in sent.large)
@@ -136,6 +144,16 @@ class Decisions:
         if sent.detached:  # comparing large values can take seconds
             return await asyncio.to_thread(repeats, sent, record.entry.type, stored)
         return repeats(sent, record.entry.type, stored)
+
+    async def _input_of(self, earlier: Earlier) -> bytes | None:
+        """None if it is gone."""
+        record, _ = await self._read(earlier)
+        if covers(self.draft.base.erased, earlier.seq) or Flag.CONTENT_LOST in record.notes.flags:
+            return None
+        fields = {**record.fields(), **(record.attached or {})}
+        if "input" not in fields and (attachment := record.notes.attachments.get("input")):
+            return await self._contents.to_compare(self.draft.base.name.namespace, attachment.digest, None)
+        return bytes(fields.get("input", b"null"))
 
     async def _read(self, earlier: Earlier) -> tuple[Record, int]:
         name, after = self.draft.base.name, earlier.after

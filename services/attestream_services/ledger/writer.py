@@ -158,7 +158,7 @@ class Writer:
             settings, now = await chains.settings(name.namespace), format_time(datetime.now(UTC))
             seal = await self._sealer.begin(chain, now, settings)
             decided = Decisions(Draft(chain, now, seal.salt), chains, self._log, self._contents, self._holds)
-            await decided.take(events, Facts(settings, listed_rates=partial(listed_rates, now)))
+            await decided.take(events, Facts(settings, listed_rates=partial(listed_rates, now), now=now))
             # A commit that passes the guard proves that the cache was current. Refusing, or storing
             # an attachment, on the word of the cache alone could be wrong.
             if not fresh and (not decided.admitted or decided.attachments):

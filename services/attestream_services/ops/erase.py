@@ -77,7 +77,7 @@ async def plan_erasure(session: Session, settings: Settings, request: Request) -
     chosen = Selection([], [], [])
     if chain is None:
         chosen = await select_runs(session, runs=[] if run is None else [run], labels=labels, alone=alone)
-    running = [each.id for each in chosen.runs if each.state in ("running", "cancelling")]
+    running = [each.id for each in chosen.runs if each.state in ("running", "waiting", "cancelling")]
     ids, chains = [each.id for each in chosen.runs], chosen.chains if chain is None else [chain]
     plan = Plan(chains, ids, running, chosen.same_trace, chosen.continued_by)
     await _take_stock(session, plan)

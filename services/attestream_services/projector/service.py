@@ -72,7 +72,7 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
             if name == "supervisor":
                 supervisor = Supervisor(store, feed, client)
                 service.on_query(GetCancellation, supervisor.cancellation)
-                service.work += [supervisor.cascade, supervisor.watch_leases]
+                service.work += [supervisor.cascade, supervisor.watch_leases, supervisor.expire_approvals]
             else:
                 for shape in projection.answerers:
                     service.on_query(shape, feed.answer)

@@ -1,12 +1,13 @@
-"""The supervisor: passes cancel requests down a tree of runs, and marks runs whose lease ran out."""
+"""The supervisor: passes cancel requests down a tree of runs, marks lost runs, and lets approvals expire."""
 
 import asyncio
 import heapq
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from time import monotonic
 
 from attestream.transport.client import Client
@@ -16,7 +17,9 @@ from attestream_contracts.api.queries import LATEST, GetCancellation
 from attestream_contracts.api.wire import Receipt
 from attestream_contracts.errors import Refused
 from attestream_contracts.log.subjects import ChainName
+from attestream_contracts.runs.approvals import EXPIRY
 from attestream_contracts.runs.views import Cancellation
+from attestream_contracts.times import format_time
 from attestream_projections.runs import supervision
 from attestream_projections.runs.supervision import Watched
 from attestream_projections.store import Store
@@ -87,11 +90,28 @@ class Supervisor:
                 passed = {name: getattr(request, name) for name in ("by", "via", "reason", "origin")}
                 data = {name: value for name, value in passed.items() if value is not None}
                 events.append((chain, {"type": "run.cancel_requested", "id": "cascade", "data": data}))
+        await self._append_and_see(events)
+
+    async def _append_and_see(self, events: Sequence[tuple[ChainName, Mapping[str, object]]]) -> None:
         if events:
             stored = await self._append(events)
             await self._feed.wait_for(LATEST)
             if stored < len(events):
                 await asyncio.sleep(RETRY_S)
+
+    async def expire_approvals(self) -> None:
+        await self._feed.repeat("letting approvals expire", self._reject_expired, LEASE_TICK_S)
+
+    async def _reject_expired(self) -> None:
+        """The ledger refuses an expiry that is early by its own clock, or that a decision came before."""
+        await self._feed.wait_for(None)
+        due = supervision.expired_approvals(self._store.db, format_time(datetime.now(UTC)), MAX_CASCADE_RUNS)
+        await self._append_and_see(
+            [
+                (chain, {"type": "run.approval_decided", "data": {"approval_id": id, **EXPIRY}})
+                for chain, id in due
+            ]
+        )
 
     async def watch_leases(self) -> None:
         leases, sighted, held = Leases(), monotonic(), set[str]()

@@ -43,6 +43,7 @@ _ASKED_WHILE_RECORDING = {
     queries.GetCancellation.name,
     queries.GetRun.name,  # for the contract of a continuation, or of a run that is attached to
     queries.ListSteps.name,  # for how much of its budget that run has used
+    queries.ListApprovals.name,  # for the decisions that a run of its own waits for
     queries.GetProposal.name,  # for the verdict on a proposal
     queries.ListMessages.name,  # to go on with a conversation of its own
     queries.GetConversation.name,
