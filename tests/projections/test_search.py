@@ -10,7 +10,7 @@ import pytest
 from attestream_contracts.api.queries import ListRuns
 from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.search import index
-from tests.projections.folding import OfflineStore, finish, folded
+from tests.projections.folding import OfflineStore, folded
 from tests.support.erasure import content_erased, digests_in, erased, files_holding
 from tests.support.history import History, started, step, stopped
 from tests.support.spans import ERROR, TRACE, agent, chat, events, pairs, run_id, span
@@ -143,14 +143,10 @@ def test_a_search_reads_every_shard_and_only_its_own_namespace(monkeypatch):
 LARGE = "and so on " * 7000
 
 
-async def at_once(work):
-    return work()
-
-
 def left_of(store, folder, *words):
     """Those that the files hold after a purge. FTS5 stores the start of a word with its neighbour."""
     assert store.cursor.unpurged
-    finish(store.purge(at_once))
+    store.purge()
     return [word for word in words if files_holding(folder, word[2:])]
 
 
