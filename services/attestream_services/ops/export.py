@@ -53,9 +53,8 @@ async def export_content(
                 if run.chain == chain:
                     scope.add_spans_of(run)
     opening = Opening(session.client, reader, scope if runs.label else None)
-    for subject in reversed(scope.chains) if scope else [None]:
-        async for line in opening.lines(subject):
-            write(line)
+    async for line in opening.lines(reversed(scope.chains) if scope else [None]):
+        write(line)
     if opening.withheld:
         entries = count(opening.withheld, "entry", "entries")
         warn(f"withheld, in whole or in part, {entries} with the content of runs that were not asked for")

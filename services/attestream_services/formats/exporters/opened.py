@@ -3,10 +3,12 @@
 An opened entry does not have the hash of its stored line, so it carries that line as the string `stored`.
 """
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 import msgspec
+from more_itertools import chunked
 from msgspec import Raw
 from msgspec.structs import asdict, replace
 
@@ -22,6 +24,7 @@ from attestream_contracts.log.sealing import split_disclosed
 from attestream_services.formats.exporters.scope import Scope
 from attestream_services.formats.pages import Reader
 
+MAX_PARALLEL_CHAINS = 8
 MAX_KEPT_BYTES = 8 * MIB
 """An erasure follows what it erases, so lines are gone through twice. More than this are also read twice."""
 
@@ -67,11 +70,20 @@ class Opening:
         self.withheld = 0
         """Entries that are another run's, or held some of its content."""
 
-    async def lines(self, subject: str | None) -> AsyncIterator[bytes]:
-        """Of one chain, or of the namespace."""
+    async def lines(self, subjects: Iterable[str | None]) -> AsyncIterator[bytes]:
+        """Of each chain in turn. None stands for the namespace."""
+        for batch in chunked(subjects, MAX_PARALLEL_CHAINS):
+            for subject, survey in zip(batch, await asyncio.gather(*map(self._survey, batch)), strict=True):
+                async for line in self._lines(subject, survey):
+                    yield line
+
+    async def _survey(self, subject: str | None) -> _Survey:
         survey = _Survey(keeps_records=bool(self._scope and subject and subject.startswith("otel/")))
         async for page in self._reader.stored(subject, disclosed=True):
             survey.add(page)
+        return survey
+
+    async def _lines(self, subject: str | None, survey: _Survey) -> AsyncIterator[bytes]:
         wanted = self._scope.own_entries(survey.records) if self._scope and survey.records else None
         async for page in self._again(subject, survey.pages):
             for text in split_lines(page):
