@@ -20,7 +20,7 @@ from attestream.transport.link import Unreachable, ignoring
 from attestream.transport.reading import Reader
 from attestream_contracts.api.queries import GetRates, GetRun
 from attestream_contracts.errors import Code, quoted
-from attestream_contracts.log.data import Amount, Count, Rates
+from attestream_contracts.log.data import Amount, Count, NamespaceSettings, Rates
 from attestream_contracts.runs import contract
 from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
 from attestream_contracts.runs.cost import cost_of
@@ -195,6 +195,8 @@ class Guard:
         """The budget that has refused a call. From then on it refuses all."""
         self.allowances: dict[str, Allowance] = {}
         self._above: Guard | None = None
+        self._wholes: tuple[Guard, ...] = ()
+        """The runs above whose `max_steps` and `max_tool_calls` count this one's steps too."""
         self._unasked: str | None = None
         """A run above, in another process, whose bounds only the ledger can tell."""
         self._unbounded = not (terms.budget or terms.tools or terms.models or terms.read_only)
@@ -223,6 +225,10 @@ class Guard:
             self.allowances = above.allowances | self.allowances
             self._impose(bounds_of(above.terms))
             self._unbounded = False
+
+    def part_of(self, above: "Guard") -> None:
+        """A framework spawned the run, so nobody could give it a budget of steps of its own."""
+        self._wholes = (above, *above._wholes)
 
     def under_remote(self, above: Reference) -> None:
         if (handed := _read_handed(above.bounds)) is None:
@@ -319,22 +325,33 @@ class Guard:
 
     def admit(self, step: dict[str, Any]) -> BoundExceeded | None:
         """Count the step, or say why it must not run."""
-        kind, settings = step["kind"], self._meter.recorder.namespace_settings
+        settings = self._meter.recorder.namespace_settings
         if not self._unbounded or settings.blocked_models:
-            done = self.steps, self.tool_calls
-            call = contract.Call(step["name"], kind, step.get("model"), "mutates" in step, *done)
-            for breach in contract.step_breaches(self.terms, call, settings):
-                if refusal := bound_exceeded(breach):
-                    self._stick(refusal)
-                    return refusal
-        self.steps += 1
-        self.tool_calls += kind == "tool"
+            for guard in (self, *self._wholes):
+                if refusal := guard._refusal(step, settings) or (None if guard is self else guard.spent):
+                    for each in self._up_to(guard.run_id):
+                        each._stick(refusal)
+                    return BoundExceeded(*refusal.args)
+        self._count(step, 1)
+        return None
+
+    def _refusal(self, step: dict[str, Any], settings: NamespaceSettings) -> BoundExceeded | None:
+        done = self.steps, self.tool_calls
+        call = contract.Call(step["name"], step["kind"], step.get("model"), "mutates" in step, *done)
+        for breach in contract.step_breaches(self.terms, call, settings):
+            if refusal := bound_exceeded(breach):
+                return refusal
         return None
 
     def give_back(self, step: dict[str, Any]) -> None:
         """The call was put off, and counts when it is made."""
-        self.steps -= 1
-        self.tool_calls -= step["kind"] == "tool"
+        self._count(step, -1)
+
+    def _count(self, step: dict[str, Any], calls: int) -> None:
+        self.steps += calls
+        self.tool_calls += calls * (step["kind"] == "tool")
+        if self._wholes:
+            self._wholes[0]._count(step, calls)
 
     def spend(self, step: dict[str, Any]) -> None:
         """Count the usage of a step that has ended."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import concurrent.futures
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -40,6 +40,19 @@ class BoundExceeded(Exception):
 
 
 _CUT_SHORT = (GeneratorExit, asyncio.CancelledError, concurrent.futures.CancelledError)
+_PAUSES = ("langgraph.GraphInterrupt", "pydantic_ai.ApprovalRequired", "pydantic_ai.CallDeferred")
+
+
+def _is_any(error: BaseException, names: Container[str]) -> bool:
+    """By package and class, so that no framework has to be imported."""
+    return any(
+        f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in names for kind in type(error).__mro__
+    )
+
+
+def is_pause(error: BaseException | None) -> bool:
+    """A framework raises it to wait for input, and runs the same code again once it has that."""
+    return error is not None and _is_any(error, _PAUSES)
 
 
 def reason_for(error: BaseException) -> StopReason:
@@ -59,7 +72,7 @@ def reason_for(error: BaseException) -> StopReason:
 def is_clean_exit(error: BaseException | None) -> bool:
     if isinstance(error, SystemExit):
         return error.code in (None, 0) and not is_signalled_exit(error)
-    return error is None
+    return error is None or _is_any(error, ("langgraph.ParentCommand",))  # a handoff
 
 
 def is_signalled_exit(error: BaseException) -> bool:
@@ -75,6 +88,8 @@ def is_signalled_exit(error: BaseException) -> bool:
 
 
 def failure_data(error: BaseException) -> dict[str, Any]:
+    if is_pause(error):
+        return {"reason": "awaiting_input", "summary": "Its framework paused it for input."}
     described = describe_error(error)
     summary = f"{described['type']}: {described['message']}".removesuffix(": ")
     if isinstance(error, GeneratorExit):

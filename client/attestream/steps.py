@@ -11,7 +11,7 @@ from attestream.arguments import Private, private_fields, private_names, step_da
 from attestream.budgets import Guard
 from attestream.context import CallMarker, model_call
 from attestream.delivery.recorder import TAKEN, Recorded, Recorder
-from attestream.endings import BoundExceeded, Cancellation, RunCancelled, is_clean_exit
+from attestream.endings import BoundExceeded, Cancellation, RunCancelled, is_clean_exit, is_pause
 from attestream.transport.link import is_refusal
 from attestream_contracts.capture import capture, describe_error
 from attestream_contracts.errors import Refused
@@ -35,6 +35,7 @@ class Call:
     """A `Usage`, or any provider's usage object or response, as it is."""
 
     _marker: CallMarker | None = None
+    _is_put_off = False
 
     def __init__(self, run: "Steps", data: dict[str, Any], private: list[str]) -> None:
         self._run, self._data, self._private = run, data, private
@@ -112,6 +113,8 @@ class Call:
             return TAKEN
         if self._marker:
             self._marker.is_open = False
+        if self._is_put_off or is_pause(error):
+            return self._close_for_now()
         data: dict[str, Any] = {**self._same_step, "status": "completed"}
         data["elapsed_ms"] = round((time.perf_counter() - self._began) * 1000, 3)
         if was_closed or self._left_early:
@@ -126,6 +129,13 @@ class Call:
         if self._run._guard.allowances:
             self._run._spend(self._data | data)
         return self._run._record("run.step", data, self._private)
+
+    def _close_for_now(self) -> Recorded:
+        """It paused for input, and will be made again. So it has not failed, and does not count."""
+        with self._run._recorder.lock:
+            self._run._guard.give_back(self._data)
+            waiting = {"status": "planned", "not_run": "It awaits input."}
+            return self._run._record("run.step", self._same_step | waiting)
 
 
 class Frameworks(Protocol):

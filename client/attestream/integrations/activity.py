@@ -16,30 +16,26 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.messages.message import Message
 from attestream_contracts.messages.reading import Side, messages_in
 from attestream_contracts.runs.outcome import StopReason
+from attestream_contracts.spans.conventions.endings import ending_of_class, ending_of_finish_reason
 
-# By the name of a class, so that no framework has to be imported.
-_REASONS_OF_ERRORS: dict[str, StopReason] = {
-    **dict.fromkeys(("GraphRecursionError", "MaxTurnsExceeded", "UsageLimitExceeded"), "budget_exhausted"),
-    **dict.fromkeys(("ModelCallLimitExceededError", "ToolCallLimitExceededError"), "budget_exhausted"),
-    **dict.fromkeys(("OutputTokenLimitExceeded", "LengthFinishReasonError"), "budget_exhausted"),
-    **dict.fromkeys(("ContentFilterError", "ContentFilterFinishReasonError"), "policy_stop"),
-    **dict.fromkeys(("ModelRefusalError", "PIIDetectionError"), "policy_stop"),
-    **{f"{kind}GuardrailTripwireTriggered": "policy_stop" for kind in ("Input", "Output")},
-    **{f"Tool{kind}GuardrailTripwireTriggered": "policy_stop" for kind in ("Input", "Output")},
-}
-REASONS_OF_FINISHES: dict[str, StopReason] = {
-    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "budget_exhausted"),
-    **dict.fromkeys(("content_filter", "refusal", "safety", "guardrail_intervened"), "policy_stop"),
-}
 _INCOMPLETE = re.compile(r"(?:IncompleteDetails\(|terminated with finish_)reason='(\w+)'")
 """The OpenAI Agents SDK says only in an error's message why a response was cut short."""
+
+
+def reason_of_finish(finish_reason: str) -> StopReason | None:
+    """For a reply that the model did not get to the end of."""
+    ending = ending_of_finish_reason(finish_reason)
+    return ending if ending in ("budget_exhausted", "policy_stop", "timed_out", "error") else None
 
 
 def reason_of(error: BaseException) -> StopReason | None:
     """For a framework's own limits and guardrails, which are no faults."""
     if incomplete := _INCOMPLETE.search(text(error)):
-        return REASONS_OF_FINISHES.get(incomplete[1])
-    return next(filter(None, (_REASONS_OF_ERRORS.get(kind.__name__) for kind in type(error).__mro__)), None)
+        return reason_of_finish(incomplete[1])
+    for kind in type(error).__mro__:
+        if (ending := ending_of_class(kind.__name__)) in ("budget_exhausted", "policy_stop"):
+            return ending
+    return None
 
 
 def is_cancelled(run: Run) -> bool:
@@ -61,11 +57,11 @@ class FrameworkCall(Call):
     def __init__(self, activity: "Activity", data: dict[str, Any], owner: object) -> None:
         super().__init__(activity.run, data, [])
         self._activity, self.owner = activity, owner
-        self._is_put_off = False
 
     def put_off(self) -> None:
-        """It paused for input, and will be made again. So it has not failed, and does not count."""
+        """When it is made again, it is the same step."""
         self._is_put_off = True
+        self._activity.put_off[_identity(self._data)] = self._data["step_id"]
 
     def end(self, error: BaseException | None = None) -> None:
         self.__exit__(None, error, None)
@@ -84,16 +80,19 @@ class FrameworkCall(Call):
             if self not in self._activity.open_calls:
                 return TAKEN
             del self._activity.open_calls[self]
-            if not self._is_put_off:
-                return super()._close(error)
-            self._run._guard.give_back(self._data)
-            self._activity.put_off[_identity(self._data)] = self._data["step_id"]
-            waiting = {"status": "planned", "not_run": "It awaits input."}
-            return self._run._record("run.step", self._same_step | waiting)
+            return super()._close(error)
 
 
 def _identity(step: Mapping[str, Any]) -> tuple[str, str | None]:
     return step["name"], step.get("tool_call_id")
+
+
+def _shared_arguments(one: Mapping[str, Any], other: Mapping[str, Any]) -> int:
+    """A framework adds defaults and a context to those that the model gave."""
+    match one.get("input"), other.get("input"):
+        case dict(given), dict(received):
+            return sum(value == received.get(name) for name, value in given.items())
+    return 0
 
 
 class Activity:
@@ -121,14 +120,13 @@ class Activity:
     def hand_over(self, step: dict[str, Any]) -> str | None:
         """A framework's tool that is also decorated is one call, which the decorator takes over."""
         with self.run._recorder.lock:
-            for call in self.open_calls:
-                if (call._data["name"], call._data["kind"]) == (step["name"], "tool") and step[
-                    "kind"
-                ] == "tool":
-                    del self.open_calls[call]
-                    self.run._guard.give_back(call._data)
-                    return str(call._data["step_id"])
-        return None
+            named = [call for call in self.open_calls if call._data["name"] == step["name"]]
+            if not (tools := [call for call in named if call._data["kind"] == step["kind"] == "tool"]):
+                return None
+            call = max(tools, key=lambda each: _shared_arguments(each._data, step))  # of parallel calls
+            del self.open_calls[call]
+            self.run._guard.give_back(call._data)
+            return str(call._data["step_id"])
 
     def end_calls(self, error: BaseException | None, owner: object = None) -> None:
         for call in [each for each in list(self.open_calls) if owner in (None, each.owner)]:

@@ -14,19 +14,19 @@ from attestream.budgets import Guard
 from attestream.context import Scope, leave, scope, scopes
 from attestream.endings import RunCancelled
 from attestream.integrations.activity import (
-    REASONS_OF_FINISHES,
     Activity,
     FrameworkCall,
     as_data,
     is_cancelled,
     messages_of,
+    reason_of_finish,
 )
 from attestream.ledger import Ledger, Recording
 from attestream.producer import Producer
 from attestream.run import Run, current_run
 from attestream_contracts.errors import Refused
 from attestream_contracts.log.data import NamespaceSettings
-from attestream_contracts.messages.message import answer_of, prompt_of
+from attestream_contracts.messages.message import prompt_of
 from attestream_contracts.runs.contract import Call, step_breaches
 from attestream_contracts.runs.events import RunStarted
 from attestream_contracts.runs.outcome import StopReason
@@ -103,7 +103,10 @@ class Invocation:
             options = {"role": name, "labels": None if run else texts(conversation=conversation) or None}
             producer = cast(Producer, run._keeper) if run else integration.producer
             goes_on = paused and not producer.enclosing()
+            above = run
             run = _continued(paused[0], prompt, options) if goes_on else producer.start(prompt, options)
+            if above:
+                run._guard.part_of(above._guard)
         self.run, self._activity, self._is_agent = run, Activity.of(run), is_agent
         for key in keys:
             self._activity.pauses.pop(key, None)
@@ -145,13 +148,9 @@ class Invocation:
     def answered(self, answer: object) -> None:
         if self._is_agent or self._owns_run:
             self.run._result = answer
-            reason = REASONS_OF_FINISHES.get((self._last_finish or "").lower())
+            reason = reason_of_finish(self._last_finish or "")
             why = f"The model's answer was cut short: {self._last_finish}."
             self._activity.cut_short = {"reason": reason, "summary": why} if reason else {}
-
-    def answered_in(self, state: object) -> None:
-        """With the last of its messages, if it has any."""
-        self.answered(answer_of(messages_of(state, "assistant")) or state)
 
     def stopped_early(self, reason: StopReason, summary: str) -> None:
         self._activity.cut_short = {"reason": reason, "summary": summary}

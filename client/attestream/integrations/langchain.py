@@ -1,11 +1,14 @@
 """LangChain and LangGraph, through a callback handler that every runnable of the process is given."""
 
+import re
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
+from types import MethodType
 from typing import Any
 from uuid import UUID
 
@@ -13,16 +16,20 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
 from attestream.context import scopes
-from attestream.integrations.activity import FrameworkCall
+from attestream.integrations.activity import FrameworkCall, messages_of
 from attestream.integrations.invocation import AgentScope, Integration, Invocation
 from attestream.ledger import Recording
 from attestream_contracts.capture import capture
-from attestream_contracts.messages.message import written_out
+from attestream_contracts.messages.message import answer_of, written_out
 
 __all__ = ["instrument"]
 
 _LANGCHAIN = Integration("langchain", "langgraph", "langsmith")
 _NODE_TAG = "graph:step:"
+_GAVE_UP = re.compile(
+    r"Model call limits exceeded: |(?:'[^']+' t|T)ool call limit reached: |Sorry, need more steps to"
+)
+"""At these limits an agent raises nothing, and writes an answer in the model's place."""
 
 
 def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = ()) -> None:
@@ -72,6 +79,28 @@ def _is(error: BaseException, class_name: str) -> bool:
     return any(kind.__name__ == class_name for kind in type(error).__mro__)
 
 
+def _begins_call(callback: Callable[..., Iterator[FrameworkCall]]) -> Any:
+    """The call that it yields is entered. That may wait for the ledger, which must not hold up an event loop.
+
+    LangChain looks up one name from sync and async code, and its sync code ignores a coroutine's error.
+    """
+    beginning = contextmanager(callback)
+
+    def blocking(*event: Any, **fields: Any) -> None:
+        with beginning(*event, **fields) as call:
+            call.__enter__()
+
+    async def awaited(*event: Any, **fields: Any) -> None:
+        with beginning(*event, **fields) as call:
+            await call.__aenter__()
+
+    def for_the_caller(handler: object) -> MethodType:
+        awaits = sys._getframe(1).f_code.co_name == "_ahandle_event_for_handler"
+        return MethodType(awaited if awaits else blocking, handler)
+
+    return property(for_the_caller)
+
+
 class _Handler(BaseCallbackHandler):
     raise_error = True  # so that a refusal stops the call
     run_inline = True  # so that the scope which it sets is the caller's
@@ -108,7 +137,7 @@ class _Handler(BaseCallbackHandler):
                     frame.name if is_graph else owner.name,
                     getattr(owner.input, "resume", None) if goes_on else owner.input,
                     conversation=frame.thread,
-                    resumes=[(frame.name, frame.thread)] if is_graph else (),
+                    resumes=[(frame.name, frame.thread)] if is_graph and frame.thread is not None else (),
                     is_agent=is_graph,
                 )
             finally:
@@ -116,18 +145,16 @@ class _Handler(BaseCallbackHandler):
                     Invocation.leave_scope(entered)
             return owner.invocation
 
-    def _begin_call(
-        self, frame: _Frame, run_id: UUID, make: Callable[[Invocation], FrameworkCall]
-    ) -> Invocation:
+    @contextmanager
+    def _beginning(self, frame: _Frame, run_id: UUID) -> Iterator[Invocation]:
         invocation = self._invocation_of(frame, is_graph=False)
         try:
-            frame.call = make(invocation).__enter__()
+            yield invocation
         except BaseException as error:  # LangChain sends no end for what did not start
             if frame.invocation:
                 frame.invocation.end(error)
             raise
         self._keep(run_id, frame)
-        return invocation
 
     def _keep(self, run_id: UUID, frame: _Frame) -> None:
         self._frames[run_id] = frame
@@ -153,7 +180,9 @@ class _Handler(BaseCallbackHandler):
         finally:
             if invocation := frame.invocation:
                 if output is not None and not frame.is_paused:
-                    invocation.answered_in(output)
+                    invocation.answered(answer := answer_of(messages_of(output, "assistant")) or output)
+                    if isinstance(answer, str) and _GAVE_UP.match(answer):
+                        invocation.stopped_early("budget_exhausted", answer)
                 invocation.end(error)
 
     def _pause(self, frame: _Frame, interrupts: Any) -> None:
@@ -178,15 +207,16 @@ class _Handler(BaseCallbackHandler):
             frame.scope = invocation.enter_scope()
         self._keep(run_id, frame)
 
-    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **event: Any) -> None:
+    @_begins_call
+    def on_chat_model_start(self, serialized: Any, messages: Any, **event: Any) -> Iterator[FrameworkCall]:
         metadata, parameters = event.get("metadata") or {}, event.get("invocation_params") or {}
         named = (metadata.get("ls_model_name"), parameters.get("model"), parameters.get("model_name"))
         name = str(next(filter(None, named), None) or event.get("name") or (serialized or {}).get("name"))
         request, hosted = messages[0], _hosted_tools(parameters.get("tools") or ())
         frame = self._start(name, request, event)
-        self._begin_call(
-            frame, run_id, lambda it: it.model(name, metadata.get("ls_provider"), request, hosted)
-        )
+        with self._beginning(frame, event["run_id"]) as invocation:
+            frame.call = invocation.model(name, metadata.get("ls_provider"), request, hosted)
+            yield frame.call
 
     on_llm_start = on_chat_model_start
 
@@ -204,13 +234,14 @@ class _Handler(BaseCallbackHandler):
             self._invocation_of(frame, is_graph=False).replied(frame.call, reply, usage)
         self._end(run_id, reply)
 
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **event: Any) -> None:
+    @_begins_call
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> Iterator[FrameworkCall]:
         name = str((serialized or {}).get("name") or event.get("name"))
         arguments = input_str if event.get("inputs") is None else event["inputs"]
         frame = self._start(name, arguments, event)
-        invocation = self._begin_call(
-            frame, run_id, lambda it: it.tool(name, arguments, event.get("tool_call_id"))
-        )
+        with self._beginning(frame, event["run_id"]) as invocation:
+            frame.call = invocation.tool(name, arguments, event.get("tool_call_id"))
+            yield frame.call
         frame.scope = invocation.enter_scope()
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:

@@ -1,20 +1,22 @@
 """The OpenAI Agents SDK, through run hooks that its default runner adds to every run."""
 
 import asyncio
+import sys
 import time
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import AsyncIterator, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import agents
 from agents.models import get_default_model
+from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from attestream import endings
 from attestream.context import CallMarker, model_call
-from attestream.integrations.activity import FrameworkCall
+from attestream.integrations.activity import FrameworkCall, reason_of
 from attestream.integrations.invocation import Integration, Invocation, current_invocation
 from attestream.ledger import Recording
 from attestream_contracts.capture import text
@@ -28,6 +30,12 @@ _HOSTED_TOOLS = (
     *(agents.WebSearchTool, agents.FileSearchTool, agents.CodeInterpreterTool),
     *(agents.ImageGenerationTool, agents.HostedMCPTool),
 )
+_CHAT_COMPLETIONS = (
+    ("agents.models.openai_chatcompletions", "OpenAIChatCompletionsModel", "_fetch_response"),
+    ("agents.extensions.models.litellm_model", "LitellmModel", "_fetch_response"),
+    ("agents.extensions.models.any_llm_model", "AnyLLMModel", "_fetch_chat_response"),
+)
+"""The methods that get a chat completion. The framework keeps no finish reason of one."""
 
 
 def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = ()) -> None:
@@ -35,6 +43,7 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
     if _OPENAI_AGENTS.switch_on(ledger, mutating):
         set_default_agent_runner(_Runner(get_default_agent_runner()))
         _hear_of_tool_errors()
+        _hear_how_streams_finish()
 
 
 class BoundExceeded(endings.BoundExceeded, agents.AgentsException):
@@ -97,6 +106,10 @@ class _Invocation(Invocation):
         self.tools: dict[Hashable, list[FrameworkCall]] = {}
         """The open calls, by their id, or by the tool's name where it is not told."""
         self.model_call: FrameworkCall | None = None
+        self.finish_reason: str | None = None
+        """Of that call, if it is a chat completion."""
+        self._handled: Exception | None = None
+        """What ended the agent, if one of the user's error handlers has answered in its place."""
 
     def hook_into(self, options: dict[str, Any]) -> None:
         config = options.get("run_config") or {}
@@ -105,12 +118,24 @@ class _Invocation(Invocation):
         if theirs is None or isinstance(theirs, agents.lifecycle.RunHooksBase):  # else the runner refuses it
             options["hooks"] = _Hooks(self, theirs or agents.RunHooks(), config, marker)
         model_call.set(marker)  # hooks run in tasks of their own, and cannot set it for the call
+        if handlers := options.get("error_handlers"):
+            options["error_handlers"] = {
+                kind: each and partial(self._handle, each) for kind, each in handlers.items()
+            }
+
+    def _handle(self, handler: Any, failure: Any) -> Any:
+        self._handled = failure.error
+        return handler(failure)
 
     def conclude(self, result: Any) -> None:
         for pending in result.interruptions:
             self.paused(_pause_key(pending), f"Approval of {pending.name}({pending.arguments or ''})")
         if not result.interruptions:
             self.answered(result.final_output)
+            if error := self._handled:
+                self.stopped_early(
+                    reason_of(error) or "error", f"An error handler answered after {type(error).__name__}."
+                )
             return
         for calls in self.tools.values():  # those still open are sub-agents that wait too
             for call in calls:
@@ -154,6 +179,46 @@ def _hear_of_tool_errors() -> None:
     setattr(agents.tool, name, telling)
 
 
+def _note_finish(completion_or_chunk: Any) -> None:
+    for choice in (getattr(completion_or_chunk, "choices", None) or [])[:1]:
+        reason = getattr(choice, "finish_reason", None)
+        if reason and isinstance(invocation := current_invocation(), _Invocation):
+            invocation.finish_reason = reason
+
+
+def _hear_how_streams_finish() -> None:
+    handle = ChatCmplStreamHandler.handle_stream
+
+    async def noted(chunks: Any) -> AsyncIterator[Any]:
+        async for chunk in chunks:
+            _note_finish(chunk)
+            yield chunk
+
+    def handle_noted(response: Any, stream: Any, *args: Any, **options: Any) -> Any:
+        return handle(response, noted(stream), *args, **options)
+
+    ChatCmplStreamHandler.handle_stream = staticmethod(handle_noted)
+
+
+def _hear_how_completions_finish() -> None:
+    """Before each call, since a model's module may be imported only when it is chosen."""
+    for module, name, method in _CHAT_COMPLETIONS:
+        if hasattr(kind := getattr(sys.modules.get(module), name, None), method):
+            _note_finishes_of(kind, method)
+
+
+@cache
+def _note_finishes_of(kind: type, method: str) -> None:
+    fetch = getattr(kind, method)
+
+    @wraps(fetch)
+    async def fetch_noted(*args: Any, **options: Any) -> Any:
+        _note_finish(completion := await fetch(*args, **options))
+        return completion
+
+    setattr(kind, method, fetch_noted)
+
+
 def _model_of(selected: Any) -> tuple[str, str | None]:
     """The name that its provider is given, and the provider if the selection names one."""
     name = (
@@ -190,14 +255,17 @@ class _Hooks(agents.RunHooks):
         with _as_its_own():
             self._invocation.model_call = await call.__aenter__()
         call._marker, self._marker.is_open = self._marker, True
+        self._invocation.finish_reason = None
+        _hear_how_completions_finish()
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         call, self._invocation.model_call = self._invocation.model_call, None
         if call:
             usage = response.usage if response.usage.total_tokens else None  # zeros stand for no report
-            # The framework keeps no finish reason, but a reply that fills `max_tokens` was cut off there.
+            # Where no finish reason was heard, a reply that fills `max_tokens` was cut off there.
             limit = agent.model_settings.resolve(self._config.model_settings).max_tokens
-            finish = "length" if limit and response.usage.output_tokens >= limit else None
+            is_full = limit and response.usage.output_tokens >= limit
+            finish = self._invocation.finish_reason or ("length" if is_full else None)
             self._invocation.replied(call, {"output": response.output, "finish_reason": finish}, usage)
             await call.__aexit__(None, None, None)
         await self._theirs.on_llm_end(context, agent, response)

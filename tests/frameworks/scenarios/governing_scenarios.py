@@ -208,9 +208,10 @@ def test_a_sub_agent_is_held_to_its_parents_tools(ledger, model, driver):
 
 
 @each_framework
-def test_a_sub_agent_spends_its_parents_tokens(ledger, model, driver):
+@pytest.mark.parametrize("budget", [{"max_tokens": 330}, {"max_tool_calls": 2}], ids=str)
+def test_a_sub_agent_spends_its_parents_budget(ledger, model, driver, budget):
     model.script(delegation(driver), *[WEATHER] * 5)
-    with pytest.raises(BoundExceeded), ledger.run(max_tokens=330):
+    with pytest.raises(BoundExceeded), ledger.run(**budget):
         driver.ask(driver.agent(sub_agent=driver.agent(get_weather, name="expert")))
     assert (len(model.requests), [run.stop_reason for run in ledger.runs()]) == (3, ["budget_exhausted"] * 2)
 

@@ -11,19 +11,21 @@ import openai
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware, ToolCallLimitMiddleware
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import Command, interrupt
 from pydantic_ai.capabilities import WebSearch
 from pydantic_ai.models.fallback import FallbackModel
 
 from attestream import BoundExceeded, current_run
-from tests.frameworks.model import fail, say, use
+from attestream.budgets import Question
+from tests.frameworks.model import Reply, fail, say, use
 from tests.frameworks.scenarios.drivers import LangGraph, OpenAIAgents, ending, get_weather, refund, steps
 from tests.support import wait_until
 
@@ -48,15 +50,42 @@ def asks_first(order: str):
     return f"refunded: {interrupt(f'Refund {order}?')}"
 
 
-def test_an_interrupt_in_a_tool_is_no_failure_and_costs_no_call(ledger, model):
+@pytest.mark.parametrize("decorated", [False, True])
+def test_an_interrupt_in_a_tool_is_no_failure_and_costs_no_call(ledger, model, decorated):
     model.script(use("asks_first", order="A1"), say("Refunded."))
-    graph = graph_of(asks_first)
+    graph = graph_of(ledger.tool(asks_first) if decorated else asks_first)
     with ledger.run(max_tool_calls=1) as run:
         graph.invoke(HELLO, THREAD)
         assert steps(ledger, run) == ["gpt-4o completed", "asks_first planned"]
         graph.invoke(Command(resume="yes"), THREAD)
     assert steps(ledger, run) == ["gpt-4o completed", "asks_first completed", "gpt-4o completed"]
     assert ending(ledger, run) == ("completed",)
+
+
+def test_an_interrupt_leaves_a_nodes_own_run_waiting_and_no_graph_without_a_thread_takes_it_up(ledger):
+    def graph(node):
+        return StateGraph(MessagesState).add_node("n", node).add_edge(START, "n").compile()
+
+    graph(ledger.agent(lambda _: interrupt("Go on?"))).invoke(HELLO)
+    graph(lambda _: None).invoke(HELLO)
+    assert [(run.stop_reason, run.relation) for run in ledger.runs()] == [
+        ("completed", None),
+        ("awaiting_input", "spawned"),
+        ("awaiting_input", None),
+    ]
+
+
+async def test_the_event_loop_runs_while_a_call_waits_for_the_ledger(ledger, model, monkeypatch):
+    async def get_weather(city: str):
+        """The weather in a city."""
+        return "sunny"
+
+    monkeypatch.setattr(Question, "wait", lambda _: pytest.fail("the event loop is held up"))
+    model.script(use("get_weather", city="Oslo"), say("Sunny."))
+    async with ledger.run(max_tokens=1000) as run:
+        assert run.headers  # from now on, tool calls ask the ledger too
+        await create_agent(chat(), [get_weather]).ainvoke(HELLO)
+    assert steps(ledger, run) == ["gpt-4o completed", "get_weather completed", "gpt-4o completed"]
 
 
 def test_a_breakpoint_is_a_pause_and_the_thread_is_the_conversation(ledger, model):
@@ -164,7 +193,7 @@ async def test_the_tasks_of_an_entrypoint_are_no_sub_agents(ledger, model):
 
 
 @pytest.mark.parametrize("mode", ["async", "stream"])
-def test_chat_completions_and_errors_that_a_tool_turns_into_results(ledger, model, mode):
+def test_a_cut_off_chat_completion_and_errors_that_a_tool_turns_into_results(ledger, model, mode):
     @agents.function_tool(failure_error_function=lambda *_: "Try later.")
     def broken():
         raise OSError("down")
@@ -173,9 +202,9 @@ def test_chat_completions_and_errors_that_a_tool_turns_into_results(ledger, mode
     async def slow():
         await asyncio.Event().wait()
 
-    model.script(use("broken"), use("slow"), say("It is sun").but(cut_short="length", output_tokens=20))
+    model.script(use("broken"), use("slow"), say("It is sun").but(cut_short="length"))
     chat_model = agents.OpenAIChatCompletionsModel("org/llama", openai.AsyncOpenAI())
-    settings = agents.ModelSettings(include_usage=True, max_tokens=20)
+    settings = agents.ModelSettings(include_usage=True)
     OpenAIAgents(mode).ask(agents.Agent("a", model=chat_model, model_settings=settings, tools=[broken, slow]))
     [run] = ledger.runs()
     assert steps(ledger, run)[:4] == [
@@ -250,6 +279,32 @@ def test_a_blocked_tool_that_the_provider_would_run_is_not_offered(ledger, model
     assert (model.requests, ending(ledger, run)) == ([], ("tool_blocked",))
 
 
+def limited_by(middleware):
+    return lambda: create_agent(chat(), [get_weather], middleware=[middleware]).invoke(HELLO)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        limited_by(ModelCallLimitMiddleware(run_limit=1)),
+        limited_by(ToolCallLimitMiddleware(run_limit=1, exit_behavior="end")),
+        lambda: create_react_agent(chat(), [get_weather]).invoke(HELLO, {"recursion_limit": 2}),
+        lambda: agents.Runner.run_sync(
+            OpenAIAgents("sync").agent(get_weather),
+            "Hello",
+            max_turns=1,
+            error_handlers={"max_turns": lambda _: "Sorry."},
+        ),
+    ],
+    ids=["model calls", "tool calls", "remaining steps", "max_turns"],
+)
+@pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
+def test_a_limit_that_raises_nothing_is_a_spent_budget_too(ledger, model, ask):
+    model.script(*[use("get_weather", city="Oslo")] * 2)
+    ask()
+    assert [run.stop_reason for run in ledger.runs()] == ["budget_exhausted"]
+
+
 def test_each_model_of_a_fallback_is_a_call_of_its_own(ledger, model):
     model.script(fail(500), say("Hi."))
     agent = pydantic_ai.Agent(FallbackModel("openai-chat:gpt-4o", "openai-chat:gpt-4.1"))
@@ -258,20 +313,40 @@ def test_each_model_of_a_fallback_is_a_call_of_its_own(ledger, model):
     assert (steps(ledger, run), len(model.requests)) == (["gpt-4o failed", "gpt-4.1 skipped"], 1)
 
 
-def test_a_tool_that_asks_for_approval_itself_is_put_off(ledger, model):
+@pytest.mark.parametrize("decorated", [False, True])
+def test_a_tool_that_asks_for_approval_itself_is_put_off(ledger, model, decorated):
     model.script(use("careful"))
     agent = pydantic_ai.Agent("openai-chat:gpt-4o", output_type=[str, pydantic_ai.DeferredToolRequests])
 
-    @agent.tool_plain
     def careful():
         raise pydantic_ai.ApprovalRequired
 
+    agent.tool_plain(ledger.tool(careful) if decorated else careful)
     agent.run_sync("Hello")
     [run] = ledger.runs()
     assert (steps(ledger, run), run.stop_reason) == (
         ["gpt-4o completed", "careful planned"],
         "awaiting_input",
     )
+
+
+async def test_parallel_calls_of_a_decorated_tool_keep_their_own_ids(ledger, model):
+    recorded, b_has_run = ledger.tool(get_weather), asyncio.Event()
+
+    async def b_first(city: str):
+        """The weather in a city."""
+        if city == "A":
+            await b_has_run.wait()
+        b_has_run.set()
+        return recorded(city)
+
+    model.script(Reply(calls=tuple(("get_weather", {"city": city}) for city in "AB")), say("Sunny."))
+    await pydantic_ai.Agent("openai-chat:gpt-4o", tools=[pydantic_ai.Tool(b_first, name="get_weather")]).run(
+        "Hi"
+    )
+    asking, *tools, _ = ledger.steps(ledger.runs()[0].id)
+    asked = {call["id"]: call["arguments"] for call in asking["output"][0]["tool_calls"]}
+    assert {step["tool_call_id"]: step["input"] for step in tools} == asked
 
 
 def test_an_agent_of_one_framework_is_the_child_of_anothers(ledger, model):

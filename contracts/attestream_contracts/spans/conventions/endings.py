@@ -33,7 +33,7 @@ _EXCEPTIONS: dict[Ending, str] = {
     "user_cancelled": r"(?i:(?:Operation|Task|Run)?cancel(?:l?ed|lation)(?:Error|Exception)?)"
     r"|WorkflowCancelledByUser|(?:APIUser)?AbortError|KeyboardInterrupt|GeneratorExit",
     "budget_exhausted": r"GraphRecursionError|Max(?:Turns|Tokens|Steps|Iterations)\w*|AgentMaxStepsError"
-    r"|\w*(?:Usage|Calls?)LimitExceeded\w*|BudgetExceeded\w*|LengthFinishReasonError|IncompleteToolCall",
+    r"|\w*(?:Usage|Calls?|Token)LimitExceeded\w*|BudgetExceeded\w*|LengthFinishReasonError|IncompleteToolCall",
     "policy_stop": r"\w*(?:TripwireTriggered|ContentFilter|ContentPolicy|Refusal|Moderation|PIIDetection)\w*",
     "timed_out": r"(?i:\w*(?:timed?_?out|deadline_?exceeded)\w*)",
 }
@@ -58,6 +58,11 @@ def ending_of_finish_reason(reason: str) -> Ending:
     """One that is not in the table, such as `tool_calls`, gives no answer."""
     word = reason.rpartition(".")[2].lower().replace("-", "_").removeprefix("finish_reason_")
     return _BY_FINISH_REASON.get(word, "unknown")
+
+
+def ending_of_class(name: str) -> Ending | None:
+    """Of an exception, by the name of its class."""
+    return next((ending for ending, names in _BY_EXCEPTION.items() if names.fullmatch(name)), None)
 
 
 def finish_reasons(span: Seen) -> list[str]:
@@ -106,8 +111,7 @@ def ending_of_exception(span: Seen) -> Ending | None:
         return None
     message = (error_message(span) or "")[:MAX_FIELD_CHARS]
     named = raised or ((found := _NAMED_FIRST.match(message)) and found[0]) or ""
-    name = named.rpartition(".")[2][:_MAX_CLASS_CHARS]
-    known = next((ending for ending, names in _BY_EXCEPTION.items() if names.fullmatch(name)), None)
+    known = ending_of_class(named.rpartition(".")[2][:_MAX_CLASS_CHARS])
     if status == "ok":
         return known if known in CONTROL_FLOW else None
     return known or next((ending for ending, start in _BY_MESSAGE.items() if start.match(message)), "error")
