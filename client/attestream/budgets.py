@@ -73,6 +73,10 @@ class Meter:
         except Unreachable:
             return None
 
+    def asking_for_receipts(self) -> "Question | None":
+        """Any read comes after all that was recorded."""
+        return self.asking(_nothing)
+
     def _rest(self) -> None:
         self._retry_at = time.monotonic() + RETRY_AFTER_S
 
@@ -270,9 +274,9 @@ class Guard:
         return None
 
     def last_question(self) -> Question | None:
-        """A read comes after all that was recorded, so whoever shares a budget then finds our part of it."""
+        """Once it is answered, whoever shares a budget finds our part of it."""
         spent_here = (each for each in self.allowances.values() if each.tokens or each.cost_units)
-        return self._meter.asking(_nothing) if any(each.shared for each in spent_here) else None
+        return self._meter.asking_for_receipts() if any(each.shared for each in spent_here) else None
 
     async def _catch_up(self, model: Model | None, ask: Reader) -> None:
         if above := self._unasked:

@@ -33,8 +33,10 @@ class Run(Steps):
 
     def __init__(self, keeper: object, meter: Meter, at: Reference, terms: RunStarted | None) -> None:
         """Without `terms`, the run is another process's, which keeps it alive and ends it."""
-        self.id, self._subject, self._private = at.id, f"run/{at.id}", at.private
+        self._id, self._subject, self._private = at.id, f"run/{at.id}", at.private
         self._marks = at.mark and reuse.RUN + at.mark
+        self._id_may_be_taken = bool(terms and at.mark)
+        self._meter = meter
         self._keeper = keeper  # the sender retires once nothing refers to this
         self._recorder = recorder = meter.recorder
         self._reference, self._guard = at, Guard(meter, at.id, terms or RunStarted())
@@ -56,7 +58,16 @@ class Run(Steps):
             recorder.marked[at.mark] = self
 
     def __repr__(self) -> str:
-        return f"<Run {self.id!r}>"
+        return f"<Run {self._id!r}>"
+
+    @property
+    def id(self) -> str:
+        """One that you chose may be an earlier run's, so the first look waits briefly for the ledger."""
+        if self._id_may_be_taken:
+            if self._recorder.is_sending() and (question := self._meter.asking_for_receipts()):
+                question.wait()
+            self._id_may_be_taken = False
+        return self._id
 
     @property
     def headers(self) -> dict[str, str]:
@@ -224,7 +235,7 @@ class Run(Steps):
 
     def _rename(self, run_id: str) -> None:
         """Its id was taken. Its events still name that id, or they could overtake those being sent again."""
-        self.id = self._cancellation._run_id = run_id
+        self._id = self._cancellation._run_id = run_id
         self._guard.rename(run_id)
         self._reference = self._reference._replace(id=run_id)
 

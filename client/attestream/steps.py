@@ -80,7 +80,7 @@ class Call:
         self._same_step = {"name": data["name"], "kind": data["kind"], "step_id": step_id}
         data = {**data, **self._same_step, "status": "attempted"}
         if run._cancellation.notice():
-            run._skip(data, self._private, RunCancelled(run.id))
+            run._skip(data, self._private, RunCancelled(run._id))
         if refusal := run._exhausted(data):
             run._skip(data, self._private, refusal)
         recorded = run._admit(data, self._private)
@@ -149,7 +149,7 @@ class Frameworks(Protocol):
 class Steps:
     """The half of a `Run` that records steps."""
 
-    id: str
+    _id: str
     _subject: str
     _marks: str
     _private: tuple[str, ...]
@@ -192,7 +192,7 @@ class Steps:
             self._spend(data)
         recorded = self._recorder.waited(self._admit(data, private_names(private) if private else ()))
         if self._cancellation.notice():
-            raise RunCancelled(self.id)
+            raise RunCancelled(self._id)
         if refusal:
             self._refuse(refusal)
         return recorded

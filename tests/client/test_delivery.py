@@ -319,6 +319,13 @@ def test_a_spool_goes_only_to_the_ledger_that_it_was_written_for(connect, relay,
     assert outbox.home_spool(Settings()).unsent() == {api.namespace: 4}
 
 
+def test_the_id_of_a_run_never_names_the_earlier_one(connect, api):
+    api.record(history.started("r"))
+    ledger = connect()
+    with ledger.run(id="r", role="later") as run:
+        assert ledger.get_run(run.id).role == "later"
+
+
 @pytest.mark.parametrize("through_the_spool", [False, True])
 def test_a_reused_id_neither_reaches_the_earlier_run_nor_loses_the_new(
     connect, relay, api, through_the_spool

@@ -140,7 +140,7 @@ class Stats(NamedTuple):
 class Watched(Protocol):
     """An open run, as the sender sees it."""
 
-    id: str
+    _id: str
     _lease_s: float | None
     """None where another process keeps the run alive."""
     _last_event: float
@@ -262,20 +262,20 @@ class Recorder:
 
     def watch(self, run: Watched) -> None:
         with self.lock:
-            self.runs[run.id] = [*self.runs.get(run.id, ()), run]
+            self.runs[run._id] = [*self.runs.get(run._id, ()), run]
 
     def unwatch(self, run: Watched) -> None:
         with self.lock:
-            self.runs[run.id] = [other for other in self.runs.get(run.id, ()) if other is not run]
-            if not self.runs[run.id]:
-                del self.runs[run.id]
+            self.runs[run._id] = [other for other in self.runs.get(run._id, ()) if other is not run]
+            if not self.runs[run._id]:
+                del self.runs[run._id]
 
     def note_stored(self, run_id: str) -> None:
         """An id that ends with a run's mark is the one under which that run is being recorded."""
         if run := self.marked.get(run_id[-MARK_CHARS:]):
             with self.lock:
                 del self.marked[run_id[-MARK_CHARS:]]
-                is_open = run in self.runs.get(run.id, ())
+                is_open = run in self.runs.get(run._id, ())
                 self.unwatch(run)
                 run._rename(run_id)
                 if is_open:
@@ -287,6 +287,10 @@ class Recorder:
     def cancel(self, run_id: str, request: CancelRequest | None = None) -> None:
         for run in self.runs.get(run_id, ()):
             run._on_cancel(request)
+
+    def is_sending(self) -> bool:
+        """Whether some event is neither answered nor spooled."""
+        return False
 
     def listen(self) -> None:
         """Make sure that a cancel request can arrive, although nothing is being recorded."""

@@ -86,6 +86,9 @@ class Sender(Recorder):
                     self._worker = Worker(self, self._outbox, [each.ended for each in self._retired])
             return self._worker
 
+    def is_sending(self) -> bool:
+        return bool(self._outbox.memory)
+
     def listen(self) -> None:
         if self._worker is None:
             self._start()

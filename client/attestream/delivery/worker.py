@@ -224,9 +224,9 @@ class Worker:
     async def _check_cancels(self, runs: list[Watched]) -> None:
         """About runs that others keep alive. The projection may come back later than the ledger."""
         for run in runs:
-            while run in self._recorder.runs.get(run.id, ()):
+            while run in self._recorder.runs.get(run._id, ()):
                 try:
-                    view = await self._client.ask(self._namespace, GetRun(run=run.id, after=LATEST))
+                    view = await self._client.ask(self._namespace, GetRun(run=run._id, after=LATEST))
                     if view.cancel:
                         run._on_cancel(view.cancel)
                     break
