@@ -10,3 +10,6 @@ data:
   ATTESTREAM_LOG_FORMAT: json
   ATTESTREAM_PROBE_HOST: 0.0.0.0
   ATTESTREAM_PROBE_PORT: "8421"
+  # For webhooks: where their links lead, and the private networks that they may reach.
+  # ATTESTREAM_PUBLIC_URL: https://attestream.example
+  # ATTESTREAM_WEBHOOK_NETWORKS: 10.20.0.0/16

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, fields
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -20,7 +21,7 @@ RUN_VARIABLE = "ATTESTREAM_RUN"
 _URL = re.compile(
     r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[1-9][0-9]{0,4})?(?:/[\w.~%/-]*)?", re.ASCII | re.IGNORECASE
 )
-_MAY_HOLD_SECRETS = ("token", "url", "nats_url")
+_MAY_HOLD_SECRETS = ("token", "url", "public_url", "nats_url")
 _YES_OR_NO = dict.fromkeys(("y", "yes", "on", "t"), True) | dict.fromkeys(("n", "no", "off", "f"), False)
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -76,6 +77,10 @@ class Settings:
     """Whether a proxy does TLS for the gateway, which may then speak plain HTTP beyond loopback."""
     allowed_hosts: str = ""
     """Names beside loopback's that the gateway answers to, with commas between: a proxy's, for example."""
+    public_url: str | None = None
+    """Where people reach the gateway, for the links in webhooks. By default, that of `up`."""
+    webhook_networks: str = ""
+    """Private or loopback addresses and networks that webhooks may reach, with commas between."""
     log_format: Literal["text", "json"] = "text"
     """Or `json`."""
     probe_host: str = "127.0.0.1"
@@ -181,8 +186,14 @@ def _checked_file(path: Path) -> Path:
     return path.absolute()
 
 
+def _checked_networks(value: str) -> str:
+    return ",".join(str(ip_network(each, strict=False)) for each in value.replace(",", " ").split())
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "url": _checked_url,
+    "public_url": _checked_url,
+    "webhook_networks": _checked_networks,
     "token": _checked_token,
     "ca_file": _checked_file,
 }

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.api.access import Caller
 from attestream_contracts.api.monitor_reads import check_proof_query
-from attestream_contracts.api.queries import GetLedgerId, GetRates, GetSettings, Query
+from attestream_contracts.api.queries import ADMINS_QUERIES, GetLedgerId, GetRates, GetSettings, Query
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import raw
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted
@@ -48,6 +48,10 @@ def may_read(producer: str | None, started_by: str | None) -> bool:
 
 def as_asked_by(caller: Caller | None, query: QueryT) -> QueryT:
     """A query without the field `producer` is closed to producers."""
+    if caller and query.name in ADMINS_QUERIES and caller.role not in ("admin", "service"):
+        raise Refused(
+            Code.FORBIDDEN, f"this needs the role admin, and that of {caller.authid} is {caller.role}"
+        )
     check_proof_query(caller, query)
     if caller is None or caller.role != "producer" or isinstance(query, GetLedgerId | GetRates | GetSettings):
         return query

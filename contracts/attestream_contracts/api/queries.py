@@ -12,7 +12,7 @@ from attestream_contracts.conversation import MessagePage
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, Covers
 from attestream_contracts.holds.fold import Holds
 from attestream_contracts.knowledge.views import FullProposal, KnowledgeChains, KnowledgePage
-from attestream_contracts.log.data import Count, NamespaceSettings
+from attestream_contracts.log.data import Amount, Count, NamespaceSettings
 from attestream_contracts.namespaces.erasure import (
     DigestBatch,
     Erasures,
@@ -29,6 +29,7 @@ from attestream_contracts.runs.approvals import Approvals
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.selection import Selection
 from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
+from attestream_contracts.webhooks import hooks
 
 AnswerT = TypeVar("AnswerT", covariant=True)
 PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
@@ -162,6 +163,31 @@ class GetCovers(Query[Covers], frozen=True, kw_only=True):
     """Which holds keep each of some chains from being erased."""
 
     subjects: Annotated[tuple[str, ...], Meta(max_length=MAX_COVERED_CHAINS)] = ()
+
+
+@_served("webhooks", by="lineage")
+class ListWebhooks(Query[hooks.Webhooks], frozen=True, kw_only=True):
+    """The namespace's webhooks, without their secrets."""
+
+
+@_served("add_webhook", by="lineage")
+class AddWebhook(Query[hooks.IssuedWebhook], frozen=True, kw_only=True):
+    """Adds a webhook, which is told of what happens from now on. To add the same again gives the same."""
+
+    url: str
+    on: tuple[hooks.Occasion, ...] = ()
+    cost_usd: Amount | None = None
+    format: hooks.BodyFormat = "standard"
+
+
+@_served("remove_webhook", by="lineage")
+class RemoveWebhook(Query[hooks.Webhook], frozen=True, kw_only=True):
+    """Removes a webhook."""
+
+    webhook: str
+
+
+ADMINS_QUERIES = {query.name for query in (ListWebhooks, AddWebhook, RemoveWebhook)}
 
 
 @_served("trace", by="traces")

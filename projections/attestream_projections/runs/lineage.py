@@ -26,6 +26,7 @@ from attestream_contracts.api.queries import (
 from attestream_contracts.jsontext import decode_fields, encode
 from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Commit, Record
+from attestream_contracts.log.erasure import erasure_of
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces.events import AttachmentErased
 from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
@@ -37,6 +38,7 @@ from attestream_projections.projection import Projection
 from attestream_projections.runs import (
     ancestry,
     approvals,
+    changes,
     holds,
     span_labels,
     spans,
@@ -61,6 +63,7 @@ _listed = attrgetter("state", "flags", "model", "labels")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _found_by = attrgetter("model", "labels", "contract", "summary")
 _used = attrgetter("usage", "usage_by_model")
+_alerting = attrgetter("state", "flags", "usage", "pending")
 
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
@@ -191,7 +194,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 16
+    layout = 17
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -202,6 +205,7 @@ class LineageProjection(Projection):
         {ancestry.SCHEMA}
         {span_labels.SCHEMA}
         {holds.SCHEMA}
+        {changes.SCHEMA}
         {approvals.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
@@ -252,8 +256,11 @@ class LineageProjection(Projection):
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
             span_labels.index(db, chain, records)
+            if not erasure_of(records[-1]):
+                changes.note(db, chain.namespace, chain.subject, position)
             for change in spans.flag_joined_runs(db, chain.namespace, records):
                 _index(db, chain.namespace, change.key, change.before, change.after)
+                changes.note(db, chain.namespace, f"run/{change.id}", position)
             return
         before = tables.find_run(db, chain.namespace, chain.id)
         if (after := tables.fold_run(db, chain, before, position, records)) is None:
@@ -264,6 +271,8 @@ class LineageProjection(Projection):
         elif _used(before.run) != _used(after.run):
             tallies.retally(db, chain.namespace, before.run, after.run)
             spending.respend(db, chain.namespace, before.run, after.run)
+        if before is None or _alerting(before.run) != _alerting(after.run):
+            changes.note(db, chain.namespace, chain.subject, position)
 
     def erase(self, db: Connection, chain: ChainName, erased: Erased) -> None:
         self._log.forget()
@@ -289,9 +298,9 @@ class LineageProjection(Projection):
     def conclude(self, db: Connection) -> list[ChainName]:
         self._index_words(db)
         noticed: list[ChainName] = []
-        for namespace, changes in spans.place_new_spans(db):
-            for change in changes:
+        for namespace, placed in spans.place_new_spans(db):
+            for change in placed:
                 _index(db, namespace, change.key, change.before, change.after)
-            if len(noticed) + len(changes) <= MAX_NOTICED_SPAN_RUNS:
-                noticed += (ChainName(namespace, "run", change.id) for change in changes)
+            if len(noticed) + len(placed) <= MAX_NOTICED_SPAN_RUNS:
+                noticed += (ChainName(namespace, "run", change.id) for change in placed)
         return noticed

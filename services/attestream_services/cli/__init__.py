@@ -69,6 +69,7 @@ COMMANDS = {
     "broker": (OPERATE, "broker:app", "Write a NATS cluster's configuration, and set its streams up."),
     "namespace": (OPERATE, "namespace:namespace", "Read and change a namespace's settings."),
     "token": (OPERATE, "token:token", "Make, list and revoke access tokens."),
+    "webhook": (OPERATE, "webhook:webhook", "Have others told of lost, failed, flagged or costly runs."),
     "rebuild": (OPERATE, "services:rebuild", "Fold projections again from the log."),
     "backup": (OPERATE, "backup:backup", "Write one archive from a running ledger."),
     "restore": (OPERATE, "backup:restore", "Bring an archive into an empty home or broker."),

@@ -103,7 +103,8 @@ async def restore(
         erased = _about_erasures(contents)
         views = f"`attestream {'serve' if settings.nats_url else 'up'}` rebuilds the views and trace files."
         tokens = [_about_the_tokens(contents)] if contents.tokens else []
-        report(json, contents, f"Restored {sizes}, as of {time}.", key, erased, *tokens, views)
+        hooks = [_about_the_webhooks(contents)] if contents.webhooks else []
+        report(json, contents, f"Restored {sizes}, as of {time}.", key, erased, *tokens, *hooks, views)
     _complain_of(contents, "holds them byte for byte; upgrade attestream to read them")
 
 
@@ -154,6 +155,11 @@ def _about_erasures(contents: Contents) -> str:
     return (
         f"{known}Content that was erased after that time, unknown to this restore, is back: erase it again."
     )
+
+
+def _about_the_webhooks(contents: Contents) -> str:
+    held = f"The archive held {count(contents.webhooks, 'webhook')}"
+    return f"{held}, which this ledger will send to; `attestream webhook list` shows them."
 
 
 def _about_the_tokens(contents: Contents) -> str:

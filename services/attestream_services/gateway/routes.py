@@ -28,6 +28,7 @@ from attestream_contracts.limits import MAX_MESSAGE_BYTES, MAX_PAGE_BYTES, MIB
 from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.subjects import unescape
 from attestream_contracts.text import shorten
+from attestream_contracts.webhooks.hooks import IssuedWebhook, Webhook
 from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.formats.saved import as_request
 from attestream_services.formats.vouching import PIECE_BYTES
@@ -228,6 +229,23 @@ async def notices(request: GatewayRequest) -> Stream:
     return _stream(await anext(events), events, _UNBUFFERED)
 
 
+@post(
+    "/webhooks",
+    summary="Adds a webhook.",
+    status_code=200,
+    cache_control=CacheControlHeader(no_store=True),
+    **allow(policy.ADMIN),
+)
+async def add_webhook(request: GatewayRequest) -> IssuedWebhook:
+    wanted = read_query(queries.AddWebhook, await read_body(request, MAX_MESSAGE_BYTES))
+    return await request.services.ask(request.namespace, wanted)
+
+
+@delete("/webhooks/{webhook:str}", summary="Removes a webhook.", status_code=200, **allow(policy.ADMIN))
+async def remove_webhook(request: GatewayRequest, webhook: FromPath[str]) -> Webhook:
+    return await request.services.ask(request.namespace, queries.RemoveWebhook(webhook=webhook))
+
+
 def _stream(first: bytes, rest: AsyncGenerator[bytes, None], headers: dict[str, str] | None = None) -> Stream:
     """`first` was read before the status is sent, so that an outage is a 503.
 
@@ -272,6 +290,7 @@ ROUTES = (
     view("/profiles/{profile:str}", queries.GetProfile),
     view("/approvals", queries.ListApprovals),
     view("/holds", queries.ListHolds),
+    *(view("/webhooks", queries.ListWebhooks), add_webhook, remove_webhook),
     view("/settings", queries.GetSettings),
     view("/rates", queries.GetRates),
     view("/chains/{kind:str}/{id:str}/inclusion", queries.ListInclusions),

@@ -30,6 +30,7 @@ from attestream_projections.tracking import TrackingProjection
 from attestream_services.projector.conversations import read_messages
 from attestream_services.projector.eraser import Eraser
 from attestream_services.projector.supervisor import Supervisor
+from attestream_services.projector.webhooks.service import attach_webhooks
 from attestream_services.runtime.feed import Feed, catch_up_behind_peers
 from attestream_services.runtime.host import Host, HostClient, open_store
 from attestream_services.runtime.metrics import gauge_by
@@ -85,6 +86,7 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
             if name == "lineage":
                 for shape in (ListMessages, GetConversation):
                     service.on_query(shape, partial(read_messages, store, feed, client))
+                attach_webhooks(service, link, settings, client, store, feed)
                 service.meter.gauges.append(partial(_count_runs, store))
             services.append(service)
         yield services

@@ -61,6 +61,8 @@ def allow(need: Need, **opt: Any) -> _RouteOptions:
 
 
 def need_of_query(name: str) -> Need:
+    if name in queries.ADMINS_QUERIES:
+        return ADMIN
     if name in MONITORS_QUERIES:
         return COSIGNER if name == queries.AddCosignature.name else FOLLOWER
     return USER if name in _ASKED_WHILE_RECORDING else READER

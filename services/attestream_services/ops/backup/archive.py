@@ -24,7 +24,7 @@ from attestream_services.ops.backup import ArchiveError
 
 SIGNATURE = b"attestream archive "
 VERSIONS = (b"1\n", b"2\n", b"3\n")
-"""The second adds tokens, and the third sealed content and its keys. The last is the one that is written."""
+"""The second adds tokens, and the third sealed content, keys and webhooks. The last is written."""
 MAX_HEADER_BYTES = 64 * KIB
 MAX_BODY_BYTES = MAX_ATTACHMENT_BYTES + 64 * KIB
 """With room for an attachment's salt and its encryption."""
@@ -45,6 +45,8 @@ class Contents(msgspec.Struct):
     signing_key: bool = False
     tokens: int = 0
     """Revoked ones too. Of each the archive has a hash, and never the secret."""
+    webhooks: int = 0
+    """Their addresses and secrets are sealed, like content."""
     newer_entries: int = 0
     """Of a format that this version cannot read. Whoever reads the archive counts them anew."""
     master_key: str | None = None
@@ -95,13 +97,19 @@ class Token(_Header, frozen=True, tag="token"):
     id: Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{2 * ID_BYTES}}}\Z")]
 
 
+class WebhookRecord(_Header, frozen=True, tag="webhook"):
+    """A sealed webhook, its cursor, or the mark of a message."""
+
+    key: Annotated[str, Meta(pattern=r"\A[a-z]+(?:\.[a-z0-9_-]+)+\Z")]
+
+
 class _End(_Header, frozen=True, tag="end"):
     """Its body is the SHA-256 of every byte before that body, in hex."""
 
     contents: Contents
 
 
-Header = NotaryFile | LogCommit | Blob | Token | MasterKey | KeyPage | Erasure
+Header = NotaryFile | LogCommit | Blob | Token | MasterKey | KeyPage | Erasure | WebhookRecord
 _HEADER: msgspec.json.Decoder[Header | _End] = msgspec.json.Decoder(Header | _End)
 
 

@@ -22,7 +22,7 @@ from attestream_contracts.times import format_time
 from attestream_services.ops.admin import patiently
 from attestream_services.ops.backup import ArchiveError, archive
 from attestream_services.ops.backup.erasures import erasing_lines
-from attestream_services.runtime.jetstream import api
+from attestream_services.runtime.jetstream import api, webhooks
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.streams import KEYS
@@ -60,6 +60,10 @@ async def back_up(
         of_keys = _new_archive(files, keys_path) if keys_path else writer
         # Before the log's end is fixed: a checkpoint ahead of the archive would look like lost history.
         _add_notary(writer, settings.paths.notary, contents, signing_key=signing_key)
+        # Before the log and the keys too, so that the archive has what a cursor has passed and a key seals.
+        for key, record in await patiently(client, _webhook_records):
+            writer.add(archive.WebhookRecord(len(record), key), record)
+            contents.webhooks += key.startswith("hook.")
         copy = _LogCopy(client, master_path(settings), writer, contents)
         await copy.run(on_progress)
         if master:
@@ -78,6 +82,11 @@ async def back_up(
                 archive.Contents(contents.created_at, master_key=contents.master_key, content_keys=True)
             )
     return contents
+
+
+async def _webhook_records(link: Link) -> list[tuple[str, bytes]]:
+    latest = {key: value async for key, value, _ in webhooks.records(link)}
+    return [(key, value) for key, value in latest.items() if value]
 
 
 def _new_archive(files: ExitStack, path: Path) -> archive.ArchiveWriter:

@@ -25,7 +25,7 @@ from attestream_services.ops.backup import ArchiveError, archive
 from attestream_services.ops.backup.erasures import Known, erase_again, known_in_home, known_to
 from attestream_services.ops.up.broker import temporary_broker
 from attestream_services.ops.up.home_lock import locked_home, unfinished_restore
-from attestream_services.runtime.jetstream import streams
+from attestream_services.runtime.jetstream import streams, webhooks
 from attestream_services.runtime.jetstream.api import BROKER_TIMEOUT_S, call, store
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.log import Conflict, Log
@@ -208,6 +208,8 @@ async def _load(
                 await target.do(lambda link, *blob: Blobs(link).put(*blob), namespace, digest, body)
             case archive.Token(id=token_id):
                 await target.do(lambda link, *token: TokenBucket(link).restore(*token), token_id, body)
+            case archive.WebhookRecord(key=key):
+                await target.do(store, webhooks.PREFIX + key, body)
             case archive.LogCommit(subject=subject):
                 waiting.append(
                     (subject, await target.do(_put_apart, subject, body) if header.apart else body)

@@ -19,6 +19,8 @@ OPEN = {"GET /healthz", "GET /readyz"}
 ALLOWED = {
     **dict.fromkeys(("POST /events", "POST /v1/traces", "POST /v1/logs"), ROLES - {"reader"}),
     **dict.fromkeys(("GET /tokens", "POST /tokens", "DELETE /tokens/{token_id}"), frozenset({"admin"})),
+    **dict.fromkeys(("GET /webhooks", "POST /webhooks", "DELETE /webhooks/{webhook}"), frozenset({"admin"})),
+    **{f"POST /queries/{name}": {"admin"} for name in ("webhooks", "add_webhook", "remove_webhook")},
     "GET /rates": ROLES,
     **dict.fromkeys(("GET /api/v1/whoami", "GET /api/v1/namespaces", "GET /settings", "GET /notices"), ROLES),
     **dict.fromkeys((f"GET /runs/{{run}}{rest}" for rest in ("", "/steps", "/cancellation")), ROLES),
