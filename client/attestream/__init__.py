@@ -4,10 +4,11 @@ The names here, and those of `attestream.asgi`, `attestream.faststream`, `attest
 `attestream.research` and `attestream.testing`, are the public surface. Everything else may change.
 """
 
+from attestream.approvals import ApprovalRecord
 from attestream.arguments import Usage
 from attestream.context import received
 from attestream.delivery.recorder import Recorded, Stats
-from attestream.endings import BoundExceeded, RunCancelled
+from attestream.endings import ApprovalPending, ApprovalRejected, BoundExceeded, RunCancelled
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
 from attestream.ledger import AsyncLedger, Ledger
 from attestream.run import Run, current_run
@@ -28,6 +29,9 @@ from attestream_contracts.runs.views import Lineage
 from attestream_contracts.tracking.views import ObservedMessage, TrackedItem
 
 __all__ = [
+    "ApprovalPending",
+    "ApprovalRecord",
+    "ApprovalRejected",
     "AsyncKnowledge",
     "AsyncLedger",
     "AsyncTracking",

@@ -33,6 +33,9 @@ class Contract(TypedDict, total=False):
     max_cost_usd: float | None
     allow_tools: Collection[str] | None
     block_tools: Collection[str] | None
+    approve_tools: Collection[str] | None
+    approval_timeout_s: float | None
+    approval_wait_s: float | None
     allow_models: Collection[str] | None
     block_models: Collection[str] | None
     read_only: bool | None
@@ -67,6 +70,7 @@ _LIMITS = ("max_steps", "max_tool_calls", "max_depth", "max_tokens", "max_cost_u
 _NAME_LISTS = {
     "allow_tools": ("tools", "allow"),
     "block_tools": ("tools", "block"),
+    "approve_tools": ("tools", "approve"),
     "allow_models": ("models", "allow"),
     "block_models": ("models", "block"),
     "expect_steps": ("expects", "steps"),
@@ -93,6 +97,8 @@ def start_data(input: object, options: Mapping[str, Any]) -> dict[str, Any]:
     for keyword, (field, key) in _NAME_LISTS.items():
         if keyword in given:
             data.setdefault(field, {})[key] = names(given[keyword])
+    if "approval_timeout_s" in given:
+        data.setdefault("tools", {})["approval_timeout_s"] = capture(given["approval_timeout_s"])
     if export := given.get("export"):
         data["export"] = {} if export is True else {"folder": text(export)}
     if isinstance(labels := capture(given.get("labels")), dict):

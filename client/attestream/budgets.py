@@ -339,6 +339,11 @@ class Guard:
         self._count(step, 1)
         return None
 
+    def allows(self, step: dict[str, Any]) -> bool:
+        """Whether `admit` would let it run now."""
+        settings = self._meter.recorder.namespace_settings
+        return not any(each._refusal(step, settings) or each.spent for each in (self, *self._wholes))
+
     def _refusal(self, step: dict[str, Any], settings: NamespaceSettings) -> BoundExceeded | None:
         done = self.steps, self.tool_calls
         call = contract.Call(step["name"], step["kind"], step.get("model"), "mutates" in step, *done)

@@ -11,6 +11,7 @@ from typing import Any
 
 from attestream import timeouts
 from attestream_contracts.capture import describe_error
+from attestream_contracts.runs.approvals import Approval
 from attestream_contracts.runs.events import CancelRequest
 from attestream_contracts.runs.outcome import StopReason
 
@@ -39,6 +40,23 @@ class BoundExceeded(Exception):
         return str(self.args[0])
 
 
+class ApprovalRejected(BoundExceeded):
+    """A call was not approved, and did not run. The message says who rejected it and why, for the model."""
+
+    approval: Approval
+
+
+class ApprovalPending(Exception):
+    """Nobody has decided within `approval_wait_s`. The run stays `waiting`, for `resume` to take up."""
+
+    def __init__(self, run_id: str, approval_id: str) -> None:
+        super().__init__(run_id, approval_id)
+        self.run_id, self.approval_id = run_id, approval_id
+
+    def __str__(self) -> str:
+        return f"run {self.run_id!r} waits for the approval {self.approval_id!r}"
+
+
 _CUT_SHORT = (GeneratorExit, asyncio.CancelledError, concurrent.futures.CancelledError)
 _PAUSES = ("langgraph.GraphInterrupt", "pydantic_ai.ApprovalRequired", "pydantic_ai.CallDeferred")
 
@@ -51,8 +69,8 @@ def _is_any(error: BaseException, names: Container[str]) -> bool:
 
 
 def is_pause(error: BaseException | None) -> bool:
-    """A framework raises it to wait for input, and runs the same code again once it has that."""
-    return error is not None and _is_any(error, _PAUSES)
+    """It is raised to wait for input, and the same code runs again once that has come."""
+    return error is not None and (isinstance(error, ApprovalPending) or _is_any(error, _PAUSES))
 
 
 def reason_for(error: BaseException) -> StopReason:
@@ -62,6 +80,8 @@ def reason_for(error: BaseException) -> StopReason:
         return "unknown"  # it does not say who wanted that, or why
     if isinstance(error, BoundExceeded):
         return error.stop_reason
+    if isinstance(error, ApprovalPending):
+        return "awaiting_input"
     if isinstance(error, BaseExceptionGroup):
         reasons = set(map(reason_for, error.exceptions))
         return reasons.pop() if len(reasons) == 1 else "error"
@@ -89,7 +109,8 @@ def is_signalled_exit(error: BaseException) -> bool:
 
 def failure_data(error: BaseException) -> dict[str, Any]:
     if is_pause(error):
-        return {"reason": "awaiting_input", "summary": "Its framework paused it for input."}
+        summary = str(error) if isinstance(error, ApprovalPending) else "Its framework paused it for input."
+        return {"reason": "awaiting_input", "summary": summary}
     described = describe_error(error)
     summary = f"{described['type']}: {described['message']}".removesuffix(": ")
     if isinstance(error, GeneratorExit):

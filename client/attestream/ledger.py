@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, Unpack, overload
 from uuid import uuid4
 
+from attestream.approvals import ApprovalRecord, get_approvals
 from attestream.arguments import Contract, Private, check_keywords, names, texts
 from attestream.decorators import FunctionT, Invocation, decorator
 from attestream.delivery.recorder import Encoder, Recorded, Recorder, Redact, Stats
@@ -133,6 +134,23 @@ class Recording:
         data = texts(by=by, via="sdk", reason=reason)
         return self._producer.emit("run.cancel_requested", f"run/{text(run_id)}", data)
 
+    @waits
+    def approve(
+        self, run_id: str, approval_id: str, *, by: str | None = None, reason: str | None = None
+    ) -> Recorded:
+        """Let a call run once, with the arguments that it asked with. Raises `Refused` if it is too late."""
+        return self._decide(run_id, texts(approval_id=approval_id, decision="approve", by=by, reason=reason))
+
+    @waits
+    def reject(
+        self, run_id: str, approval_id: str, *, by: str | None = None, reason: str | None = None
+    ) -> Recorded:
+        """Keep a call from running. Its agent is told the reason."""
+        return self._decide(run_id, texts(approval_id=approval_id, decision="reject", by=by, reason=reason))
+
+    def _decide(self, run_id: str, data: dict[str, Any]) -> Recorded:
+        return self._recorder.put("run.approval_decided", f"run/{text(run_id)}", data, wait=True)
+
     def emit(
         self, type: str, subject: str, data: object = None, *, private: Collection[str] = ()
     ) -> Recorded:
@@ -207,6 +225,11 @@ class Recording:
         return self._recorder.read(lambda ask: reading.get_steps(ask, run_id))
 
     @waits
+    def approvals(self, run_id: str | None = None, *, decided: bool = False) -> Future[list[ApprovalRecord]]:
+        """The pending requests of a run, or of every run, oldest first. With `decided`, the others too."""
+        return self._recorder.read(lambda ask: get_approvals(ask, run_id, decided))
+
+    @waits
     def lineage(self, run_id: str) -> Future[Lineage]:
         return self._recorder.read(lambda ask: ask(GetLineage(run=run_id)))
 
@@ -267,6 +290,10 @@ class Ledger(Recording, Blocking):
         """Record into a run that another process holds: by its id or header, or else the current one."""
         return self._producer.attach(run, private).result()
 
+    def resume(self, run: Run | str, *, approval_wait_s: float | None = None) -> Run:
+        """Take up a run that was left waiting. A call with a request's arguments gets its decision."""
+        return self._producer.resume(run, approval_wait_s).result()
+
     def replay(self, run_id: str | None = None, **options: Unpack[ReplayOptions]) -> Iterator[Entry]:
         """The entries of a run, or of the whole namespace, in the order in which they were stored."""
         replay = Replay(run_id, **options)
@@ -305,6 +332,9 @@ class AsyncLedger(Recording, Awaited):
 
     def attach(self, run: Run | str | None = None, *, private: Private = None) -> PendingRun:
         return PendingRun(self._producer.attach(run, private))
+
+    def resume(self, run: Run | str, *, approval_wait_s: float | None = None) -> PendingRun:
+        return PendingRun(self._producer.resume(run, approval_wait_s))
 
     def replay(self, run_id: str | None = None, **options: Unpack[ReplayOptions]) -> AsyncIterator[Entry]:
         replay = Replay(run_id, **options)

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from attestream import arguments
+from attestream.approvals import ApprovalRecord
 from attestream.arguments import Private, private_names, private_of_start, start_data
 from attestream.budgets import Guard, Meter, bound_exceeded
 from attestream.context import Reference, enclosing, parse_reference
@@ -21,9 +22,9 @@ from attestream.delivery.recorder import Recorded, Recorder
 from attestream.endings import BoundExceeded
 from attestream.run import Run
 from attestream.transport.link import ignoring
-from attestream.transport.reading import Reader, as_python, get_steps
+from attestream.transport.reading import Reader, as_python, collect, get_steps
 from attestream.transport.settings import RUN_VARIABLE
-from attestream_contracts.api.queries import GetRun
+from attestream_contracts.api.queries import GetRun, ListApprovals
 from attestream_contracts.capture import capture, text
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import decode_fields, encode, raw
@@ -36,7 +37,7 @@ from attestream_contracts.runs.contract import (
     leading_task,
     start_breaches,
 )
-from attestream_contracts.runs.events import RunStarted
+from attestream_contracts.runs.events import DEFAULT_LEASE_S, RunStarted
 from attestream_contracts.runs.fold import NOT_RUN
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.spans.decide import check_continuable
@@ -44,7 +45,7 @@ from attestream_contracts.spans.decide import check_continuable
 log = logging.getLogger("attestream")
 
 _START_POLL_S = 0.05
-_BOUNDS = ("budget", "input_mode", "validation_mode")
+_BOUNDS = ("budget", "tools", "input_mode", "validation_mode")
 _destination = attrgetter("home", "url", "nats_url", "namespace")
 
 
@@ -117,6 +118,7 @@ class Producer:
         with uninterrupted(), self.recorder.lock:  # no sign of life, and no stop, may come before the start
             run = Run(self, self._meter, reference, contract.terms)
             run.contract, run._guard = dict(data), guard
+            run._requests.wait_s = options.get("approval_wait_s", _wait_of(parent))
             marks = run._marks + (reuse.PARENT + above.mark if above and above.mark else "")
             data |= {"flagged": [flag.value]} if flag else {}
             recorded = run._put("run.started", data, private_of_start(private), marks)
@@ -147,11 +149,13 @@ class Producer:
         before = await ask(GetRun(run=parent))
         if before.state != "stopped":
             rule = "only a run that has stopped can be continued"
+            rule += "; take it up with resume" if before.state == "waiting" else ""
             raise Refused(Code.PARENT_NOT_STOPPED, f"run {quoted(parent)} is {before.state}, and {rule}")
         run_id, private = _new_id(options), options.get("private")
         data["parent"] = {"run": parent, "relation": "continues"}
         # It is watched before it starts, so that no cancel request can pass unseen.
         run = Run(self, self._meter, self._reference(run_id, options, private), RunStarted())
+        run._requests.wait_s = options.get("approval_wait_s")
         with run._ended_unless_it_starts():
             await self.recorder.put(
                 "run.started", run._subject, data, private_of_start(private), wait=True, marks=run._marks
@@ -185,15 +189,48 @@ class Producer:
         run = Run(self, self._meter, reference, None)
         try:
             view = await _once_started(ask, reference.id, self.recorder.start_wait_s)
-            if self._adopt(run, view).terms.budget:
-                ran = [step for step in await get_steps(ask, view.id) if step["status"] not in NOT_RUN]
-                run._guard.steps, run._guard.tool_calls = len(ran), sum(s["kind"] == "tool" for s in ran)
+            await self._join(ask, run, view)
             if reference.bounds:  # the ledger may not have seen all that is above the run yet
                 run._guard.under_remote(reference)
         except BaseException:
             run._close()
             raise
         return run
+
+    def resume(self, run: Run | str, wait_s: float | None) -> Future[Run]:
+        found = self._named(run)
+        reference = found._reference if isinstance(found, Run) else found
+        return self.recorder.read(lambda ask: self._resume(ask, reference, wait_s))
+
+    async def _resume(self, ask: Reader, reference: Reference, wait_s: float | None) -> Run:
+        run = Run(
+            self, self._meter, reference, None
+        )  # watched first, so that no cancel request passes unseen
+        try:
+            view, named = await ask(GetRun(run=reference.id)), f"run {quoted(reference.id)}"
+            if view.state == "stopped":
+                message = f"{named} has already stopped ({view.stop_reason}); continue it instead"
+                raise Refused(Code.RUN_ALREADY_STOPPED, message)
+            approvals = await collect(ask, ListApprovals(run=view.id, decided=True), "approvals")
+            if not approvals:
+                message = f"{named} has asked for no approval that you may see; attach to it instead"
+                raise Refused(Code.NOT_FOUND, message)
+            await self._join(ask, run, view)
+        except BaseException:
+            run._close()
+            raise
+        run.approvals, run._requests.wait_s = as_python(approvals, list[ApprovalRecord]), wait_s
+        run._requests.take_up(approvals)
+        run._owner, run._is_resumed = self.recorder.pid, True
+        run._lease_s = run._guard.terms.lease_s or DEFAULT_LEASE_S
+        run._keep_alive()
+        return run
+
+    async def _join(self, ask: Reader, run: Run, view: RunView) -> None:
+        """What other processes have recorded counts against the budget too."""
+        if self._adopt(run, view).terms.budget:
+            ran = [step for step in await get_steps(ask, view.id) if step["status"] not in NOT_RUN]
+            run._guard.steps, run._guard.tool_calls = len(ran), sum(s["kind"] == "tool" for s in ran)
 
     def _adopt(self, run: Run, view: RunView) -> Contract:
         """Give a run the contract that the ledger holds for it."""
@@ -226,6 +263,10 @@ async def _once_started(ask: Reader, run_id: str, wait_s: float) -> RunView:
             return await ask(GetRun(run=run_id))
         await asyncio.sleep(_START_POLL_S)
     return await ask(GetRun(run=run_id))
+
+
+def _wait_of(parent: Run | Reference | None) -> float | None:
+    return parent._requests.wait_s if isinstance(parent, Run) else None
 
 
 def _new_id(options: Mapping[str, Any]) -> str:

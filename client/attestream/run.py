@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, Self
 
+from attestream.approvals import ApprovalRecord, Requests
 from attestream.arguments import report_data
 from attestream.budgets import Guard, Meter
 from attestream.context import RUN_HEADER, Reference, Scope, leave, scope, scopes
@@ -30,6 +31,9 @@ class Run(Steps):
     overridden: tuple[str, ...] = ()
     carried: tuple[Carried, ...] = ()
     """For a continuation: how the runs before it ended, its parent last."""
+    approvals: Sequence[ApprovalRecord] = ()
+    """For a run that was resumed: its requests for approval as they stood then, oldest first."""
+    _is_resumed = False
 
     def __init__(self, keeper: object, meter: Meter, at: Reference, terms: RunStarted | None) -> None:
         """Without `terms`, the run is another process's, which keeps it alive and ends it."""
@@ -53,6 +57,7 @@ class Run(Steps):
         self._scope: Scope | None = None
         self._unanswered = deque()
         self._resting = set()
+        self._requests = Requests()
         recorder.watch(self)
         if terms and at.mark:
             recorder.marked[at.mark] = self
@@ -163,13 +168,16 @@ class Run(Steps):
             raise replacement from error
 
     def _leave(self, error: BaseException | None) -> Exception | None:
-        """End the block, and give the exception to raise in the place of `error`, if any."""
+        """End the block, and give the exception to raise in the place of `error`, if any.
+
+        It does not stop a run that it is attached to, or that a fork has inherited.
+        """
         if self._scope:
             leave(self._scope, dropped=isinstance(error, GeneratorExit))
         replacement = self._cancellation.release_task(error)
         if self._frameworks:
             self._frameworks.end_calls(replacement or error)
-        if self._owner != self._recorder.pid:  # attached to, or inherited by a fork
+        if self._owner != self._recorder.pid or self._stays_waiting(replacement or error):
             self._close()
             self._hand_over()
         elif error is None or is_clean_exit(error):
@@ -177,6 +185,21 @@ class Run(Steps):
         else:
             self._stop(self._failure(replacement or error))
         return replacement
+
+    def _stays_waiting(self, error: BaseException | None) -> bool:
+        """A run that waits for a person outlives its process, unless it fails or is ended on purpose."""
+        if not self._requests.awaited or self._finished or self._cancellation.requested:
+            return False
+        return (
+            error is None
+            or is_clean_exit(error)
+            or self._failure(error)["reason"] in ("awaiting_input", "unknown")
+        )
+
+    def _lose_race(self, data: dict[str, Any]) -> None:
+        super()._lose_race(data)
+        if self._is_resumed:  # so has another process, which is the one to end it
+            self._owner = self._lease_s = None
 
     def _normal_end(self, report: dict[str, Any]) -> dict[str, Any]:
         if self._cancellation.noticed:
@@ -220,7 +243,9 @@ class Run(Steps):
             self._cancellation.end()
 
     def _abandon(self, reason: str, summary: str) -> None:
-        if self._owner == self._recorder.pid:
+        if reason == "unknown" and self._stays_waiting(None):
+            self._close()
+        elif self._owner == self._recorder.pid:
             asked = reason == "unknown" and self._cancellation.requested
             self._stop({"reason": "user_cancelled" if asked else reason, "summary": summary})
 

@@ -7,14 +7,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any, NoReturn, Protocol, Self
 
 from attestream import arguments
-from attestream.arguments import Private, private_fields, private_names, step_data, usage_data
+from attestream.approvals import Asking, Requests, may_need_approval, needs_approval
+from attestream.arguments import Private, private_fields, private_names, step_data, texts, usage_data
 from attestream.budgets import Guard
 from attestream.context import CallMarker, model_call
 from attestream.delivery.recorder import TAKEN, Recorded, Recorder
-from attestream.endings import BoundExceeded, Cancellation, RunCancelled, is_clean_exit, is_pause
+from attestream.endings import (
+    ApprovalRejected,
+    BoundExceeded,
+    Cancellation,
+    RunCancelled,
+    is_clean_exit,
+    is_pause,
+)
 from attestream.transport.link import is_refusal
 from attestream_contracts.capture import capture, describe_error
-from attestream_contracts.errors import Refused
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.log.data import Flag
 from attestream_contracts.runs.events import StepKind, StepStatus
 from attestream_contracts.runs.fold import NOT_RUN
@@ -51,6 +59,8 @@ class Call:
             self._run._recorder.wait_for_settings()
         if question := self._run._guard.question(self._data):
             question.wait()
+        if self._run._guard.terms.tools or self._run._requests.unclaimed:
+            self._get_approval()
         with self._entering() as recorded:
             recorded._wait()
         return self
@@ -64,6 +74,8 @@ class Call:
             await self._run._recorder.await_settings()
         if question := self._run._guard.question(self._data):
             await question.wait_async()
+        if self._run._guard.terms.tools or self._run._requests.unclaimed:
+            await self._get_approval_async()
         with self._entering() as recorded:
             await recorded
         return self
@@ -71,6 +83,34 @@ class Call:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         with unless_failing(error):
             await self._close(error)
+
+    def _get_approval(self) -> None:
+        if self._must_ask():
+            with self._asking() as asking:
+                self._data |= texts(approval=asking.wait())
+
+    async def _get_approval_async(self) -> None:
+        if self._must_ask():
+            with self._asking() as asking:
+                self._data |= texts(approval=await asking.wait_async())
+
+    def _must_ask(self) -> bool:
+        """Nobody is asked about a call that cannot run anyway, or twice about a decorated one."""
+        run, data = self._run, self._data
+        if data["kind"] != "tool" or "approval" in data or not may_need_approval(run, data["name"]):
+            return False
+        if run._cancellation.notice() or run._exhausted(data) or not run._guard.allows(data):
+            return False
+        return "step_id" in data or not (run._frameworks and run._frameworks.has_begun(data))
+
+    @contextmanager
+    def _asking(self) -> Iterator[Asking]:
+        try:
+            yield Asking(self._run, self._data, self._private)
+        except ApprovalRejected as rejection:
+            self._run._skip(
+                self._data | {"approval": rejection.approval.approval_id}, self._private, rejection
+            )
 
     @contextmanager
     def _entering(self) -> Iterator[Recorded]:
@@ -83,6 +123,10 @@ class Call:
             run._skip(data, self._private, RunCancelled(run._id))
         if refusal := run._exhausted(data):
             run._skip(data, self._private, refusal)
+        if "approval" in data or (data["kind"] == "tool" and needs_approval(run, data["name"])):
+            data["only_if_approved"] = True  # the ledger has the last word, so no two processes both begin it
+            if "approval" not in data:  # it takes over an approved call, whose arguments stay as they are
+                data.pop("input", None)
         recorded = run._admit(data, self._private)
         self._began = time.perf_counter()
         try:
@@ -91,6 +135,8 @@ class Call:
             if not is_refusal(error):
                 why = {"status": "skipped", "not_run": describe_error(error)["type"]}
                 run._record("run.step", self._same_step | why)
+            elif isinstance(error, Refused) and error.code == Code.NOT_APPROVED:
+                run._lose_race(data)
             raise
         self._opened()
 
@@ -141,6 +187,7 @@ class Call:
 class Frameworks(Protocol):
     """What agent frameworks are doing in a run, where an integration records them."""
 
+    def has_begun(self, step: dict[str, Any]) -> bool: ...
     def hand_over(self, step: dict[str, Any]) -> str | None: ...
     def end_calls(self, error: BaseException | None) -> None: ...
     def amend(self, stop: dict[str, Any], error: BaseException | None) -> dict[str, Any]: ...
@@ -159,6 +206,7 @@ class Steps:
     _last_event: float
     _unanswered: deque[Recorded]
     _resting: set[Call]
+    _requests: Requests
     _frameworks: Frameworks | None = None
 
     def step(
@@ -229,7 +277,12 @@ class Steps:
                 self._skip(data, private, breach)
             if not self._recorder.knows_settings and ("model" in data or data["kind"] == "model"):
                 data["flagged"] = [Flag.SETTINGS_UNKNOWN.value]
-            return self._record("run.step", data, private)
+            return self._record("run.step", data, private, wait="only_if_approved" in data)
+
+    def _lose_race(self, data: dict[str, Any]) -> None:
+        """The ledger has refused to let an approved call begin."""
+        with self._recorder.lock:
+            self._guard.give_back(data)
 
     def _skip(self, data: dict[str, Any], private: Sequence[str], why: Exception) -> NoReturn:
         self._record("run.step", data | {"status": "skipped", "not_run": str(why)}, private)
@@ -240,14 +293,18 @@ class Steps:
             self._cancellation.refused(spent)
         raise why
 
-    def _record(self, type: str, data: dict[str, Any], private: Sequence[str] = ()) -> Recorded:
+    def _record(
+        self, type: str, data: dict[str, Any], private: Sequence[str] = (), *, wait: bool = False
+    ) -> Recorded:
         self._last_event = time.time()
         named = private_fields(data, [*private, *self._private]) if private or self._private else None
-        return self._put(type, data, named or None, self._marks)
+        return self._put(type, data, named or None, self._marks, wait=wait)
 
-    def _put(self, type: str, data: dict[str, Any], private: list[str] | None, marks: str) -> Recorded:
+    def _put(
+        self, type: str, data: dict[str, Any], private: list[str] | None, marks: str, *, wait: bool = False
+    ) -> Recorded:
         recorded = self._recorder.put(
-            type, self._subject, data, private, wait=self._recorder.strict, marks=marks
+            type, self._subject, data, private, wait=wait or self._recorder.strict, marks=marks
         )
         if recorded is not TAKEN:
             with self._recorder.lock:

@@ -31,6 +31,7 @@ from attestream_contracts.chains.chain import Chain, Draft
 from attestream_contracts.chains.intake import read_submission
 from attestream_contracts.chains.privacy import gather_private, make_private, stated_private
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.jsontext import encode
 from attestream_contracts.knowledge.events import KnowledgeDecided, KnowledgeProposed
 from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
 from attestream_contracts.knowledge.views import FullProposal
@@ -41,7 +42,7 @@ from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
 from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to_compare
-from attestream_contracts.runs.approvals import Approval, Approvals, approvals_in
+from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
 from attestream_contracts.runs.fold import Run, show_steps
@@ -226,6 +227,7 @@ class _MemoryRecorder(Recorder):
             case ListRuns(label=(), since=None, until=None):
                 return self._list(query)
             case ListApprovals():
+                self._expire_approvals(query)
                 approvals = self._ledger.approvals(query)
                 return Approvals(approvals, len(approvals), None)
             case GetRates():
@@ -236,6 +238,15 @@ class _MemoryRecorder(Recorder):
             "a recording ledger answers get_run, steps, and runs without label, since and until; "
             f"for {query.name!r} as asked, look at its events, or use a real Ledger"
         )
+
+    def _expire_approvals(self, query: ListApprovals) -> None:
+        """As the supervisor would have."""
+        for each in self._ledger.approvals(replace(query, decided=False)):
+            if each.expires_at <= self._ledger.facts().now:
+                data = {"approval_id": each.approval_id, **EXPIRY}
+                self._ledger.append(
+                    encode({"type": "run.approval_decided", "subject": f"run/{each.run}", "data": data})
+                )
 
     def _proposal(self, query: GetProposal) -> FullProposal:
         proposal = None

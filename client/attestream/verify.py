@@ -129,7 +129,11 @@ def _as_text(result: wording.Result, runs: Iterable[ProvenRun]) -> Iterator[str]
             islice(runs, MAX_LISTED_RUNS),
             [f"and {count(unlisted, 'more run')}; --json and --html list all"],
         )
-    described = (wording.describe_run(each, result) for each in runs)
+    described = (
+        line
+        for each in runs
+        for line in (wording.describe_run(each, result), *(f"  {it}" for it in wording.approvals_of(each)))
+    )
     yield from (wording.headline(result), "", "Proven:")
     yield from (
         f"  {line}" for line in chain(described, more, wording.proven(result), wording.vouchers(result))

@@ -36,7 +36,7 @@ Redact = Callable[[dict[str, Any]], dict[str, Any] | None]
 """Takes an event with `type`, `subject` and `data`. Changes its `data` in place, or returns a new event."""
 
 WITHHELD = "[withheld: the redact hook failed]"
-_REFERENCES = ("parent", "profile", "step_id")
+_REFERENCES = ("parent", "profile", "step_id", "approval", "approval_id", "call_id")
 _FREE_TEXT = frozenset({*ATTACHABLE, "name", "error", "old_value", "new_value"})
 
 SENDER_THREAD = "attestream-sender"

@@ -117,11 +117,17 @@ class Activity:
         step_id = self.put_off.pop(_identity(data), None) or self.run._recorder.next_id()
         return FrameworkCall(self, data | {"step_id": step_id}, owner)
 
+    def has_begun(self, step: dict[str, Any]) -> bool:
+        return bool(self._open_tools(step))
+
+    def _open_tools(self, step: dict[str, Any]) -> list[FrameworkCall]:
+        named = [call for call in list(self.open_calls) if call._data["name"] == step["name"]]
+        return [call for call in named if call._data["kind"] == step["kind"] == "tool"]
+
     def hand_over(self, step: dict[str, Any]) -> str | None:
         """A framework's tool that is also decorated is one call, which the decorator takes over."""
         with self.run._recorder.lock:
-            named = [call for call in self.open_calls if call._data["name"] == step["name"]]
-            if not (tools := [call for call in named if call._data["kind"] == step["kind"] == "tool"]):
+            if not (tools := self._open_tools(step)):
                 return None
             call = max(tools, key=lambda each: _shared_arguments(each._data, step))  # of parallel calls
             del self.open_calls[call]

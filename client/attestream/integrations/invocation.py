@@ -4,11 +4,13 @@ import logging
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from attestream.approvals import Answers, Requests, ask_at_pause, pass_on
 from attestream.arguments import names, step_data, texts
 from attestream.budgets import Guard
 from attestream.context import Scope, leave, scope, scopes
@@ -24,7 +26,8 @@ from attestream.integrations.activity import (
 from attestream.ledger import Ledger, Recording
 from attestream.producer import Producer
 from attestream.run import Run, current_run
-from attestream_contracts.errors import Refused
+from attestream.transport.link import ignoring
+from attestream_contracts.errors import Code, Refused
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.messages.message import prompt_of
 from attestream_contracts.runs.contract import Call, step_breaches
@@ -41,6 +44,7 @@ class _Pause(NamedTuple):
     run_id: str
     terms: RunStarted
     private: tuple[str, ...]
+    requests: Requests
 
 
 _paused_runs: OrderedDict[Hashable, _Pause] = OrderedDict()
@@ -92,12 +96,14 @@ class Invocation:
         conversation: str | None = None,
         resumes: Iterable[Hashable] = (),
         is_agent: bool = True,
+        answers: Answers | None = None,
     ) -> None:
-        """`resumes` has the keys of the pauses that it may be taking up."""
+        """`resumes` has the keys of the pauses that it may be taking up, and `answers` what it is told."""
         self._integration, run = integration, current_run()
         keys = [(integration, key) for key in resumes]
         paused = [found for key in keys if (found := _paused_runs.pop(key, None))]
         self._owns_run = run is None or (is_agent and isinstance(next(scopes()), AgentScope))
+        self.is_sub_agent = run is not None and self._owns_run
         if run is None or self._owns_run:
             prompt = prompt_of(messages_of(input, "user")) or input
             options = {"role": name, "labels": None if run else texts(conversation=conversation) or None}
@@ -107,10 +113,26 @@ class Invocation:
             run = _continued(paused[0], prompt, options) if goes_on else producer.start(prompt, options)
             if above:
                 run._guard.part_of(above._guard)
+                run._requests.unclaimed = above._requests.unclaimed  # its questions were asked up there
         self.run, self._activity, self._is_agent = run, Activity.of(run), is_agent
         for key in keys:
             self._activity.pauses.pop(key, None)
         self._last_finish: str | None = None
+        if answers and not self.is_sub_agent:
+            self._pass_on(answers)
+
+    def _pass_on(self, answers: Answers) -> None:
+        """An outage holds up only the calls that the contract makes wait."""
+        run, link = self.run, self.run._guard.terms.parent
+        earlier = [link.run] if link and link.relation != "spawned" else []
+        try:
+            for asked_in in (*earlier, run.id):
+                run._recorder.read(partial(pass_on, run, asked_in, answers)).result()
+        except Refused as refusal:
+            log.warning("the answers with which run %r goes on are not recorded: %s", run.id, refusal)
+
+    def asks(self, tool: str, input: object, call_id: str) -> None:
+        ask_at_pause(self.run, tool, input, call_id)
 
     def enter_scope(self) -> AgentScope:
         """Until `leave_scope`, this context's current run is the invocation's."""
@@ -160,7 +182,7 @@ class Invocation:
         run = self.run
         terms = replace(run._guard.terms, input=UNSET, task=UNSET, context=UNSET)
         _paused_runs[self._integration, key] = _Pause(
-            cast(Producer, run._keeper), run.id, terms, run._private
+            cast(Producer, run._keeper), run.id, terms, run._private, run._requests
         )
         while len(_paused_runs) > MAX_PAUSES_KEPT:
             _paused_runs.popitem(last=False)
@@ -184,6 +206,9 @@ class Invocation:
 def _continued(paused: _Pause, input: object, options: dict[str, Any]) -> Run:
     """An agent that is resumed outside any run continues the one that paused, and keeps its bounds."""
     try:
+        if paused.requests.awaited:
+            with ignoring(Code.RUN_ALREADY_STOPPED):
+                return paused.producer.resume(paused.run_id, paused.requests.wait_s).result()
         return paused.producer.continue_run(paused.run_id, input, {}).result()
     except Refused as refusal:
         log.warning(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 from uuid import UUID
@@ -18,6 +18,7 @@ from langchain_core.tracers.context import register_configure_hook
 from attestream.context import scopes
 from attestream.integrations.activity import FrameworkCall, messages_of
 from attestream.integrations.invocation import AgentScope, Integration, Invocation
+from attestream.integrations.langchain_approvals import answer_for_rejected_tools, answer_in, questions_in
 from attestream.ledger import Recording
 from attestream_contracts.capture import capture
 from attestream_contracts.messages.message import answer_of, written_out
@@ -38,6 +39,7 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
         handler = _Handler()
         # As the default of the variable, it reaches threads and tasks that exist already.
         register_configure_hook(ContextVar("attestream_handler", default=handler), inheritable=True)
+        answer_for_rejected_tools()
         with suppress(ImportError):
             _hear_of_breakpoints(handler)
 
@@ -132,6 +134,7 @@ class _Handler(BaseCallbackHandler):
             entered = outer and outer.enter_scope()  # a thread of the user's own may have no context
             try:
                 goes_on = is_graph and (frame.input is None or type(frame.input).__name__ == "Command")
+                resume = getattr(frame.input, "resume", None) if goes_on else None
                 owner.invocation = Invocation(
                     _LANGCHAIN,
                     frame.name if is_graph else owner.name,
@@ -139,6 +142,7 @@ class _Handler(BaseCallbackHandler):
                     conversation=frame.thread,
                     resumes=[(frame.name, frame.thread)] if is_graph and frame.thread is not None else (),
                     is_agent=is_graph,
+                    answers=None if resume is None else partial(answer_in, resume, frame.thread),
                 )
             finally:
                 if entered:
@@ -190,7 +194,11 @@ class _Handler(BaseCallbackHandler):
         if frame.call:
             frame.call.put_off()
         elif frame.scope and frame.parent:
-            self.paused(frame.parent, interrupts)
+            self.paused(graph := frame.parent, interrupts)
+            if not (invocation := self._invocation_of(graph, is_graph=True)).is_sub_agent:
+                for each in interrupts:
+                    for question in questions_in(each, frame.name or "a node", graph.thread):
+                        invocation.asks(*question)
 
     def paused(self, graph: _Frame, interrupts: Any) -> None:
         invocation = self._invocation_of(graph, is_graph=True)

@@ -13,8 +13,10 @@ import agents
 from agents.models import get_default_model
 from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+from agents.run_internal import tool_execution
 
 from attestream import endings
+from attestream.approvals import Answer
 from attestream.context import CallMarker, model_call
 from attestream.integrations.activity import FrameworkCall, reason_of
 from attestream.integrations.invocation import Integration, Invocation, current_invocation
@@ -43,6 +45,7 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
     if _OPENAI_AGENTS.switch_on(ledger, mutating):
         set_default_agent_runner(_Runner(get_default_agent_runner()))
         _hear_of_tool_errors()
+        _answer_for_rejected_tools()
         _hear_how_streams_finish()
 
 
@@ -54,6 +57,10 @@ class RunCancelled(endings.RunCancelled, agents.AgentsException):
     """The same for a cancel request."""
 
 
+class ApprovalPending(endings.ApprovalPending, agents.AgentsException):
+    """And for a call that has waited long enough."""
+
+
 @contextmanager
 def _as_its_own() -> Iterator[None]:
     try:
@@ -62,6 +69,8 @@ def _as_its_own() -> Iterator[None]:
         raise BoundExceeded(*refusal.args) from None
     except endings.RunCancelled as cancel:
         raise RunCancelled(cancel.run_id) from None
+    except endings.ApprovalPending as pending:
+        raise ApprovalPending(*pending.args) from None
 
 
 class _Runner(AgentRunner):
@@ -102,7 +111,12 @@ class _Invocation(Invocation):
     def __init__(self, agent: Any, input: Any) -> None:
         is_resumed = isinstance(input, agents.RunState)
         resumes = [_pause_key(each) for each in input.get_interruptions()] if is_resumed else []
-        super().__init__(_OPENAI_AGENTS, agent.name, None if is_resumed else input, resumes=resumes)
+        answers = _answers_in(input).get if resumes else None
+        super().__init__(
+            _OPENAI_AGENTS, agent.name, None if is_resumed else input, resumes=resumes, answers=answers
+        )
+        self.rejections: dict[str | None, str] = {}
+        """By the call's id: what the model is told in place of its result."""
         self.tools: dict[Hashable, list[FrameworkCall]] = {}
         """The open calls, by their id, or by the tool's name where it is not told."""
         self.model_call: FrameworkCall | None = None
@@ -129,6 +143,8 @@ class _Invocation(Invocation):
 
     def conclude(self, result: Any) -> None:
         for pending in result.interruptions:
+            if pending.name and pending.call_id and not self.is_sub_agent:
+                self.asks(pending.name, unpacked(pending.arguments), pending.call_id)
             self.paused(_pause_key(pending), f"Approval of {pending.name}({pending.arguments or ''})")
         if not result.interruptions:
             self.answered(result.final_output)
@@ -163,6 +179,28 @@ class _Invocation(Invocation):
 
 def _pause_key(pending: Any) -> Hashable:
     return pending.call_id, pending.name, pending.arguments
+
+
+def _answers_in(state: Any) -> dict[str, Answer]:
+    answers, context = {}, state._context
+    for each in state.get_interruptions():
+        named, options = (each.name or "", each.call_id or ""), {"existing_pending": each}
+        if (approves := context.get_approval_status(*named, **options)) is not None:
+            answers[each.call_id] = Answer(approves, context.get_rejection_message(*named, **options))
+    return answers
+
+
+def _answer_for_rejected_tools() -> None:
+    """A hook can keep a tool from running only by ending the whole run."""
+    invoke = tool_execution._invoke_function_tool_with_metadata
+
+    async def unless_rejected(*, context: Any, **rest: Any) -> Any:
+        invocation = current_invocation()
+        if isinstance(invocation, _Invocation) and (why := invocation.rejections.get(context.tool_call_id)):
+            return agents.tool._FunctionToolInvocationResult(why, is_sdk_generated_error=True)
+        return await invoke(context=context, **rest)
+
+    tool_execution._invoke_function_tool_with_metadata = unless_rejected
 
 
 def _hear_of_tool_errors() -> None:
@@ -278,11 +316,20 @@ class _Hooks(agents.RunHooks):
         call_id, arguments = getattr(context, "tool_call_id", None), getattr(context, "tool_arguments", None)
         call = self._invocation.tool(tool.name, unpacked(arguments), call_id)
         with _as_its_own():
-            await call.__aenter__()
+            try:
+                await call.__aenter__()
+            except endings.ApprovalRejected as rejection:
+                if not (call_id and isinstance(tool, agents.FunctionTool)):
+                    raise
+                self._invocation.rejections[call_id] = str(rejection)
+                return
         self._invocation.tools.setdefault(call_id or tool.name, []).append(call)
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: Any) -> None:
         key, tools = getattr(context, "tool_call_id", None) or tool.name, self._invocation.tools
+        if self._invocation.rejections.pop(key, None):
+            await self._theirs.on_tool_end(context, agent, tool, result)
+            return
         if key not in tools:  # a sub-agent that was resumed has no second start
             await self._begin_tool(context, tool)
         call = tools[key].pop(0)

@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from functools import wraps
 from typing import Any
 
-from pydantic_ai import Agent, DeferredToolRequests, exceptions
+from pydantic_ai import Agent, DeferredToolRequests, ToolApproved, exceptions
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
+from attestream.approvals import Answer
+from attestream.endings import ApprovalRejected
 from attestream.integrations.activity import FrameworkCall
 from attestream.integrations.invocation import Integration, Invocation
 from attestream.ledger import Recording
@@ -28,7 +30,11 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
 
         @wraps(unrecorded)
         def recorded(*args: Any, capabilities: Any = None, **options: Any) -> Any:
-            return unrecorded(*args, capabilities=[*(capabilities or ()), _Recording()], **options)
+            return unrecorded(
+                *args,
+                capabilities=[*(capabilities or ()), _Recording(options.get("deferred_tool_results"))],
+                **options,
+            )
 
         Agent.iter = recorded
 
@@ -37,6 +43,11 @@ class _Recording(AbstractCapability):
     """Of one run. It is innermost, so that it sees the calls that other capabilities really make."""
 
     _invocation: Invocation
+
+    def __init__(self, results: Any = None) -> None:
+        self._decisions = getattr(results, "approvals", None)
+        self._validated: dict[str, object] = {}
+        """By call: the arguments that its tool would get, which are the ones to approve."""
 
     def get_ordering(self) -> Any:
         return CapabilityOrdering(position="innermost")
@@ -49,16 +60,31 @@ class _Recording(AbstractCapability):
             ctx.prompt,
             conversation=ctx.conversation_id,
             resumes=earlier,
+            answers=self._answer_to if self._decisions else None,
         )
         async with invocation:
             result = await handler()
             if isinstance(pending := result.output, DeferredToolRequests):
                 asked = [f"Approval of {_shown(call)}" for call in pending.approvals]
                 asked += [f"The result of {_shown(call)}" for call in pending.calls]
+                for call in pending.approvals:
+                    arguments = self._validated.get(call.tool_call_id, call.args)
+                    invocation.asks(call.tool_name, arguments, call.tool_call_id)
                 invocation.paused(ctx.run_id, "\n".join(asked))
             else:
                 invocation.answered(result.output)
             return result
+
+    def _answer_to(self, call_id: str) -> Answer | None:
+        if (decision := (self._decisions or {}).get(call_id)) is None:
+            return None
+        if isinstance(decision, ToolApproved):
+            return Answer(True if decision.override_args is None else None)
+        return Answer(decision is True, getattr(decision, "message", None))
+
+    async def after_tool_validate(self, ctx: Any, *, call: Any, tool_def: Any, args: Any) -> Any:
+        self._validated[call.tool_call_id] = args
+        return args
 
     def get_wrapper_model(self, model: Any) -> Any:
         if not isinstance(model, FallbackModel):
@@ -68,6 +94,13 @@ class _Recording(AbstractCapability):
         return each_recorded
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
+        self._validated.pop(call.tool_call_id, None)
+        try:
+            return await self._execute(call, args, handler)
+        except ApprovalRejected as rejection:
+            raise exceptions.ToolFailed(str(rejection)) from None
+
+    async def _execute(self, call: Any, args: Any, handler: Any) -> Any:
         async with self._invocation.tool(call.tool_name, args, call.tool_call_id) as recorded:
             try:
                 recorded.output = result = await handler(args)

@@ -84,6 +84,7 @@ def _remarks(run: ProvenRun) -> Iterator[str]:
     if run.outcome and run.outcome.stop_reason == "completed" and run.outcome.completion_claim != "complete":
         yield f"its work is {run.outcome.completion_claim}"
     yield from (flag.replace("_", " ") for flag in run.flags)
+    yield from wording.approvals_of(run)
     if isinstance(run, BundledRun):
         if run.late:
             yield "logged after the period"

@@ -12,8 +12,9 @@ from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.log.attachments import SALT_BYTES, digest_of
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.erasure import erasure_of
+from attestream_contracts.proof.approvals import ApprovalsSeen, ProvenApproval, UnapprovedCall
 from attestream_contracts.proof.evidence import Check, Content, NotProven, Place, place_of
-from attestream_contracts.runs.events import Outcome, RunStarted, RunStopped
+from attestream_contracts.runs.events import Outcome, RunStarted, RunStep, RunStopped
 from attestream_contracts.spans.fold import RecordedTrace, SpanRun
 
 Fate = Literal["disclosed", "erased", "lost", "withheld"]
@@ -46,6 +47,8 @@ class ProvenRun(msgspec.Struct, frozen=True):
     started: str | None = None
     """By its producer's clock."""
     parent: str | None = None
+    approvals: tuple[ProvenApproval, ...] = ()
+    unapproved: tuple[UnapprovedCall, ...] = ()
 
 
 class Named(NamedTuple):
@@ -100,12 +103,14 @@ class Summary:
         self._flags: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._spans: defaultdict[str, list[Record[Any]]] = defaultdict(list)
         self._traces: dict[str, RecordedTrace] = {}
+        self._approvals = ApprovalsSeen()
 
     def add(self, record: Record[Any]) -> None:
         subject, event = record.entry.subject, record.event
         for digest, named in digests_in(record):
             self.named.setdefault(digest, named)
         self._flags[subject] |= dict.fromkeys(record.notes.flags)
+        self._approvals.add(record)
         if erased := erasure_of(record):
             self._erased_through[subject] = max(self._erased_through.get(subject, 0), erased.through or 0)
         elif subject.startswith("otel/"):
@@ -114,6 +119,8 @@ class Summary:
             self._starts.setdefault(subject, (record.entry.time, event.parent.run if event.parent else None))
         elif isinstance(event, RunStopped):
             self._outcomes.setdefault(subject, record.notes.outcome)
+        elif isinstance(event, RunStep) and record.notes.outcome:  # an unapproved call after the stop
+            self._outcomes[subject] = record.notes.outcome
 
     def disclose(self, digest: str, content: Content | None, check: Check) -> None:
         if (named := self.named.get(digest)) is None or digest in self.has_content:
@@ -125,6 +132,7 @@ class Summary:
             if digest_of(bytes.fromhex(content.salt) + content.json.encode(errors="surrogatepass")) != digest:
                 what = f"the content of {quoted(named.field)}" if named.field else "its content"
                 raise NotProven(check, f"{what} does not match the digest in the entry", *named.place)
+            self._approvals.disclose(digest, content.json)
         self.has_content[digest] = content is not None
 
     def fate(self, digest: str) -> Fate:
@@ -150,9 +158,9 @@ class Summary:
         held = subject, extent.length, extent.head
         if kind == "run":
             started, parent = self._starts.get(subject, (None, None))
-            yield ProvenRun(
-                run_id, *held, self._outcomes.get(subject), (*self._flags[subject],), started, parent
-            )
+            ending = self._outcomes.get(subject), (*self._flags[subject],)
+            asked = (*self._approvals.approvals(subject, self.fate),), self._approvals.unapproved(subject)
+            yield ProvenRun(run_id, *held, *ending, started, parent, *asked)
             return
         trace = self.trace(subject)
         for run in trace.runs.values():

@@ -6,6 +6,7 @@ from attestream_contracts.claims.checking import describe
 from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.errors import quoted
 from attestream_contracts.log.data import Flag
+from attestream_contracts.proof.approvals import describe_approval, describe_unapproved
 from attestream_contracts.proof.bundle import OPEN, ProvenBundle
 from attestream_contracts.proof.checkpoint import FIRST_EPOCH
 from attestream_contracts.proof.summary import ProvenRun
@@ -60,6 +61,11 @@ def describe_run(run: ProvenRun, result: Result) -> str:
     held = count(run.entries, "entry", "entries") + (" of its trace" if _is_of_spans(run) else "")
     state = "whole and unedited" if result.completeness == "checked" else "unedited"
     return f"{run.id}: {held}, {state}; {ending}{flags}"
+
+
+def approvals_of(run: ProvenRun) -> Iterator[str]:
+    yield from map(describe_approval, run.approvals)
+    yield from map(describe_unapproved, run.unapproved)
 
 
 def _is_of_spans(run: ProvenRun) -> bool:

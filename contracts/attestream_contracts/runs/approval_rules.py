@@ -123,7 +123,10 @@ def check_decision(gate: Gate, event: events.RunApprovalDecided, erased: Erased 
     asked = _asked(gate, event.approval_id)
     named = f"approval {quoted(asked.approval_id)} of run {quoted(asked.run)}"
     if asked.state != "pending":
-        raise Refused(Code.APPROVAL_ALREADY_DECIDED, f"{named} was {described(asked)}, and that is final")
+        raise Refused(
+            Code.APPROVAL_ALREADY_DECIDED,
+            f"{named} was {described(asked.state, asked.decision)}, and that is final",
+        )
     is_due = now >= asked.expires_at
     if is_due and not (event.expired and event.decision == "reject"):
         message = f"{named} was rejected by its expiry at {asked.expires_at}, and that is final"

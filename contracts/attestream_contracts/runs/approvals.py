@@ -122,14 +122,14 @@ def approvals_in(records: Iterable[Record[Any]]) -> list[Approval]:
     return list(found.values())
 
 
-def described(approval: Approval) -> str:
-    """What became of it, without content: its state, by whom and when."""
-    if (decision := approval.decision) is None:
-        return "pending"
+def described(state: ApprovalState, decision: Decision | None) -> str:
+    """What became of a request, by whom and when. It has no content."""
+    if decision is None:
+        return state
     if decision.expired:
-        return f"rejected by its expiry at {approval.expires_at}"
+        return f"rejected by its expiry at {decision.at}"
     who = f"{decision.by!r} (authid {decision.authid})" if decision.by else f"authid {decision.authid}"
-    return f"{approval.state} by {who} at {decision.at}"
+    return f"{state} by {who} at {decision.at}"
 
 
 def exact_json(value: Raw) -> str:

@@ -35,7 +35,9 @@ def _lines(approval: Approval) -> Iterator[str]:
     yield f"{approval.run}  {approval.approval_id}  {approval.tool} {_arguments(approval)}"
     if decision := approval.decision:
         used = f"; step {approval.step} ran on it" if approval.step else ""
-        yield f"    {described(approval)}{used}" + (f": {decision.reason!r}" if decision.reason else "")
+        yield f"    {described(approval.state, decision)}{used}" + (
+            f": {decision.reason!r}" if decision.reason else ""
+        )
     else:
         since, until = map(short_time, (approval.requested_at, approval.expires_at))
         yield f"    pending since {since}, until {until} UTC"

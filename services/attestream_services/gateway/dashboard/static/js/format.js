@@ -104,7 +104,7 @@ function asked(input) {
 
 export const titleOf = (run) => brief(asked(run.contract.input)) || brief(run.contract.task) || run.id;
 
-export const isActive = (run) => run.state === "running" || run.state === "cancelling";
+export const isActive = (run) => ["running", "waiting", "cancelling"].includes(run.state);
 
 /** Derived from OpenTelemetry spans, and so read-only. */
 export const isOfSpans = (run) => run.chain.startsWith("otel/");

@@ -5,6 +5,7 @@ const outcome = (label, tone, icon, meaning) => ({ label, tone, icon, meaning })
 /** By stop reason, or by state for a run that has not stopped. No two tones share an icon. */
 export const OUTCOMES = {
   running: outcome("Running", "active", "running", "The run has not stopped."),
+  waiting: outcome("Waiting", "active", "hourglass", "It waits for a person to approve a call."),
   cancelling: outcome("Cancelling", "active", "hourglass", "It was asked to stop, and has not yet."),
   open: outcome("Open", "neutral", "open", "No ending was recorded, and no lease watches for one."),
   lost: outcome("Lost", "lost", "lost", "It fell silent, and never said how it ended."),
@@ -81,6 +82,7 @@ const FLAGS = {
   over_max_tokens: "More tokens were used than the budget of this run, or of one above it, allows.",
   over_max_cost: "More was spent than the budget of this run, or of one above it, allows.",
   tool_blocked: "A tool ran that the contract does not allow.",
+  unapproved_tool: "A tool that needs a person ran without an approval of exactly that call.",
   model_blocked: "A model was used that the contract or the namespace does not allow.",
   read_only_violated: "A step changed something, although the run is read-only.",
   input_mode_violated: "The contract does not fit its input mode.",

@@ -13,7 +13,7 @@ import { FirstEvent } from "./first-event.js";
 import { Checkpoint, Services } from "./health.js";
 import { Trends } from "./trends.js";
 
-const STATES = ["running", "cancelling", "lost"];
+const STATES = ["running", "waiting", "cancelling", "lost"];
 const LISTED_OF_A_STATE = 4;
 
 async function readNow(api) {
@@ -44,7 +44,7 @@ function Unfinished({ pages }) {
       ${
         runs.length
           ? html`<${RunTable} runs=${runs} columns=${["Run", "Outcome", "Steps", "Started"]} />`
-          : html`<${Empty} title="Nothing is running, cancelling or lost" />`
+          : html`<${Empty} title="Nothing is running, waiting, cancelling or lost" />`
       }
     <//>
   `;

@@ -4,7 +4,7 @@ import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/b
 import { Flags, Outcome } from "../../components/outcome.js";
 import { Elapsed } from "../../components/run-table.js";
 import { Copy, Erased } from "../../components/value.js";
-import { brief, costOf, count, isActive, titleOf, tokensOf } from "../../format.js";
+import { brief, costOf, count, isActive, isOfSpans, titleOf, tokensOf } from "../../format.js";
 import { useTitle } from "../../hooks.js";
 import { changesOf, changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -12,6 +12,7 @@ import { href } from "../../router.js";
 import { html } from "../../ui.js";
 import { LineageTab } from "../lineage/tab.js";
 import { Actions } from "./actions.js";
+import { Approvals } from "./approvals.js";
 import { ContractTab } from "./contract.js";
 import { ProfileTab } from "./profile.js";
 import { EntriesTab, TraceTab } from "./record.js";
@@ -73,6 +74,7 @@ function Run({ run, tab, params }) {
     <${Summary} run=${run} />
     ${run.state === "stopped" ? html`<${Verdict} run=${run} />` : html`<${Standing} run=${run} />`}
     <${Flags} flags=${run.flags} />
+    ${!isOfSpans(run) && html`<${Approvals} run=${run} />`}
     ${View !== ContractTab && run.attachments.input?.erased && html`<${Erased} what="Its input was erased" erased=${run.attachments.input.erased} />`}
     <${Choices} label="Views of this run" look="tabs" choices=${choices} />
     <${View} run=${run} params=${params} />

@@ -8,7 +8,7 @@ import { html, useEffect, useLayoutEffect, useRef, useState } from "../../ui.js"
 import { OUTCOMES } from "../../words.js";
 
 const TYPING_MS = 250;
-const STATES = ["running", "cancelling", "lost", "open"];
+const STATES = ["running", "waiting", "cancelling", "lost", "open"];
 const MORE = ["role", "model", "profile", "parent", "label", "since", "until"];
 
 const labelled = (names) => names.map((name) => [name, OUTCOMES[name].label]);
