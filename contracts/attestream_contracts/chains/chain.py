@@ -85,9 +85,9 @@ class Draft:
         notes = self._decide(sent, facts)
         fields, clear_notes, content = split(sent.inline, sent.event, notes)
         if content:
-            stored, is_clear = self._salt_of(len(self.contents)) + content, clear_notes is notes
-            notes = replace(notes, sealed=digest_of(stored))
-            clear_notes = notes if is_clear else replace(clear_notes, sealed=notes.sealed)
+            digest, is_clear = digest_of(self._salt_of(len(self.contents)) + content), clear_notes is notes
+            notes = replace(notes, sealed=digest)
+            clear_notes = notes if is_clear else replace(clear_notes, sealed=digest)
         entry = self._entry(sent, authid, data_of(encode(fields), clear_notes))
         line = encode(entry)
         if (size := len(line) + len(content or b"")) >= MAX_MESSAGE_BYTES:
@@ -100,8 +100,7 @@ class Draft:
             return None
         if content:
             self.contents.append(content)
-            whole = data_of(encode(fields | sent.inline), notes) if is_clear else joined(entry.data, stored)
-            entry = replace(entry, data=whole)
+            entry = replace(entry, data=joined(entry.data, content))
         record = Record(entry, entry_hash(line), sent.event, notes)
         self.payload += line + b"\n"
         self._size += size + 1

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.chains.kinds import EVENT_TYPES, EXTENSION, event_type
 from attestream_contracts.errors import cause_of, quoted
-from attestream_contracts.jsontext import decode_typed, encode, value_of
+from attestream_contracts.jsontext import decode_fields, decode_typed, encode, raw, value_of
 from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.data import NO_NOTES, NOTES_KEY, Erased, Extension, Flag, Notes
 from attestream_contracts.log.entry import (
@@ -28,6 +28,7 @@ from attestream_contracts.log.kind import EventType, Submission
 from attestream_contracts.log.sealing import (
     Contents,
     data_of,
+    has_notes,
     joined,
     split,
     split_disclosed,
@@ -35,8 +36,6 @@ from attestream_contracts.log.sealing import (
 )
 from attestream_contracts.spans.conventions.reading import as_read_now
 from attestream_contracts.spans.events import OtelSpan
-
-_NOTES_KEY = encode(NOTES_KEY)
 
 
 def _notes_field(notes: type[Notes]) -> tuple[str, Any, Any]:
@@ -57,8 +56,8 @@ def read_record(line: bytes, content: Contents | None = None) -> Record:
         line.decode()
         notes = notes_in(entry.data).ledger_notes
         if content and (stored := content.get(notes.sealed)):
-            entry = replace(entry, data=joined(entry.data, stored))
-            notes = notes_in(entry.data).ledger_notes if _NOTES_KEY in stored else notes
+            entry = replace(entry, data=joined(entry.data, stored[SALT_BYTES:]))
+            notes = notes_in(entry.data).ledger_notes if has_notes(stored) else notes
         event = decode_typed(entry.data, known.data) if known else None
     except UNREADABLE as error:
         cause = cause_of(error)
@@ -83,7 +82,9 @@ def read_disclosed(text: bytes) -> Record:
 
 def opened_line(record: Record) -> bytes:
     """The entry with its content, for reading. Only the stored line has the entry's hash."""
-    return encode(record.entry)
+    fields = decode_fields(record.entry.data)
+    fields[NOTES_KEY] = fields.pop(NOTES_KEY)
+    return encode(replace(record.entry, data=raw(fields)))
 
 
 def as_erased(record: Record, erased: Erased) -> Record:

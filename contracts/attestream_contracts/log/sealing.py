@@ -29,6 +29,7 @@ BLANK = "…"
 """Stands for content in a string that cannot be left out."""
 
 _BLANKS: dict[type, object] = {str: BLANK, Raw: Raw(b"null"), tuple: (), list: [], dict: {}}
+_NOTES_KEY = encode(NOTES_KEY)
 _IMPORTED, _TRUE = "imported", Raw(b"true")
 
 
@@ -118,18 +119,19 @@ def _clear_part(struct: Struct, name: str) -> object:
 
 def _sort(fields: Fields, event: Data) -> tuple[dict[str, Raw], dict[str, Raw]]:
     """The clear fields, and the content. A field that is clear only in part is in both."""
-    plain, mixed = layout_of(type(event))[:2]
+    plain, mixed, _, holding, _ = layout_of(type(event))
     clear, content = {}, {}
     for key, value in fields.items():
         if key in plain:
             clear[key] = value
-            continue
-        if key in mixed:
-            clear[key] = raw(_clear_part(event, mixed[key]))
-        elif key == _IMPORTED and not is_null(value):  # rules ask whether it is there
-            clear[key] = _TRUE
-        if clear.get(key) != value:
+        elif name := mixed.get(key):
+            part = clear[key] = raw(_clear_part(event, name) if name in holding else getattr(event, name))
+            if part != value:
+                content[key] = value
+        else:
             content[key] = value
+    if _IMPORTED in content and not is_null(content[_IMPORTED]):  # rules ask whether it is there
+        clear[_IMPORTED] = _TRUE
     return clear, content
 
 
@@ -149,13 +151,19 @@ def data_of(fields: bytes, notes: Notes) -> Raw:
     return Raw(b'%b%b"$ledger":%b}' % (fields[:-1], b"," if len(fields) > 2 else b"", encode(notes)))
 
 
-def joined(data: Raw, stored: bytes) -> Raw:
-    """A line's `data`, with its content laid over it. `stored` is the salt and then the content."""
-    fields, content = decode_fields(data), decode_fields(stored[SALT_BYTES:])
-    notes = fields.pop(NOTES_KEY)
-    if NOTES_KEY in content:
-        notes = raw(decode_fields(notes) | decode_fields(content.pop(NOTES_KEY)))
-    return raw({**fields, **content, NOTES_KEY: notes})
+def joined(data: Raw, content: bytes) -> Raw:
+    """A line's `data`, with its content laid over it."""
+    if not has_notes(content):  # a key may now stand twice, and every reader takes the last
+        return Raw(b"%b,%b" % (bytes(data)[:-1], content[1:]))
+    fields, sealed = decode_fields(data), decode_fields(content)
+    if NOTES_KEY in sealed:
+        sealed[NOTES_KEY] = raw(decode_fields(fields[NOTES_KEY]) | decode_fields(sealed[NOTES_KEY]))
+    return raw(fields | sealed)
+
+
+def has_notes(content: bytes) -> bool:
+    """False only if it has none."""
+    return content.find(_NOTES_KEY) >= 0
 
 
 def salted(stored: bytes) -> bytes:

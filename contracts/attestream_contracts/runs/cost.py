@@ -48,11 +48,14 @@ def rates_for(
     models: Iterable[str | None], provider: str | None, at: Time | None, facts: Facts
 ) -> tuple[Rates, str] | None:
     """The rates of a model that goes by these names, and whose they are. The namespace's own come first."""
-    names, own = [name for name in models if name], facts.settings.prices or {}
+    names, own = list(filter(None, models)), facts.settings.prices
     for name in names:
-        if rates := own.get(name):
+        if own and (rates := own.get(name)):
             return rates, OWN_PRICES
-    return next(filter(None, (facts.listed_rates(name, provider, at) for name in names)), None)
+    for name in names:
+        if found := facts.listed_rates(name, provider, at):
+            return found
+    return None
 
 
 def price_call(
@@ -91,9 +94,10 @@ def spent_on(usage: Usage | None, is_call: bool) -> Spent:
     if usage is None:
         return Spent(unpriced_calls=int(is_call))
     read, wrote = usage.input_tokens or 0, usage.output_tokens or 0
-    unpriced = usage.cost_usd is None and (is_call or read + wrote > 0)
-    parts = usage.cached_tokens or 0, usage.reasoning_tokens or 0
-    return Spent(read, wrote, *parts, to_cost_units(usage.cost_usd or 0), int(unpriced))
+    cost, cached, reasoned = usage.cost_usd, usage.cached_tokens or 0, usage.reasoning_tokens or 0
+    if cost is None:
+        return Spent(read, wrote, cached, reasoned, 0, int(is_call or read + wrote > 0))
+    return Spent(read, wrote, cached, reasoned, to_cost_units(cost), 0)
 
 
 def spent_in(totals: UsageTotals) -> Spent:

@@ -387,10 +387,11 @@ def _count_step(run: Run, event: events.RunStep, notes: events.RunNotes) -> None
 def _add_up(run: Run, step: Step, sign: int) -> None:
     counted = f"{step.kind} {step.status}"
     run.tally = {**run.tally, counted: run.tally.get(counted, 0) + sign}
-    is_call = step.kind == "model" and step.status not in NOT_RUN
-    spent = spent_on(priced(step.usage, step.price), is_call) if step.usage or is_call else None
-    run.usage = _plus(run, "", run.usage, spent, sign)
-    if (model := step.model) and step.status not in NOT_RUN:
+    runs, spent = step.status not in NOT_RUN, None
+    if (is_call := runs and step.kind == "model") or step.usage:
+        spent = spent_on(priced(step.usage, step.price), is_call)
+        run.usage = _plus(run, "", run.usage, spent, sign)
+    if runs and (model := step.model):
         run.model = run.model or model  # where the contract names none, the first that really ran
         by_model = run.usage_by_model
         if model in by_model or len(by_model) < MAX_MODELS_OF_A_RUN:

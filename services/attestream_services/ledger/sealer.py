@@ -1,6 +1,7 @@
 """Sealing a commit's content: under which key, against which dictionary, and where it is put."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -44,10 +45,8 @@ class Seal:
     def __init__(self, name: ChainName, series: Series, *, apart: bool) -> None:
         self.name, self.series, self.apart, self.nonce = name, series, apart, new_nonce()
         self.items: Sequence[bytes] = ()
+        self.salt = partial(series.cipher.salt, self.nonce)
         self._ciphertext = b""
-
-    def salt(self, number: int) -> bytes:
-        return self.series.cipher.salt(self.nonce, number)
 
     def close(self, items: Sequence[bytes]) -> int:
         """Gives their size once they are sealed. It may be called again, with others."""

@@ -30,6 +30,7 @@ _FAR_REACHING: dict[int, int] = {
     zstd.CompressionParameter.window_log: 24,
 }
 _NEAR_BYTES = 128 * KIB
+_COMPRESSOR = zstd.ZstdCompressor()
 
 
 def new_nonce() -> bytes:
@@ -86,6 +87,8 @@ def _as_prefix(dictionary: bytes) -> tuple[zstd.ZstdDict, int] | None:
 def compress(items: Sequence[bytes], dictionary: bytes) -> bytes:
     plain = b"\n".join(items)
     options = _FAR_REACHING if len(plain) + len(dictionary) > _NEAR_BYTES else None
+    if not (options or dictionary):  # making a compressor costs more than a small commit does
+        return _COMPRESSOR.compress(plain, _COMPRESSOR.FLUSH_FRAME)
     return zstd.compress(plain, options=options, zstd_dict=_as_prefix(dictionary))
 
 
