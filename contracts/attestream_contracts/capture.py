@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from attestream_contracts.limits import MAX_NESTING_LEVELS
-from attestream_contracts.objects import content_of, shown_fields
+from attestream_contracts.objects import content_of, repr_that_hides, shown_fields
 
 MAX_LEVELS = MAX_NESTING_LEVELS // 2
 MAX_VALUES = 2_000_000
@@ -119,7 +119,8 @@ def _simpler(value: Any) -> Any:
         case Enum():
             return value.value
         case str():
-            return str.__str__(value)
+            plain = str.__str__(value)
+            return repr_that_hides(value, [plain]) or plain
         case int() | float():
             return int(value) if isinstance(value, int) else float(value)
         case bytes() | bytearray() | memoryview():

@@ -65,6 +65,8 @@ _NAMES_A_SECRET = re.compile(r"(?i)pass|secret|key|token")
 _VARIABLE = re.compile(r"(?i)pass|secret|key|token|cred|_|^.{1,5}$")
 _HUMP = re.compile("[a-z][A-Z]")
 _ENDS_A_VALUE = re.compile(r"[ \t]*(?:$|[\r\n,;#\"'\\]|\w+:)")
+_GIVES_A_LOGIN = re.compile(r"(?i)\b(?:(?:with|using|use)(?: the)?|user(?:name)?:? (?!and )\S+(?: and)?) $")
+_GOES_ON = re.compile(r" (?:and|then|to|for|on|at|in)\b")
 # Searching for one literal word is many times quicker than `_ASSIGNED`, which most texts never need.
 _ASSIGNMENT_CUES = [
     re.compile(rf"""{word}\\?["']?[ \t]{{0,3}}[:=]""")
@@ -194,6 +196,8 @@ def _is_weak_password(word: str, found: re.Match[str], before: str) -> bool:
     if sign == "=":
         is_argument = ")" in found["bare"] or after.startswith(",") or re.search(r"(?:\(|, )\w*$", before)
         return not (_VARIABLE.search(word) if is_argument else "_" in word and _NAMES_A_SECRET.search(word))
+    if len(word) > 5 and _GIVES_A_LOGIN.search(before) and _GOES_ON.match(after):
+        return not is_name and found["name"].lower().startswith("pass")
     if not _ENDS_A_VALUE.match(after) or sign.lstrip("\\")[0] in "\"'":
         return False
     if "=" in sign:  # in an INI file, the name begins its line

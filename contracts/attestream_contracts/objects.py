@@ -3,10 +3,13 @@
 import dataclasses
 import math
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
+
+_TELLING_CHARS = 40
+"""A `repr` that shows this much of a text has only shortened it."""
 
 
 class _Layout(NamedTuple):
@@ -23,11 +26,41 @@ def shown_fields(value: Any) -> Any:
     layout = _layout(value.__class__)
     if layout is None:
         return None
+    fields = {name: getattr(value, name, None) for name in layout.shown}
+    if (disguised := repr_that_hides(value, fields.values())) is not None:
+        return disguised
     if layout.dump_mode:
         return _dumped(value, layout.dump_mode)
-    fields = {name: getattr(value, name, None) for name in layout.shown}
     fields |= {name: disguise(fields[name]) for name, disguise in layout.disguises.items()}
     return fields | (getattr(value, "__pydantic_extra__", None) or {})
+
+
+def repr_that_hides(value: Any, held: Iterable[Any]) -> str | None:
+    """Its `repr`, if that was written for its class and leaves out something that it holds."""
+    if not _has_own_repr(value.__class__):
+        return None
+    written = repr(value)
+    return None if all(_shows(written, each) for each in held) else written
+
+
+@lru_cache(maxsize=1024)
+def _has_own_repr(kind: type) -> bool:
+    """Not one that is generated, or that a library's base class writes for all its models."""
+    for base in kind.__mro__:
+        for name in ("__repr__", "__repr_args__"):
+            code = getattr(vars(base).get(name), "__code__", None)
+            if code and code.co_qualname.endswith(f"{base.__name__}.{name}"):
+                layout = _layout(base)
+                return issubclass(base, str) or bool(layout and layout.shown)
+    return False
+
+
+def _shows(written: str, value: Any) -> bool:
+    if isinstance(value, str) and value:
+        start = str.__str__(value)[:_TELLING_CHARS]
+        return start in written or repr(start)[1:-1] in written or repr(value) in written
+    is_empty = value is None or (isinstance(value, str | int | list | tuple | dict) and not value)
+    return is_empty or repr(value) in written or str(value) in written
 
 
 @lru_cache(maxsize=1024)
@@ -83,6 +116,10 @@ def _without_hidden(dumped: Any, value: Any) -> Any:
         return {key: _without_hidden(item, value.get(key)) for key, item in dumped.items()}
     if (layout := _layout(value.__class__)) is None:
         return dumped
+    if (
+        disguised := repr_that_hides(value, (getattr(value, name, None) for name in layout.shown))
+    ) is not None:
+        return disguised
     return {
         name: _without_hidden(item, getattr(value, name, None) if name in layout.shown else None)
         for name, item in dumped.items()

@@ -125,9 +125,39 @@ class Broken(pydantic.BaseModel):
         raise KeyError
 
 
+@dataclass
+class Account:
+    owner: str = "Ada"
+    pin: str | None = "hidden"
+
+    def __repr__(self):
+        return f"Account({self.owner[:50]})"
+
+
+class Member(pydantic.BaseModel):
+    pin: str = "hidden"
+
+    def __repr_args__(self):
+        return [("pin", "***")]
+
+
+class Purse(Card):
+    holders: list[Account] = [Account()]
+
+
+class Pin(str):
+    def __repr__(self):
+        return "***"
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
+        (Account(), "Account(Ada)"),
+        (Account("Ada" * 50, None), {"owner": "Ada" * 50, "pin": None}),
+        (Member(), "Member(pin='***')"),
+        (Purse(), {"number": "en", "holders": ["Account(Ada)"]}),
+        (Pin("hidden"), "***"),
         (Door(), {"room": 12}),
         (Safe(), {"owner": "h"}),
         (Patient(), {"ward": "B"}),
@@ -229,6 +259,8 @@ def test_a_password_is_masked_by_what_comes_before_it(text):
         "db:\n  password: swordfish\n  port: 1",
         "[db]\npassword = swordfish\n",
         "my password: swordfish, thanks",
+        "log in with password: swordfish and open the report",
+        "try user: bob and password: swordfish on staging",
         "password: $w0rdfish!",
         'password = "a swordfish too"',
         "secret: sWoRdfish is it",
@@ -279,6 +311,7 @@ def test_a_value_is_masked_by_its_name():
         "Here is her secret: patience.",
         'The secret: "add salt late"',
         "Forgot your password: click the link below",
+        "Trouble with password: go to settings. Username and password: stored in the vault",
         "It uses Bearer authentication/authorization, and sk-learn-compatible-estimators-too",
         "def login(user, password: str, api_key: Optional[str] = None, secret=None) -> None:",
         "api_key = os.environ['KEY']\npassword = getpass()\nself.password = password\n",
