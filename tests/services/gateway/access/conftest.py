@@ -53,8 +53,10 @@ class Bearer(NamedTuple):
 @pytest.fixture(scope="session")
 def guarded(tmp_path_factory, nats_server):
     """The whole system under `--auth`, shared between tests."""
-    with Stack(tmp_path_factory.mktemp("guarded"), nats_server, flags=["--auth", "--grpc-port=0"]) as running:
-        yield running
+    stack = Stack(tmp_path_factory.mktemp("guarded"), nats_server, flags=["--auth", "--grpc-port=0"])
+    stack.env["ATTESTREAM_WEBHOOK_NETWORKS"] = "127.0.0.1"
+    with stack:
+        yield stack
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A refund from end to end under `--auth`, and what the ledger makes of producers without the SDK."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from tests.support.approvals import ARGUMENTS, cheats, decided, refunded, reques
 from tests.support.approvals import guarded as started
 from tests.support.docs import page
 from tests.support.history import event, stopped
+from tests.support.receiver import Receiver
 from tests.support.waiting import wait_until
 
 EXAMPLE = REPOSITORY / "examples/refund.py"
@@ -30,19 +32,24 @@ def verified(cli, tmp_path):
     return verify
 
 
-def test_a_refund_outlives_its_process_and_is_made_once(guarded, bearer, cli, verified, monkeypatch):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_refund_outlives_its_process_and_is_made_once(guarded, bearer, cli, verified, monkeypatch, ending):
     agent, operator = bearer("producer"), bearer("operator")
     env = guarded.env | {"ATTESTREAM_URL": guarded.http_url, "ATTESTREAM_TOKEN": agent.text}
     env |= {"ATTESTREAM_NAMESPACE": agent.namespace}
     assert f"\n{EXAMPLE.read_text()}```" in page("docs/approvals.md")
-    with subprocess.Popen([sys.executable, EXAMPLE], env=env, stdout=subprocess.PIPE) as first:
-        try:
-            wait_until(lambda: operator.read("approvals")["approvals"])
-        finally:
-            first.kill()
-        assert first.stdout.read() == b""
-    [asked] = operator.read("approvals")["approvals"]
-    run, id = asked["run"], asked["approval_id"]
+    with Receiver() as receiver:
+        hook = cli("webhook", "add", receiver.url, "--on", "approval", "--json").json()
+        with subprocess.Popen([sys.executable, EXAMPLE], env=env, stdout=subprocess.PIPE) as first:
+            try:
+                wait_until(lambda: receiver.messages(hook["secret"]))
+            finally:
+                first.send_signal(ending)
+            assert first.stdout.read() == b""
+        announced = receiver.messages(hook["secret"])[0]
+        assert cli("webhook", "remove", hook["id"]).code == 0
+    assert (announced["type"], "A1" in json.dumps(announced)) == ("approval.waiting", False)
+    run, id = announced["data"]["run"], announced["data"]["approval_id"]
     assert operator.read(f"runs/{run}")["state"] == "waiting"
     assert agent.post(decided(run, id)).status_code == 403
 
@@ -106,3 +113,9 @@ def test_a_waiting_run_outlasts_its_lease_and_its_request_expires(bearer):
     assert (approval["state"], approval["decision"]["expired"]) == ("rejected", True)
     assert bearer("producer").get("approvals", run="r", decided=True).json()["approvals"] == []
     assert agent.get("approvals").status_code == 403
+
+
+def test_the_pages_events_are_an_approved_call(bearer):
+    operator, lines = bearer("operator"), page("docs/approvals.md").splitlines()
+    operator.record(*(json.loads(line) for line in lines if line.startswith('{"type"')))
+    assert (operator.read("runs/r1")["step_count"], operator.read("runs/r1")["flags"]) == (1, [])
