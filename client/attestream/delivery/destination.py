@@ -28,6 +28,7 @@ class Destination:
         self.address = settings.url or (_servers(named) if named else HOME)
         self.memory = settings.paths.for_broker(self.address) if named else settings.client_paths
         self.ledger_id = None if self.address == HOME else self.memory.known_ledger_id()
+        self._earlier_ids: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -35,7 +36,7 @@ class Destination:
 
     def labels_taken(self) -> list[str]:
         """Of the events that may be sent here, once `identify` has asked on this connection."""
-        labels = {self.address, self.ledger_id or self.address}
+        labels = {self.address, self.ledger_id or self.address, *self._earlier_ids}
         if (up := self._settings.paths.addresses()) and not self._settings.over_http:
             spellings = {HOME, _servers(up.nats_url)}
             labels |= spellings if self.address in spellings else set()
@@ -44,15 +45,16 @@ class Destination:
     async def identify(self, client: Client, namespace: str) -> bool:
         """Ask who answers, and give whether that is news. Raises `Refused`."""
         try:
-            found = (await client.ask(namespace, GetLedgerId())).id
+            answer = await client.ask(namespace, GetLedgerId())
         except Refused:
             if self.ledger_id and self.address != HOME:
                 raise
             return False  # no event depends on the answer
-        before, self.ledger_id = self.ledger_id, found
+        before, found = self.ledger_id, answer.id
+        self.ledger_id, self._earlier_ids = found, answer.earlier
         if found and found != before and self.address != HOME:
             self.memory.remember_ledger_id(found)
-            if before:
+            if before and before not in answer.earlier:
                 message = (
                     "%s now leads to the ledger %s; what was spooled for the ledger %s stays in the spool"
                 )

@@ -119,6 +119,8 @@ class LedgerId(msgspec.Struct, frozen=True):
     """`id` is the one in the notary's key names. It is null until a notary has served the ledger."""
 
     id: str | None
+    earlier: tuple[str, ...] = ()
+    """The ids that it had under notaries that were lost."""
 
 
 class Namespaces(msgspec.Struct, frozen=True):

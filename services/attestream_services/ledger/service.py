@@ -134,8 +134,8 @@ class LedgerService:
         return cast(NamespaceSettings, (await self.writer.chains.fresh(settings_chain(namespace))).state)
 
     async def ledger_id(self, _namespace: str, _: GetLedgerId) -> LedgerId:
-        named = (await read_record(self._link)).record.ledger
-        return LedgerId(None if named in (NOBODY, UNKNOWN) else named)
+        record = (await read_record(self._link)).record
+        return LedgerId(None if record.ledger in (NOBODY, UNKNOWN) else record.ledger, record.earlier)
 
     async def rates(self, namespace: str, query: GetRates) -> ModelRates:
         listed = partial(listed_rates, format_time(datetime.now(UTC)))

@@ -87,6 +87,8 @@ class Claim:
         if not vault.ledger:
             vault.create()
         record = replace(found.record, ledger=vault.ledger, replaces=self.replaces)
+        if holder == self._lost and holder != UNKNOWN:
+            record = replace(record, earlier=(*record.earlier, holder))
         try:
             await write_record(self._link, record, found)
         except Refused as refusal:  # a full broker still serves reads, and `tell` writes it later
@@ -101,7 +103,7 @@ class Claim:
             if found.record.ledger not in (NOBODY, UNKNOWN, record.ledger):
                 self._outranked = True  # an operator has put another in its place
                 return
-            await write_record(self._link, record, found)
+            await write_record(self._link, replace(record, earlier=found.record.earlier), found)
             self._told = told
 
     async def keep(self) -> None:

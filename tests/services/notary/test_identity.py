@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from attestream.delivery.destination import Destination
 from attestream_contracts.api.queries import GetCheckpoint, GetKeys
 from attestream_contracts.errors import Refused
 from attestream_services.notary import service
@@ -68,6 +69,10 @@ async def test_a_lost_key_is_replaced_once_and_every_namespace_records_it(scene,
         assert (await scene.checkpoint(namespace)).startswith(f"{key.split('+')[0]}/{namespace}/2\n")
     code, out, _ = await scene.cli("chain", "verify")
     assert (code, out.startswith("This is epoch 2")) == (0, True)
+    # What was spooled under the lost notary's id is still for this ledger, if the broker knew that id.
+    destination = Destination(services.settings)
+    await destination.identify(services.client, "default")
+    assert (ledger_id(scene) in destination.labels_taken()) == (holder != "unknown")
 
     await services.stop("notary")
     assert "has no key" in await refusal(services.settings, home=tmp_path / "empty")

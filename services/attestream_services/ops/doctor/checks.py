@@ -146,7 +146,10 @@ def spool(name: str, file: Path, unsent: Mapping[str, int], *, for_gateway: bool
         if for_gateway
         else "`attestream up`, or a program with a Ledger of that namespace and their broker,"
     )
-    remedy = f"run {sender} on this home; events that stay wait for their run's start or their parent's stop"
+    remedy = (
+        f"run {sender} on this home; events that stay wait for their run's start or their parent's stop, "
+        "or were written for another ledger"
+    )
     return Check(name, "problem", f"unsent events wait in {file}: {counts}", remedy)
 
 

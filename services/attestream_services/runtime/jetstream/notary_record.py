@@ -27,6 +27,8 @@ class NotaryRecord(msgspec.Struct, frozen=True):
     """That of a lost notary, until every namespace's log tells of the change."""
     stopped: frozenset[str] = frozenset()
     """The namespaces whose log does not extend their last checkpoint."""
+    earlier: tuple[str, ...] = ()
+    """The ledger ids of all lost notaries, for which producers may still have spooled events."""
 
 
 class Revision(NamedTuple):
