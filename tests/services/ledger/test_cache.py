@@ -5,6 +5,7 @@ from rpds import HashTrieMap
 
 from attestream_services.ledger import cache, chains
 from tests.support.api import verified
+from tests.support.approvals import decided, guarded, refunded, requested
 from tests.support.history import started, step, stopped
 from tests.support.services import codes
 
@@ -90,3 +91,16 @@ def test_a_copy_that_is_behind_sees_no_newer_value():
     late = cache._spill(early.insert("step", "failed").insert("new", "completed"), 20)
     assert (early.get("step"), early.get("new")) == ("attempted", None)
     assert (late.get("step"), late.get("new")) == ("failed", "completed")
+
+
+@pytest.mark.parametrize("long_chain_entries", [1, 1000], ids=["spilled", "read again"])
+async def test_an_approval_and_its_use_outlast_the_ledgers_memory(
+    ledger, read_again, monkeypatch, long_chain_entries
+):
+    monkeypatch.setattr(cache, "LONG_CHAIN_ENTRIES", long_chain_entries)
+    for make in (guarded, requested, decided):
+        for run in "ab":
+            await ledger.record(make(run))
+    flags = [(await ledger.record(refunded(run)))[0].flags for run in "abab"]
+    assert flags == [(), (), ("unapproved_tool",), ("unapproved_tool",)]
+    assert bool(read_again) == (long_chain_entries > 1)
