@@ -45,8 +45,10 @@ class Doomed(NamedTuple):
     namespace: str
     subject: str
     key: bytes
-    freed: int
-    """The chain's part of the content stream can go up to this sequence. 0 if it has none."""
+    last_apart: int
+    """The position of its last commit whose content lies in the content stream. 0 if it has none."""
+    first_kept: int | None
+    """That of the chain's first such commit under a key that stays."""
 
 
 class Due(NamedTuple):
@@ -110,11 +112,10 @@ def unfinished(db: Connection) -> list[tuple[str, str]]:
 def doomed_keys(db: Connection) -> list[Doomed]:
     """Where ledgers took turns on a chain, a key that stays may have begun before one that goes."""
     stays = (
-        "SELECT min(first_apart) - 1 FROM keys AS kept"
+        "SELECT min(first_apart) FROM keys AS kept"
         " WHERE (kept.namespace, kept.subject) = (keys.namespace, keys.subject) AND NOT doomed AND apart"
     )
-    columns = f"namespace, subject, key, min(apart, ifnull(({stays}), apart))"
-    select = f"SELECT {columns} FROM keys WHERE doomed ORDER BY key LIMIT ?"
+    select = f"SELECT namespace, subject, key, apart, ({stays}) FROM keys WHERE doomed ORDER BY key LIMIT ?"
     return [Doomed(*row) for row in db.execute(select, (MAX_SUBJECTS,))]
 
 
@@ -217,14 +218,15 @@ class _EveryKind:
 
 class AttachmentsProjection(Projection):
     name = "attachments"
-    layout = 3
+    layout = 4
     kinds = _EveryKind()
     keeps_content = False
     schema = """
         CREATE TABLE keys (
             namespace TEXT, subject TEXT, key BLOB,
-            last_seq INTEGER NOT NULL, recorded REAL NOT NULL, apart INTEGER NOT NULL,  -- of its last commit
-            first_apart INTEGER NOT NULL, doomed INTEGER NOT NULL,
+            last_seq INTEGER NOT NULL, recorded REAL NOT NULL,  -- of its last entry with content
+            apart INTEGER NOT NULL, first_apart INTEGER NOT NULL,  -- positions of commits, or 0
+            doomed INTEGER NOT NULL,
             PRIMARY KEY (namespace, subject, key)
         ) WITHOUT ROWID;
         CREATE INDEX oldest_keys ON keys (namespace, recorded);
@@ -263,12 +265,11 @@ class AttachmentsProjection(Projection):
         for commit in map(ParsedCommit.of, commits):
             chain, trailer = chain_of_log_subject(commit.subject), commit.read_trailer()
             if chain and trailer and (records := [line for line in commit.lines if isinstance(line, Record)]):
-                last = records[-1]
+                sealing = (it for it in reversed(records) if it.notes.sealed or it.notes.attachments)
+                last, apart = next(sealing, records[-1]), commit.position if trailer.apart else 0
                 # Whatever an erasure's own entry seals goes with that erasure.
                 seq = last.entry.seq - isinstance(last.event, ContentErased)
-                rows.append(
-                    (chain.namespace, chain.subject, trailer.key, seq, _recorded(last), trailer.apart)
-                )
+                rows.append((chain.namespace, chain.subject, trailer.key, seq, _recorded(last), apart))
         db.executemany(
             "INSERT INTO keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 0) ON CONFLICT DO UPDATE"
             " SET (last_seq, recorded, apart) = (?4, ?5, max(apart, ?6))",
@@ -289,6 +290,11 @@ class AttachmentsProjection(Projection):
                 case AttachmentErased(digests, reason, by) if chain.kind == "erasure":
                     erased = Erased(record.entry.recordedtime, reason, chain.subject, by)
                     _erase_attachments(db, chain.namespace, digests, erased)
+                    db.execute(
+                        "REPLACE INTO erasure_positions"
+                        f" SELECT namespace, subject, ? FROM holders WHERE {_ASKED}",
+                        (position, chain.namespace, encode(digests).decode()),
+                    )
                 case NamespaceConfigured(changes) if changes.erase_after_days is not None:
                     db.execute("REPLACE INTO ages VALUES (?, ?)", (chain.namespace, changes.erase_after_days))
 

@@ -1,4 +1,5 @@
 import json
+import time
 from contextlib import closing
 from functools import partial
 from uuid import uuid4
@@ -6,9 +7,12 @@ from uuid import uuid4
 import pytest
 
 from attestream import Ledger, Refused, verify_evidence
+from attestream.delivery.outbox import home_spool
+from attestream.delivery.recorder import Encoder, Item
+from attestream.transport.settings import Settings
 from attestream_services.gateway.app import openapi
 from tests.client.relay import Relay
-from tests.support import wait_until
+from tests.support import spans, wait_until
 from tests.support.erasure import digests_in, files_holding, opened_with_keys_left, private
 from tests.support.history import axis_changed, started, step, stopped
 
@@ -144,6 +148,53 @@ def test_a_label_or_a_chain_chooses_what_is_erased(api, cli):
         assert sorted(held["subject"] for held in plan["attachments"]) == chains
     statuses = (api.get(f"/attachments/{digest}") for digest in digests_in(stored_lines(api)))
     assert [each.json() for each in statuses if each.status_code != 410] == ["c"]
+
+
+def test_a_trace_of_two_customers_goes_only_when_that_is_asked_for(api, cli):
+    agents = (spans.agent(n, 1, attributes={"user.id": f"u-{n}", "input.value": f"of u-{n}"}) for n in (2, 3))
+    api.record(*spans.events(spans.span(1), *agents), started("r", input="own", labels={"user": "u-2"}))
+    why, other = ("--reason", "Request 114", "--yes"), spans.run_id(3)
+    for choice in ("--label=user=u-2", spans.run_id(2)):
+        outcome = cli("erase", choice, *why)
+        assert (outcome.code, f"content stays in otel/{spans.TRACE}" in outcome.err) == (1, True)
+    assert "erased" in api.read("/runs/r")
+    assert "of u-3" in api.get(f"/runs/{other}", after="latest").text
+    assert cli("erase", "--label=user=u-2", "--whole-traces", *why).code == 0
+    assert "of u-" not in api.get("/log", content=True).text
+    assert cli("erase", "--label=user=u-2", *why).code == 0
+
+
+def test_setting_an_age_shows_what_would_go_and_asks(api, cli):
+    api.record(started("r", input="old"))
+    for answer, code in (("", 1), ("no\n", 1), ("yes\n", 0)):
+        assert "erased" not in api.read("/runs/r")
+        outcome = cli("namespace", "set", "erase_after_days=1e-9", input=answer)
+        assert (outcome.code, "erased at once: content of 1 run chain," in outcome.err) == (code, True)
+    wait_until(lambda: "erased" in api.read("/runs/r"))
+    assert cli("namespace", "set", "erase_after_days=0").code == 0
+
+
+def test_an_erasure_reaches_the_spool_and_names_one_that_it_cannot_read(api, cli, stack, marker):
+    api.record(started("r", input="sent", labels={"customer": "c-9"}))
+    waiting = [  # for the stop of the run that they continue
+        started("next", input=marker, parent={"run": "r"}),
+        started("below", input=marker, parent={"run": "next"}),
+        started("theirs", input="of another", parent={"run": "r"}, labels={"customer": "c-7"}),
+    ]
+    items = [Item(each["type"], each["subject"], each["data"], "1", time.time()) for each in waiting]
+    spool = home_spool(Settings(home=stack.home))
+    spool.add("home", api.namespace, "gone", items, Encoder("test", mask=False, redact=None))
+    erase = partial(cli, "erase", "--label=customer=c-9", "--reason", "Request 114", "--yes")
+    assert files_holding(stack.home, marker)
+    outcome = erase()
+    assert (outcome.code, "Dropped 2 events" in outcome.out) == (0, True), outcome
+    assert (files_holding(stack.home, marker), spool.unsent()[api.namespace]) == ([], 1)
+    spool.discard(["home"], api.namespace, ["run/theirs"])
+
+    (damaged := spool.path.with_suffix(".damaged")).touch()
+    outcome = erase()
+    damaged.unlink()
+    assert (outcome.code, str(damaged) in outcome.err) == (1, True)
 
 
 @pytest.mark.parametrize(

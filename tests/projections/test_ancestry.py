@@ -182,4 +182,6 @@ def test_a_selection_finds_each_user_of_a_run_that_serves_several():
         for labels in (["user=u-2"], ["user:u-3"], ["user=u-3", "service=checkout"]):
             assert ask(SelectRuns(label=tuple(labels))).chains == [f"otel/{spans.TRACE}"]
         assert ask(SelectRuns(label=("user=u-3",))).same_trace == [spans.run_id()]
+        assert ask(SelectRuns(label=("user=u-3",))).mixed == [f"otel/{spans.TRACE}"]
+        assert ask(SelectRuns(label=("user",))).mixed == ask(SelectRuns(runs=(spans.run_id(),))).mixed == []
         assert ask(SelectRuns(label=("user=u-3", "service=other"))).chains == []

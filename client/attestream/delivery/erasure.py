@@ -9,7 +9,7 @@ from attestream.delivery.outbox import Dispatcher, home_spool
 from attestream.transport.client import Client
 from attestream.transport.settings import Settings
 from attestream_contracts.runs.events import Parent
-from attestream_contracts.runs.labels import below, has_labels, readings
+from attestream_contracts.runs.labels import below, contradicts, has_labels
 
 
 class _Place(msgspec.Struct):
@@ -48,10 +48,12 @@ async def discard_spooled(
         own = start.data.labels or {}
         if labels and has_labels(own, labels):
             chosen.append(start.subject)
-        elif start.data.parent and with_children and not any(_contradicts(own, each) for each in labels):
+        elif start.data.parent and with_children and not contradicts(own, labels):
             children.setdefault(f"run/{start.data.parent.run}", []).append(start.subject)
     return spool.discard(ledgers, settings.namespace, below(chosen, children.get))
 
 
-def _contradicts(own: dict[str, str], wanted: str) -> bool:
-    return not has_labels(own, [wanted]) and any(key in own for key, _ in readings(wanted))
+def damaged_spool(settings: Settings) -> str | None:
+    """The file of a spool that was set aside. Nobody can tell whose content it holds."""
+    aside = settings.client_paths.spool_file.with_suffix(".damaged")
+    return str(aside) if aside.exists() else None

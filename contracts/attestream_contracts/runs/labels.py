@@ -53,6 +53,13 @@ def has_labels(labels: Mapping[str, str], filters: Iterable[str]) -> bool:
     )
 
 
+def contradicts(labels: Mapping[str, str], filters: Iterable[str]) -> bool:
+    """Whether the labels have another value than one of the filters asks for, as another customer's do."""
+    return any(
+        key in labels and not has_labels(labels, [text]) for text in filters for key, _ in readings(text)
+    )
+
+
 def readings(text: str) -> Iterator[tuple[str, str]]:
     """Each key and value that a filter can mean, since either may itself hold a mark."""
     return ((text[:place], text[place + 1 :]) for place, char in enumerate(text) if char in "=:")

@@ -22,6 +22,9 @@ class Selection(msgspec.Struct, frozen=True):
     """Other runs that continue one of these, and so may hold copies of its task, context and summary."""
     shared: list[str] = []
     """The chains of traces that have spans with the labels, and also runs without them."""
+    mixed: list[str] = []
+    """The chains of traces that also hold what is another's: a run or span with another value for a label
+    that was asked for or that the named runs have, or any other run where one was named alone."""
 
     @property
     def chains(self) -> list[str]:

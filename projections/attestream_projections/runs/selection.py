@@ -1,11 +1,12 @@
 """Selecting runs by id or by label, in one answer, so that it is true of one position in the log."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from sqlite3 import Connection
 
 from attestream_contracts.api.queries import SelectRuns
-from attestream_contracts.runs.labels import below
+from attestream_contracts.runs.labels import Labels, below, contradicts
 from attestream_contracts.runs.selection import Selected, Selection
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_projections.runs import ancestry, span_labels, spans, tables
@@ -20,7 +21,19 @@ def select_runs(db: Connection, namespace: str, query: SelectRuns) -> Selection:
     others = {run for it in traces for run in ancestry.runs_of_trace(db, namespace, it)} - found.keys()
     shared = sorted(f"otel/{trace}" for trace in set(labelled).intersection(map(trace_of_run, others)))
     continuing = below(found, partial(ancestry.children, db, namespace, only_continuations=True))
-    return Selection(_parents_first(found), sorted(others), continuing[len(found) :], shared)
+    mixed = set(map(_chain_of, _strangers(ancestry.labels_in(db, namespace), query, found, others)))
+    mixed.update(f"otel/{it}" for it in span_labels.traces_contradicting(db, namespace, query.label, traces))
+    return Selection(_parents_first(found), sorted(others), continuing[len(found) :], shared, sorted(mixed))
+
+
+def _strangers(labels: Labels, query: SelectRuns, chosen: Iterable[str], others: set[str]) -> Iterable[str]:
+    if query.alone or not others:
+        return others
+    if not query.runs:
+        return (run for run in others if contradicts(labels.of(run), query.label))
+    ours = {label for run in chosen for label in labels.of(run).items()}
+    keys = {key for key, _ in ours}
+    return (run for run in others if any(it[0] in keys and it not in ours for it in labels.of(run).items()))
 
 
 def _labelled(db: Connection, namespace: str, labels: tuple[str, ...]) -> dict[str, Selected]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any
 
+from attestream_contracts.jsontext import encode
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.labels import Labels, has_labels, readings
@@ -47,6 +48,16 @@ def trace_has(db: Connection, namespace: str, trace: str, filters: Sequence[str]
     if not rest or len(rest) == len(filters):
         return not rest
     return any(has_labels(labels.of(run), rest) for run in ancestry.runs_of_trace(db, namespace, trace))
+
+
+def traces_contradicting(db: Connection, namespace: str, filters: Sequence[str], among: set[str]) -> set[str]:
+    """Those in which a span has another value than one of the filters asks for."""
+    select = (
+        "SELECT trace FROM span_labels WHERE namespace = ? AND key = ? AND value != ?"
+        " AND +trace IN (SELECT value FROM json_each(?))"
+    )
+    asked, traces = [label for text in filters for label in readings(text) if among], encode(among).decode()
+    return {trace for label in asked for (trace,) in db.execute(select, (namespace, *label, traces))}
 
 
 def _giving(db: Connection, namespace: str, text: str) -> list[Rows]:

@@ -26,6 +26,7 @@ def erase(
     label: Repeated = (),
     chain: str | None = None,
     alone: bool = False,
+    whole_traces: bool = False,
     yes: bool = False,
     dry_run: bool = False,
     common: Common = DEFAULTS,
@@ -40,6 +41,7 @@ def erase(
         label: KEY=VALUE, or a key alone. Of several, a run must have all.
         chain: A chain of any kind, such as profile/default.
         alone: Erase only the named run, and not its children and continuations.
+        whole_traces: Also erase an OpenTelemetry trace that holds another customer's spans as well.
         yes: Do not ask.
         dry_run: Only show what would be erased.
     """
@@ -50,7 +52,7 @@ def erase(
     if not reason.strip() or len(reason) > MAX_ERASURE_REASON_CHARS:
         raise UsageError(f"--reason must say why, in up to {MAX_ERASURE_REASON_CHARS:,} characters")
     # The question is asked outside any event loop, which would hold back Ctrl-C until the answer.
-    settings, request = common.settings(), Request(run, label, chain, alone)
+    settings, request = common.settings(), Request(run, label, chain, alone, whole_traces)
     plan = asyncio.run(common.run(plan_erasure, settings, request))
     asks = plan.has_work and not (yes or dry_run)
     if asks or not common.json:
@@ -89,8 +91,10 @@ def _preview(plan: Plan) -> Iterator[Part]:
         yield Table(("CHAIN", "ENTRIES"), ((subject, f"{number:,}") for subject, number in listed))
         if more := len(plan.entries) - len(listed):
             yield f"… and {more:,} more, which --dry-run --json lists."
-    else:
+    elif not plan.mixed:
         yield "There is no content left to erase."
+    if plan.mixed:
+        yield f"Not erased without --whole-traces, since they also hold others' content: {_some(plan.mixed)}."
     if plan.already_erased:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
@@ -108,9 +112,14 @@ def _preview(plan: Plan) -> Iterator[Part]:
 
 
 def _what_stays(plan: Plan, alone: bool) -> Iterator[str]:
+    if plan.mixed:
+        cause = "a trace is erased only as a whole, and there it also holds content that you did not name"
+        yield f"content stays in {_some(plan.mixed)}: {cause}; pass --whole-traces to erase that too"
     if plan.inline:
         fields = "; ".join(f"{name}: {', '.join(fields)}" for name, fields in plan.inline.items())
         yield f"content of format 1 is part of its entries' hashes, and stays in the log ({fields})"
+    if plan.damaged_spool:
+        yield f"content may stay in {plan.damaged_spool}, a spool that cannot be read; delete that file"
     if plan.continued_by and not alone:
         copies = f"copies of a task, context or summary may stay in {_some(plan.continued_by)}"
         yield f"{copies}, which the label does not select; erase those by their ids"

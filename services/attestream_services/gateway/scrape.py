@@ -12,7 +12,6 @@ import msgspec
 import nats.errors
 from litestar import Response, get
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
-from nats.aio.msg import Msg
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 
@@ -23,14 +22,12 @@ from attestream_contracts.log.subjects import admin_subject
 from attestream_services.gateway.access.policy import OVERSEER, allow
 from attestream_services.gateway.request import GatewayRequest
 from attestream_services.gateway.responses import PROBLEM, TEXT, Problem
+from attestream_services.runtime.instances import ask_every_instance
 from attestream_services.runtime.metrics import Meter, Report, gauge_by
 from attestream_services.runtime.requests import Responder
 from attestream_services.runtime.startup import SERVICES
 
-FIRST_ANSWERS_S = 3.0
-"""How long a scrape waits for a first instance of each service."""
 FURTHER_ANSWERS_S = 0.25
-"""And then for further instances, whose number nobody knows."""
 RESUBSCRIBE_S = 1.0
 
 
@@ -87,27 +84,8 @@ class Scraper:
 
 
 async def _gather(link: Link) -> list[Report]:
-    reports: list[Report] = []
-    silent, all_heard = set(SERVICES), asyncio.Event()
-
-    async def take(message: Msg) -> None:
-        with suppress(msgspec.DecodeError):  # the broker's word that nobody listens, or a refusal
-            reports.append(msgspec.json.decode(message.data, type=Report))
-        silent.discard(message.subject.rpartition(".")[2])
-        if not silent:
-            all_heard.set()
-
-    inbox = link.connection.new_inbox()
-    subscription = await link.connection.subscribe(f"{inbox}.*", cb=take)
-    try:
-        for name in SERVICES:
-            await link.publish(admin_subject(name, "metrics"), b"", reply=f"{inbox}.{name}")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(all_heard.wait(), FIRST_ANSWERS_S)
-        await asyncio.sleep(FURTHER_ANSWERS_S)
-    finally:
-        await subscription.unsubscribe()
-    return reports
+    answers = await ask_every_instance(link, SERVICES, "metrics", Report, FURTHER_ANSWERS_S)
+    return [report for reports in answers.values() for report in reports if report]
 
 
 def merge(reports: Iterable[Report]) -> list[Metric]:

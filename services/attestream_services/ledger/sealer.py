@@ -1,5 +1,6 @@
 """Sealing a commit's content: under which key, against which dictionary, and where it is put."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -9,14 +10,18 @@ from cachetools import LRUCache
 
 from attestream.transport.link import Link
 from attestream_contracts.chains.chain import Chain
+from attestream_contracts.errors import Refused
 from attestream_contracts.limits import KIB, MIB
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.entry import TRAILER_MARK, Trailer
 from attestream_contracts.log.subjects import ChainName, content_subject
 from attestream_services.runtime.jetstream import api
+from attestream_services.runtime.jetstream.streams import CONTENT
 from attestream_services.runtime.sealed.cipher import Cipher, compress, new_nonce, next_dictionary
 from attestream_services.runtime.sealed.keys import Keys
 from attestream_services.runtime.sealed.opener import place_of
+
+log = logging.getLogger(__name__)
 
 MAX_COMMITS_ON_A_DICTIONARY = 64
 """Bounds how many commits a reader must fetch to open one."""
@@ -46,7 +51,7 @@ class Seal:
         self.name, self.series, self.apart, self.nonce = name, series, apart, new_nonce()
         self.items: Sequence[bytes] = ()
         self.salt = partial(series.cipher.salt, self.nonce)
-        self._ciphertext = b""
+        self._ciphertext, self._stored_at = b"", 0
 
     def close(self, items: Sequence[bytes]) -> int:
         """Gives their size once they are sealed. It may be called again, with others."""
@@ -57,11 +62,22 @@ class Seal:
 
     async def trailer(self, link: Link) -> bytes:
         """Content that will be erased by age is stored apart, and first, since the log frees no room."""
-        series, ciphertext, apart = self.series, self._ciphertext, 0
+        series, ciphertext = self.series, self._ciphertext
         if self.apart:
-            ciphertext, apart = b"", await api.store(link, content_subject(self.name.log_subject), ciphertext)
-        trailer = Trailer(series.key_id, self.nonce, series.nonce, series.position, apart, ciphertext)
+            self._stored_at = await api.store(link, content_subject(self.name.log_subject), ciphertext)
+            ciphertext = b""
+        trailer = Trailer(
+            series.key_id, self.nonce, series.nonce, series.position, self._stored_at, ciphertext
+        )
         return TRAILER_MARK + msgspec.msgpack.encode(trailer)
+
+    async def withdraw(self, link: Link) -> None:
+        """Of a commit that the guard refused. No erasure would find its key, unless another commit has it."""
+        if self._stored_at:
+            try:
+                await api.call(link, f"STREAM.MSG.DELETE.{CONTENT}", {"seq": self._stored_at})
+            except Refused as refusal:
+                log.warning("message %d of %s belongs to no entry: %s", self._stored_at, CONTENT, refusal)
 
 
 class Sealer:

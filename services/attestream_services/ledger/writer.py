@@ -154,6 +154,7 @@ class Writer:
     async def _transact(self, name: ChainName, events: list[WaitingEvent]) -> list[Result]:
         chains = await self._chains_for(name)
         chain, fresh, unconfirmed = chains.cache.get(name), False, 0
+        refused: list[Seal] = []
         for attempt in range(MAX_ATTEMPTS):
             settings, now = await chains.settings(name.namespace), format_time(datetime.now(UTC))
             seal = await self._sealer.begin(chain, now, settings)
@@ -168,8 +169,13 @@ class Writer:
                 if not (decided.admitted or chain.position):
                     await chains.check_unbegun(name)
             try:
-                return decided.results(await self._commit(decided, seal))
+                position = await self._commit(decided, seal)
+                for earlier in refused:  # a secure delete is dear, and what shares this key goes with it
+                    if not (seal.items and seal.series.key_id == earlier.series.key_id):
+                        await earlier.withdraw(self._link)
+                return decided.results(position)
             except Conflict:
+                refused.append(seal)
                 if attempt > 1:
                     await asyncio.sleep(random.uniform(0, MAX_BACKOFF_S))
             except Unreachable:  # a timeout means unknown: the next draft finds the ids if they landed

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import msgspec
 
-from attestream.delivery import discard_spooled, send_spooled
+from attestream.delivery import damaged_spool, discard_spooled, send_spooled
 from attestream.transport.reading import erasures_of, records_of
 from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import GetHolders, GetPurge
@@ -24,12 +24,14 @@ from attestream_contracts.namespaces.erasure import (
     in_batches,
 )
 from attestream_contracts.runs.selection import Selection
+from attestream_contracts.spans.decide import trace_of_run
 from attestream_services.ops.holds import check_not_held
 from attestream_services.ops.selection import select_runs
 from attestream_services.ops.session import SOURCE, Session, whoami
 
 POLL_S = 0.05
 STALL_S = 120.0
+CHAINS_READ_AT_ONCE = 32
 
 
 class Request(NamedTuple):
@@ -39,6 +41,8 @@ class Request(NamedTuple):
     labels: tuple[str, ...]
     chain: str | None
     alone: bool
+    whole_traces: bool = False
+    """Also erase the traces that hold what is another's, since a trace's chain goes only as a whole."""
 
 
 class Plan(msgspec.Struct):
@@ -51,6 +55,8 @@ class Plan(msgspec.Struct):
     """Runs that were not chosen, and whose spans are on a chosen run's chain."""
     continued_by: list[str]
     """Runs that were not chosen, and keep what they were told of a chosen one."""
+    mixed: list[str] = []
+    """The chains of traces that are not erased, because they also hold what is another's."""
     entries: dict[str, int] = {}
     """By chain: how many have content to erase."""
     attachments: list[Held] = []
@@ -62,6 +68,7 @@ class Plan(msgspec.Struct):
     replicated: bool = False
     unsent: int = 0
     """Events that the ledger could not take yet, and that were dropped from the home's spool."""
+    damaged_spool: str | None = None
 
     @property
     def has_work(self) -> bool:
@@ -70,27 +77,41 @@ class Plan(msgspec.Struct):
 
 async def plan_erasure(session: Session, settings: Settings, request: Request) -> Plan:
     """It erases nothing."""
-    run, labels, chain, alone = request
+    run, labels, chain, alone, whole_traces = request
     if (run is not None) + bool(labels) + (chain is not None) != 1:  # no labels at all would match every run
         raise ValueError("name one of a run, labels or a chain")
     await send_spooled(settings, session.client)
     chosen = Selection([], [], [])
     if chain is None:
         chosen = await select_runs(session, runs=[] if run is None else [run], labels=labels, alone=alone)
-    running = [each.id for each in chosen.runs if each.state in ("running", "waiting", "cancelling")]
-    ids, chains = [each.id for each in chosen.runs], chosen.chains if chain is None else [chain]
-    plan = Plan(chains, ids, running, chosen.same_trace, chosen.continued_by)
-    await _take_stock(session, plan)
+    holdings = await _holdings_of(session, chosen.chains if chain is None else [chain])
+    mixed = [] if whole_traces else [subject for subject in chosen.mixed if holdings[subject].unerased]
+    for subject in mixed:
+        del holdings[subject]
+    runs = [each for each in chosen.runs if each.chain in holdings]
+    running = [each.id for each in runs if each.state in ("running", "waiting", "cancelling")]
+    same_trace = [run for run in chosen.same_trace if f"otel/{trace_of_run(run)}" in holdings]
+    plan = Plan(list(holdings), [each.id for each in runs], running, same_trace, chosen.continued_by, mixed)
+    await _take_stock(session, plan, holdings)
     await check_not_held(session, [*plan.chains, *plan.also_held_by])
     return plan
 
 
-async def _take_stock(session: Session, plan: Plan) -> None:
-    attachments, inline = dict[str, Held](), defaultdict[str, Counter[str]](Counter)
-    for subject in plan.chains:
-        holdings = Holdings()
+async def _holdings_of(session: Session, subjects: list[str]) -> dict[str, Holdings]:
+    found = {subject: Holdings() for subject in subjects}
+
+    async def read(subject: str) -> None:
         async for record in records_of(session.client, session.namespace, subject, content=False):
-            holdings.add(record)
+            found[subject].add(record)
+
+    for batch in in_batches(subjects, CHAINS_READ_AT_ONCE):
+        await asyncio.gather(*map(read, batch))
+    return found
+
+
+async def _take_stock(session: Session, plan: Plan, by_chain: dict[str, Holdings]) -> None:
+    attachments, inline = dict[str, Held](), defaultdict[str, Counter[str]](Counter)
+    for subject, holdings in by_chain.items():
         if holdings.unerased:
             plan.entries[subject] = len(holdings.unerased)
         for digest, held in holdings.attachments.items():
@@ -126,6 +147,7 @@ async def carry_out(session: Session, settings: Settings, request: Request, plan
     plan.unsent = await discard_spooled(
         settings, session.client, plan.chains, request.labels, with_children=with_children
     )
+    plan.damaged_spool = damaged_spool(settings)
     try:
         for subjects in in_batches(plan.chains, MAX_SUBJECTS):
             plan.replicated = (await _until_purged(session, subjects)).replicated

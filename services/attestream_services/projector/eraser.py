@@ -13,8 +13,8 @@ from attestream.transport.client import Client
 from attestream.transport.link import Link
 from attestream_contracts.api.access import ATTACHMENTS
 from attestream_contracts.api.queries import LATEST, GetExpiring, GetPurge
-from attestream_contracts.api.wire import Rejection
-from attestream_contracts.errors import Refused, quoted
+from attestream_contracts.api.wire import Rejection, Status
+from attestream_contracts.errors import quoted
 from attestream_contracts.log.erasure import ContentErased
 from attestream_contracts.log.kind import Event
 from attestream_contracts.log.subjects import chain_name, content_subject
@@ -22,8 +22,10 @@ from attestream_contracts.namespaces.erasure import Expiring, Purge, attachment_
 from attestream_projections import attachments as index
 from attestream_projections.store import Store
 from attestream_services.runtime.feed import Feed
+from attestream_services.runtime.instances import ask_every_instance
 from attestream_services.runtime.jetstream.api import call, is_replicated
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
+from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.streams import CONTENT, KEYS
 from attestream_services.runtime.sealed.keys import Keys
 from attestream_services.runtime.service import Job
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 NAME = ATTACHMENTS.authid
 TICK_S = 0.1
 SWEEP_PAUSE_S = 30.0
+FURTHER_INSTANCES_S = 0.5
 MAX_SWEPT_OBJECTS = 500
 RETRY_WAIT = timedelta(seconds=1)
 REFUSED_WAIT = timedelta(minutes=10)
@@ -78,7 +81,9 @@ class Eraser:
             position = index.last_erasure(self._store.db, namespace, query.subjects)
         kinds = {subject.partition("/")[0] for subject in query.subjects if position}
         names = sorted({name for kind in kinds for name in self._keepers(kind)})
-        waiting_for = [name for name in names if not await self._has_purged(name, position)]
+        waiting_for = await self._behind(names, position, 0)
+        if names and not (waiting_for or unfinished):  # only the last look needs to hear from all
+            waiting_for = await self._behind(names, position, FURTHER_INSTANCES_S)
         return Purge(unfinished, waiting_for, await is_replicated(self._link, KEYS))
 
     async def expiring(self, namespace: str, query: GetExpiring) -> Expiring:
@@ -86,24 +91,36 @@ class Eraser:
         with self._feed.reading():
             return index.expiring(self._store.db, namespace, datetime.now(UTC) - timedelta(days=query.days))
 
-    async def _has_purged(self, projector: str, position: int) -> bool:
-        try:
-            return ((await self._client.admin(projector)).purged or 0) >= position
-        except Refused:
-            return False
+    async def _behind(self, projectors: list[str], position: int, further_s: float) -> list[str]:
+        """Those that are away, or have an instance whose files may hold what was erased at `position`."""
+        if not projectors:
+            return []
+        answers = await ask_every_instance(self._link, projectors, "purged", Status, further_s)
+        reached = {name: [(each and each.purged) or 0 for each in answers[name]] for name in projectors}
+        return [name for name in projectors if min(reached[name], default=0) < position]
 
     async def _destroy(self) -> bool:
         doomed = index.doomed_keys(self._store.db)
         await self._keys.destroy(each.key for each in doomed)
         for each in doomed:
-            if each.freed:
+            if each.last_apart:
                 await self._free(each)
         index.note_destroyed(self._store.db, doomed)
         return bool(doomed)
 
     async def _free(self, doomed: index.Doomed) -> None:
-        subject = content_subject(chain_name(doomed.namespace, doomed.subject).log_subject)
-        await call(self._link, f"STREAM.PURGE.{CONTENT}", {"filter": subject, "seq": doomed.freed + 1})
+        """The log says where content lies: a restore numbers it anew, and the index may be from before."""
+        subject = chain_name(doomed.namespace, doomed.subject).log_subject
+        position, takes_its_own = doomed.last_apart, True
+        if doomed.first_kept and doomed.first_kept < position:
+            position, takes_its_own = doomed.first_kept, False
+        commit = await Log(self._link).at(position)
+        if commit and commit.subject == subject and (trailer := commit.read_trailer()) and trailer.apart:
+            before = trailer.apart + takes_its_own
+            if before > 1:  # the broker takes 1 for no limit at all
+                await call(
+                    self._link, f"STREAM.PURGE.{CONTENT}", {"filter": content_subject(subject), "seq": before}
+                )
 
     async def _finish(self) -> bool:
         waiting = index.unfinished(self._store.db)

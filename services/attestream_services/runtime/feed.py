@@ -261,6 +261,11 @@ class Feed:
             await self.rebuild()
             return await service.status()
 
+        @partial(service.on_admin, every_instance=True)
+        async def purged() -> Status:
+            """The status of every instance, since each has files of its own that an erasure must reach."""
+            return await service.status()
+
         @service.on_admin
         async def namespaces() -> Namespaces:
             """The namespaces of which the store holds something."""

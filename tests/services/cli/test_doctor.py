@@ -39,6 +39,9 @@ def test_every_check_of_a_sound_system_passes(own_stack, capsys, monkeypatch, tm
     assert run_cli(capsys, "doctor").out.splitlines()[len(found) :] == ["", "No problem found."]
     assert str(own_stack.home) in own_stack.output()
     assert str(own_stack.home) not in own_stack.http.get("/readyz").text
+    (own_stack.home / "content.key").unlink()
+    outcome, found = doctor(capsys)
+    assert (outcome.code, statuses(found, "master key")) == (1, ["problem"])
 
 
 def test_a_named_2_10_works_and_is_called_unsupported(old_nats_server, tmp_path, capsys, monkeypatch):

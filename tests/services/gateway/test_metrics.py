@@ -71,7 +71,7 @@ async def test_events_are_counted_by_what_became_of_them(services, scrape):
 
 async def test_the_gateway_counts_its_own_refusals_and_failures(services, monkeypatch):
     monkeypatch.setattr("attestream_services.gateway.app.readiness", lambda _: 1 / 0)
-    monkeypatch.setattr("attestream_services.gateway.scrape.FIRST_ANSWERS_S", 0)
+    monkeypatch.setattr("attestream_services.runtime.instances.FIRST_ANSWERS_S", 0)
     transport = httpx.ASGITransport(create_app(services.client), raise_app_exceptions=False)
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
         for path in ("/api/v1/default/runs?misspelt=1", "/readyz"):

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from attestream_services.runtime.jetstream.log import Conflict, Log
-from attestream_services.runtime.jetstream.streams import BLOBS
+from attestream_services.runtime.jetstream.streams import BLOBS, CONTENT
 from tests.support import async_wait_until
 from tests.support.api import verified
-from tests.support.history import started, step, stopped
+from tests.support.history import configured, started, step, stopped
 from tests.support.services import codes
 
 RUNS = "abc"
@@ -58,6 +58,16 @@ async def test_twins_that_race_are_stored_once_with_one_attachment(ledger, confl
         assert sum(not each.duplicate for each in receipts) == 1
     assert conflicts
     assert await ledger.stored(BLOBS) == 10 * 2  # a chunk and its description
+
+
+async def test_a_twin_that_loses_its_race_leaves_no_content_that_an_erasure_would_miss(ledger, conflicts):
+    await ledger.record(configured(erase_after_days=30))
+    for number in range(5):
+        twin = started(f"r{number}", input="the secret") | {"id": "1"}
+        await asyncio.gather(*(ledger.record(twin) for _ in range(8)))
+    assert conflicts
+    assert await ledger.stored(CONTENT) == 5
+    assert sum(b"the secret" in line for line in await ledger.lines(content=True)) == 5
 
 
 @pytest.mark.usefixtures("conflicts")

@@ -3,16 +3,25 @@ import json
 import pytest
 
 from attestream.transport.link import Unreachable
-from attestream_contracts.api.queries import LATEST, GetRemoval
+from attestream_contracts.api.queries import LATEST, GetPurge, GetRemoval
 from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
+from attestream_projections.store import Store
 from attestream_services.projector import eraser
 from attestream_services.runtime.jetstream import blobs as blob_store
 from attestream_services.runtime.jetstream.blobs import Blobs
 from attestream_services.runtime.jetstream.streams import BLOBS, BUCKET
 from tests.support import async_wait_until
-from tests.support.erasure import digests_in, erased, files_holding, opened_with_keys_left, private
-from tests.support.history import configured, started
+from tests.support.erasure import (
+    content_erased,
+    digests_in,
+    erased,
+    files_holding,
+    opened_with_keys_left,
+    private,
+)
+from tests.support.history import configured, started, step
+from tests.support.services import Services
 
 SECRET = "marker-5d1c"
 LONG = SECRET * (MAX_MESSAGE_BYTES // 5)
@@ -200,6 +209,54 @@ async def test_a_second_try_at_an_object_leaves_nothing_of_the_first(services, b
     assert await blobs.get("default", DIGEST) == LONG.encode()
     await blobs.remove("default", DIGEST)
     assert files_holding(tmp_path, SECRET) == []
+
+
+async def purge_of(services, subject):
+    return await services.client.ask("default", GetPurge(subjects=(subject,), after=LATEST))
+
+
+async def test_an_erasure_waits_for_every_instance_of_a_projector(services, blobs, tmp_path, monkeypatch):
+    slow, purge = [tmp_path / "second"], Store.purge
+
+    async def purge_unless_slow(self, offload):
+        if not any(self._path.is_relative_to(home) for home in slow):
+            await purge(self, offload)
+
+    async def waiting_for():
+        left = await purge_of(services, "run/r")
+        return left.unfinished or left.waiting_for
+
+    async def is_done():
+        return not await waiting_for()
+
+    async def has_one_left():
+        return await waiting_for() == ["lineage"]
+
+    monkeypatch.setattr(Store, "purge", purge_unless_slow)
+    await services.start("attachments", "traces", "supervisor")
+    async with Services(services.settings.nats_url, slow[0]) as second:
+        second.settings = second.settings.changed(content_key=services.settings.home / "content.key")
+        await second.start("lineage")
+        await services.record(started("r", input=SECRET))
+        await async_wait_until(lambda: files_holding(second.settings.home, SECRET))
+        await services.start("lineage")
+        await services.record(content_erased("run/r"))
+        await async_wait_until(has_one_left)
+        await async_wait_until(lambda: not files_holding(services.settings.home, SECRET))
+        assert [await waiting_for() for _ in range(4)] == [["lineage"]] * 4
+        slow.clear()
+        await async_wait_until(is_done)
+        assert files_holding(tmp_path, SECRET) == []
+
+
+async def test_a_key_goes_once_its_content_is_erased_whatever_else_its_commit_holds(
+    services, blobs, tmp_path
+):
+    await services.start("attachments")
+    await services.record(started("r", input=SECRET), step("r"))
+    assert SECRET in opened(services, tmp_path)
+    await services.record(content_erased("run/r", through=1))
+    await async_wait_until(lambda: SECRET not in opened(services, tmp_path))
 
 
 def count_looks(monkeypatch):

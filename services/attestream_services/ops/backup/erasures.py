@@ -21,7 +21,7 @@ from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Commit, Damage, Record, read_entry, split_lines
 from attestream_contracts.log.erasure import CONTENT_ERASED, ContentErased, covers, erasure_of
 from attestream_contracts.log.kind import Event, Facts
-from attestream_contracts.log.subjects import ChainName, chain_name
+from attestream_contracts.log.subjects import WHOLE_LOG, ChainName, chain_name
 from attestream_contracts.namespaces.erasure import attachment_erasures, erasure_event
 from attestream_contracts.namespaces.events import AttachmentErased
 from attestream_contracts.times import format_time
@@ -102,8 +102,13 @@ async def erase_again(link: Link, master_path: Path, known: Iterable[Known]) -> 
             await _append(link, chain, erasure_event(erased.subject, again, f"restored-{through}", _SOURCE))
             await keys.destroy(await _keys_up_to(Log(link), chain.name, through))
             done += 1
+    # A large field may have no object. Erased by its digest, it went with no key, so the entry must say so.
+    carried = await _large_fields(Log(link)) if any(map(_by_digest, of_attachments)) else set()
     kept = [
-        each for each in of_attachments if each.digest and await Blobs(link).find(each.namespace, each.digest)
+        each
+        for each in dict.fromkeys(of_attachments)
+        if (_by_digest(each) and (each.namespace, each.digest) in carried)
+        or await Blobs(link).find(each.namespace, each.digest or "")
     ]
     for (namespace, erased), digests in map_reduce(
         kept, lambda it: it[:2], lambda it: it.digest or ""
@@ -117,6 +122,24 @@ async def erase_again(link: Link, master_path: Path, known: Iterable[Known]) -> 
             await Blobs(link).remove(namespace, digest)
         done += len(digests)
     return done
+
+
+def _by_digest(known: Known) -> bool:
+    return known.erased.subject.startswith("erasure/")
+
+
+async def _large_fields(log: Log) -> set[tuple[str, str | None]]:
+    """The namespace and digest of each that no entry has erased by its digest."""
+    named, erased = set[tuple[str, str | None]](), set[tuple[str, str | None]]()
+    async with aclosing(log.read(WHOLE_LOG, 0, await log.end())) as batches:
+        async for commits in batches:
+            for line in (line for commit in commits for line in split_lines(commit.payload)):
+                with suppress(Damage):
+                    record = read_record(line)
+                    items = record.notes.attachments.values()
+                    named.update((record.entry.namespace, item.digest) for item in items if item.large)
+                    erased.update((each.namespace, each.digest) for each in _stated_by(record))
+    return named - erased
 
 
 async def _append(link: Link, chain: Chain, event: Event) -> None:

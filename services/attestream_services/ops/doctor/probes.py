@@ -31,13 +31,14 @@ from attestream_services.ops.up.access import as_services
 from attestream_services.ops.up.launcher import gateway_answers
 from attestream_services.ops.up.nats_server import Version
 from attestream_services.runtime.jetstream.api import NO_STREAM, BrokerError, call
-from attestream_services.runtime.jetstream.streams import BLOBS, LOG, UPLOADS
+from attestream_services.runtime.jetstream.streams import BLOBS, CONTENT, KEYS, LOG, UPLOADS
+from attestream_services.runtime.sealed.master import NoMasterKey, check_master, master_path
 from attestream_services.runtime.startup import LOOPBACK, SERVICES
 
-BROKER, GATEWAY = "broker", "gateway"
+BROKER, GATEWAY, MASTER_KEY = "broker", "gateway", "master key"
 CATCH_UP_S = 2.0
 _POLL_S = 0.1
-_STREAMS = (LOG, BLOBS, UPLOADS)
+_STREAMS = (LOG, KEYS, CONTENT, BLOBS, UPLOADS)
 _ON_NATS = [name for name in SERVICES if name != GATEWAY]
 
 AnswerT = TypeVar("AnswerT")
@@ -102,6 +103,7 @@ async def _with_broker(settings: Settings, client: Client, link: Link) -> list[C
         checks.message_size(link.connection.max_payload),
         checks.syncing(version, started_by_up=up is not None),
         *await asyncio.gather(*(_stream(link, name, version) for name in _STREAMS)),
+        await _master_key(link, master_path(settings), is_needed_here=up is not None),
         *(checks.service(name, *each) for name, each in zip(_ON_NATS, seen, strict=True)),
         await _gateway(up),
         _disk(unseen_disk.name, settings.paths.broker) if up else unseen_disk,
@@ -110,7 +112,7 @@ async def _with_broker(settings: Settings, client: Client, link: Link) -> list[C
 
 async def _without_broker(settings: Settings, refusal: Refused) -> list[Check]:
     cause, _, remedy = refusal.message.rpartition("; ")
-    hidden = ["version", "max_payload", "syncing"]
+    hidden = ["version", "max_payload", "syncing", MASTER_KEY]
     hidden += [*(f"stream {n}" for n in _STREAMS), *(f"service {n}" for n in SERVICES)]
     return [
         _homes(settings.home, {} if settings.nats_url else await _nearby_services(settings)),
@@ -172,6 +174,20 @@ async def _stream(link: Link, name: str, version: Version) -> Check:
             return checks.stream(name, None, version)
         remedy = "see that the broker has JetStream, and that this user may read a stream's settings"
         return Check(f"stream {name}", "problem", f"it cannot be read ({refusal.message})", remedy)
+
+
+async def _master_key(link: Link, path: Path, *, is_needed_here: bool) -> Check:
+    """Running services have it in memory, so its loss would otherwise show only at their next start."""
+    try:
+        return Check(
+            MASTER_KEY, "ok", f"{path} holds the master key {(await check_master(link, path)).id.hex()}"
+        )
+    except NoMasterKey as fault:
+        if is_needed_here or path.exists():
+            return checks.refused(MASTER_KEY, fault)
+        return Check(MASTER_KEY, "unknown", f"{path} does not exist", "run this where the ledger runs")
+    except Refused as refusal:
+        return Check(MASTER_KEY, "unknown", f"the broker does not say which is in force ({refusal.message})")
 
 
 async def _gateway(up: Addresses | None) -> Check:

@@ -2,16 +2,18 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 
 from attestream_contracts.api.queries import GetPurge, GetRun
+from attestream_contracts.errors import Refused
 from attestream_services.ops.backup import ArchiveError
 from attestream_services.runtime.jetstream.streams import CONTENT
 from attestream_services.runtime.sealed.master import new_master_key
 from tests.support import async_wait_until
 from tests.support.backups import backup, restore
-from tests.support.erasure import content_erased, digests_in, opened_with_keys_left, private
+from tests.support.erasure import content_erased, digests_in, erased, opened_with_keys_left, private
 from tests.support.history import configured, started, step
 from tests.support.services import Services
 
@@ -35,8 +37,8 @@ async def target(process_broker, tmp_path):
         yield running
 
 
-async def erase(services, subject):
-    await services.record(content_erased(subject))
+async def erase(services, subject, **data):
+    await services.record(content_erased(subject, **data))
 
     async def is_done():
         asked = GetPurge(subjects=(subject,), after="latest")
@@ -107,3 +109,34 @@ async def test_a_restore_repeats_the_erasures_that_it_knows_of(
     assert (json.loads((await target.lines("run/gone"))[-1])["type"] == "content.erased") == (
         "gone" not in back
     )
+
+
+async def test_a_restore_repeats_the_erasure_of_a_large_field_by_its_digest(source, target, tmp_path):
+    gone, kept = digests_in(await source.lines("run/gone"))[:2]
+    await backup(source, tmp_path / "old")
+    await source.record(erased(gone))
+    await backup(source, tmp_path / "new")
+    restored = await restore(tmp_path / "old", target.settings, later=[tmp_path / "new"])
+    await target.start("ledger", "attachments")
+    with pytest.raises(Refused, match="was erased"):
+        await target.client.attachment("default", gone)
+    assert await target.client.attachment("default", kept) == await source.client.attachment("default", kept)
+    assert restored.erased_again == 1
+
+
+async def test_an_index_from_before_a_restore_frees_no_content_that_stays(services, target, tmp_path):
+    await services.start("ledger", "attachments")
+    await services.record(configured(erase_after_days=30), started("gone", input="gone"))
+    await erase(services, "run/gone")  # so that the restore gives what follows other numbers
+    await services.record(started("r", input="old"))
+    await services.restart("ledger")  # for another key
+    await services.record(step("r", input="young"))
+    await backup(services, tmp_path / "a")
+    await services.client.ask("default", GetPurge(subjects=(), after="latest"))
+    await services.stop()
+    await restore(tmp_path / "a", target.settings)
+    shutil.copytree(services.settings.paths.projections, target.settings.paths.projections)
+    await target.start("ledger", "attachments")
+    await erase(target, "run/r", through=1)
+    lines = b"".join(await target.lines("run/r", content=True))
+    assert (b'"old"' in lines, b'"young"' in lines, await target.stored(CONTENT)) == (False, True, 1)

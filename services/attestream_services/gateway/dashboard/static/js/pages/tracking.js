@@ -3,7 +3,7 @@
 import { Card, Choices, Loaded, Time } from "../components/basics.js";
 import { ChainPage, Rows } from "../components/chain-page.js";
 import { Badge, Flags } from "../components/outcome.js";
-import { Content } from "../components/value.js";
+import { Content, Erased } from "../components/value.js";
 import { changesOf, orErasures } from "../live.js";
 import { useQuery } from "../query.js";
 import { hrefWith } from "../router.js";
@@ -17,7 +17,8 @@ const STATES = {
 };
 const LINKS = { about: "names this item", reply_to: "answers the request" };
 
-function Text({ of: { text, attachments } }) {
+function Text({ of: { text, attachments, erased } }) {
+  if (erased) return html`<${Erased} erased=${erased} />`;
   return text === null
     ? attachments.text && html`<${Content} attachment=${attachments.text} />`
     : html`<p class="prose">${text}</p>`;

@@ -2,13 +2,13 @@
 
 import { Card, Facts, RunLink, Time } from "../../components/basics.js";
 import { Badge, Flags } from "../../components/outcome.js";
-import { Field, fieldsOf } from "../../components/value.js";
+import { Erased, Field, fieldsOf } from "../../components/value.js";
 import { count, dollars, duration, isActive, isOfSpans, tokensOf } from "../../format.js";
 import { html } from "../../ui.js";
 import { STEP_STATUSES } from "../../words.js";
 
 const SHOWN_AS_FACTS =
-  "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments".split(
+  "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments erased".split(
     " ",
   );
 const FIRST = ["error", "error_type", "input", "output"];
@@ -45,8 +45,9 @@ export function StepDetail({ step, run, below }) {
       <${Card} title=${step.name} aside=${html`<${Badge} ...${statusOf(step, run)} />`}>
         <${Facts} inline facts=${facts} />
         <${Flags} flags=${step.flags} />
+        ${step.erased && html`<${Erased} erased=${step.erased} />`}
         ${fields.map((field) => html`<${Field} key=${field.name} ...${field} />`)}
-        ${fields.length === 0 && html`<p class="muted">No input or output was recorded.</p>`}
+        ${fields.length === 0 && !step.erased && html`<p class="muted">No input or output was recorded.</p>`}
       <//>
     </div>
   `;
