@@ -14,7 +14,15 @@ from tests.support import spans, wait_until
 from tests.support.api import Api, run_cli
 from tests.support.erasure import digests_in, files_holding, opened_with_keys_left, private
 from tests.support.history import started, step, stopped
-from tests.support.markers import MARK, Marks, marked_others, marked_spans, marked_tree, markers_in
+from tests.support.markers import (
+    MARK,
+    Marks,
+    marked_logs,
+    marked_others,
+    marked_spans,
+    marked_tree,
+    markers_in,
+)
 from tests.support.stack import Stack
 
 CUSTOMER, GONE = {"customer": "c-9"}, f"{MARK}gone"
@@ -88,10 +96,12 @@ def record_everything(stack, api, cli, folder):
     api.record(*(over_http := [*marked_tree("gonehttp", labels=CUSTOMER), *attached]))
     trace = spans.request(*marked_spans("gonespan", {"attestream.label.customer": "c-9"}))
     assert stack.http.post("/v1/traces", json=trace).json() == {}
+    logs = spans.logs_request(*marked_logs("gonelog"))
+    assert stack.http.post("/v1/logs", json=logs).json() == {}
     over_nats = by_nats(
         stack, [*marked_tree("gonenats", labels=CUSTOMER), *marked_others("goneother", "default")]
     )
-    return [over_http, over_nats, trace, by_sdk(), by_import(stack, cli, folder)]
+    return [over_http, over_nats, trace, logs, by_sdk(), by_import(stack, cli, folder)]
 
 
 def answers(api, cli):

@@ -85,6 +85,15 @@ def marked_spans(owner, attributes=None, **fields):
     ]
 
 
+def marked_logs(owner):
+    """Log records of the model call of `marked_spans`."""
+    marks = Marks(owner)
+    return [
+        spans.log_record(2, "gen_ai.user.message", {"content": marks.prompt}, attributes=marks.own()),
+        spans.log_record(2, "gen_ai.choice", {"message": {"content": marks.answer}}),
+    ]
+
+
 def marked_others(owner, namespace):
     """The chains that hold no run."""
     marks = Marks(owner)
@@ -117,9 +126,13 @@ def marked_others(owner, namespace):
 
 
 def marked_events(owner, namespace):
+    marks = Marks(f"{owner}log")
+    logged = {name: {"events": [getattr(marks, name)]} for name in ("input", "output", "attributes")}
+    logged |= {"trace_id": spans.TRACE, "span_id": f"{2:016x}", **marks.own()}
     return [
         *marked_others(f"{owner}other", namespace),
         *marked_tree(owner),
         *spans.events(*marked_spans(f"{owner}span")),
-        event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 3, **Marks(f"{owner}lost").own()}),
+        event("otel.log", f"otel/{spans.TRACE}", logged),
+        event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 4, **Marks(f"{owner}lost").own()}),
     ]
