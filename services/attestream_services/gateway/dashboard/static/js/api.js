@@ -5,7 +5,8 @@ import { parseJson } from "./json.js";
 import { currentToken, signOut } from "./token.js";
 
 const ANSWER_TIMEOUT_MS = 60_000;
-const MAX_PAGE_ITEMS = 10_000;
+export const MAX_PAGE_ITEMS = 10_000;
+const TURN_MS = 500;
 
 export class ApiError extends Error {
   constructor({ code, message, detail, retryable }) {
@@ -24,10 +25,9 @@ function noAnswer() {
  * Gives any answer that is the route's own, such as a 503 of `/readyz`. Problems are thrown. A refusal of the
  * session's token ends the session; one of a token that is only on `trial` does not.
  */
-async function send(url, { trial, headers, ...options } = {}) {
+async function sendOnce(url, { trial, headers, ...options }) {
   const token = trial === undefined ? currentToken() : trial;
   const response = await fetch(url, {
-    signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS),
     headers: { ...headers, ...(token && { Authorization: `Bearer ${token}` }) },
     cache: "no-store", // what is erased must not stay in a browser's cache
     ...options,
@@ -41,6 +41,28 @@ async function send(url, { trial, headers, ...options } = {}) {
   }
   if (response.ok || type.startsWith("application/json")) return response;
   throw unavailable(`something in front of the gateway answered with status ${response.status}`);
+}
+
+const queue = { length: 0, last: Promise.resolve() };
+
+async function awaitTurn() {
+  queue.length++;
+  await (queue.last = queue.last.then(() => new Promise((resolve) => setTimeout(resolve, TURN_MS))));
+  queue.length--;
+}
+
+/** Past the token's rate, requests take turns. If each page tried all of its reads again, none might ever load. */
+async function send(url, { signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS), ...options } = {}) {
+  const token = currentToken();
+  for (let waits = queue.length > 0; ; waits = true) {
+    if (waits) await awaitTurn();
+    if (token !== currentToken()) throw new ApiError({ code: "unauthenticated", message: "you signed out" });
+    try {
+      return await sendOnce(url, { signal, ...options });
+    } catch (error) {
+      if (error.code !== "rate_limited") throw error;
+    }
+  }
 }
 
 async function request(url, options) {

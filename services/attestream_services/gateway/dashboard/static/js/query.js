@@ -54,7 +54,7 @@ function keepFresh(read, report, { restMs = REST_MS, everyMs }) {
  */
 export function useQuery(read, keys, options = {}) {
   const { api, listeners } = useContext(Ledger);
-  const question = useMemo(() => ({}), [JSON.stringify(keys), options.paused]);
+  const question = useMemo(() => ({}), [api, JSON.stringify(keys), options.paused]);
   const [answer, setAnswer] = useState({});
   const latest = useRef();
   latest.current = { read, on: options.on };

@@ -2,6 +2,7 @@
 
 import { queryString } from "./api.js";
 import { escapeId, unescapeId } from "./ids.js";
+import { changePlace } from "./places.js";
 import { useLayoutEffect, useState } from "./ui.js";
 
 let usual = "default";
@@ -15,12 +16,24 @@ function currentRoute() {
   return { namespace, path: segments, params: new URLSearchParams(query.join("?")) };
 }
 
+export const namesNamespace = () => /^#\/*[^/?]/.test(location.hash);
+
+const followers = new Set();
+let followed = location.hash;
+
+function follow() {
+  if (followed === location.hash) return;
+  followed = location.hash;
+  changePlace();
+  followers.forEach((setRoute) => setRoute(currentRoute()));
+}
+addEventListener("hashchange", follow);
+
 export function useRoute() {
   const [route, setRoute] = useState(currentRoute);
   useLayoutEffect(() => {
-    const follow = () => setRoute(currentRoute());
-    addEventListener("hashchange", follow);
-    return () => removeEventListener("hashchange", follow);
+    followers.add(setRoute);
+    return () => followers.delete(setRoute);
   }, []);
   return route;
 }
@@ -38,7 +51,16 @@ export function hrefWith(changes) {
   return href(path, { ...paramsOf(params), ...changes });
 }
 
-export const go = (link) => location.assign(link);
+/** The page changes before the next key is handled. `hashchange` can come several keys later. */
+export function go(link) {
+  location.assign(link);
+  follow();
+}
 
-/** Changes parameters without adding to the history. */
-export const amend = (changes) => location.replace(hrefWith(changes));
+/** Goes on without adding to the history. */
+export function redirect(link) {
+  location.replace(link);
+  follow();
+}
+
+export const amend = (changes) => redirect(hrefWith(changes));

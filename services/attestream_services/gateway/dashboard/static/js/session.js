@@ -3,6 +3,7 @@
 import { whoami } from "./api.js";
 import { Callout, Card, Problem } from "./components/basics.js";
 import { useAction, useTitle } from "./hooks.js";
+import { belongTo } from "./preferences.js";
 import { currentToken, keepToken, onSignOut } from "./token.js";
 import { createContext, html, useContext, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 
@@ -70,6 +71,7 @@ export function Session({ children }) {
     return onSignOut((why) => setState((last) => (last.signedOut ? last : { signedOut: true, why })));
   }, []);
 
+  if (identity || signedOut) belongTo(identity?.id);
   if (identity) return html`<${Identity.Provider} value=${identity}>${children}<//>`;
   if (!signedOut && !why) return null;
   return html`

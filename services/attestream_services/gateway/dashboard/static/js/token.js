@@ -15,13 +15,13 @@ function inStorage(use) {
 
 export const currentToken = () => token;
 
-/** For this tab, or with `lasting` for this browser. Null forgets it. */
+/** For this tab, or with `lasting` for this browser. Null forgets it. A token that other tabs use is left alone. */
 export function keepToken(text, lasting) {
-  token = text;
   inStorage((kept, forTheTab) => {
-    for (const storage of [kept, forTheTab]) storage.removeItem(KEY);
+    for (const storage of [kept, forTheTab]) if (storage.getItem(KEY) === token) storage.removeItem(KEY);
     if (text) (lasting ? kept : forTheTab).setItem(KEY, text);
   });
+  token = text;
 }
 
 /** `why` is the gateway's refusal, or nothing if the person asked. */
@@ -30,9 +30,12 @@ export function signOut(why) {
   listeners.forEach((listener) => listener(why));
 }
 
-// Signing out in one tab signs out the others that share the kept token.
+// Signing out in one tab signs out the others that share the kept token. If another token is kept in its
+// place, they go on with theirs.
 addEventListener("storage", ({ key, oldValue, newValue }) => {
-  if (key === KEY && oldValue === token && newValue === null) signOut();
+  if (key !== KEY || !token || oldValue !== token) return;
+  if (newValue === null) signOut();
+  else keepToken(token, false);
 });
 
 /** Returns a function that stops listening. */

@@ -31,24 +31,56 @@ export const OUTCOMES = {
   ),
 };
 
-export const outcomeNamed = (name) => OUTCOMES[name] ?? outcome(name, "neutral", "question", "");
-export const outcomeOf = (run) => outcomeNamed(run.stop_reason ?? run.state);
+const qualified = (word, meaning) => outcome(`Completed · ${word}`, "short", "warning", meaning);
+
+/** What statistics count as `standings`: the outcomes, and those of their runs that the word alone would misstate. */
+const STANDINGS = {
+  ...OUTCOMES,
+  conflicted: qualified("conflicted", "It came to its own end, but the record contradicts its report."),
+  out_of_bounds: qualified("out of bounds", "It came to its own end, but broke its contract."),
+  partial: qualified("partial", "It came to its own end, with only part of the work done."),
+  unresolved: qualified("unresolved", "It came to its own end, but the work is not shown to be done."),
+  incomplete: qualified("with gaps", "It came to its own end, but the record has failures or gaps."),
+  closed: outcome("Closed as lost", "neutral", "lost", "It fell silent, and someone has closed it."),
+};
+
+export const NOT_TAKEN_UP = outcome(
+  "Not taken up",
+  "neutral",
+  "hourglass",
+  "No worker has shown a sign of life since this continuation was recorded.",
+);
+
+const BREACH = /^over_|_blocked$|_violated$|^unapproved_tool$|^leading_task$/;
+export const isBreach = (flag) => BREACH.test(flag);
+
+/** The same rule as the ledger's `standing_of`. Only what this calls `completed` is ever green. */
+export function standingOf({ state, stop_reason, completion_claim, trace_status, flags = [] }) {
+  if (stop_reason !== "completed") return stop_reason === "lost" ? "closed" : (stop_reason ?? state);
+  if (trace_status === "trace-conflicted") return "conflicted";
+  if (flags.some(isBreach)) return "out_of_bounds";
+  if (completion_claim !== "complete") return completion_claim;
+  return trace_status === "trace-supported" ? "completed" : "incomplete";
+}
+
+export const outcomeNamed = (name) => STANDINGS[name] ?? outcome(name, "neutral", "question", "");
+export const outcomeOf = (run) => (run.unattended ? NOT_TAKEN_UP : outcomeNamed(standingOf(run)));
 
 /** The tones as groups of outcomes, in the order in which a chart stacks them. */
 export const TONES = {
   good: "Completed",
-  short: "Stopped short",
+  short: "Fell short",
   cancelled: "Cancelled",
   bad: "Failed",
   lost: "Lost",
-  neutral: "Unknown or open",
+  neutral: "Unknown, open or closed",
   active: "In progress",
 };
 
-/** Counts by outcome, summed by tone. */
-export function byTone(outcomes) {
+/** Counts by standing, summed by tone. */
+export function byTone(standings) {
   const sums = {};
-  for (const [name, runs] of Object.entries(outcomes)) {
+  for (const [name, runs] of Object.entries(standings)) {
     const { tone } = outcomeNamed(name);
     sums[tone] = (sums[tone] ?? 0) + runs;
   }
@@ -96,6 +128,7 @@ const FLAGS = {
   parent_absent: "The parent that this import names was not in the ledger.",
   parent_cycle: "Runs named each other as parents, and the tree is cut here.",
   time_zone_assumed: "A time had no zone, and was read as UTC.",
+  content_lost: "An entry’s content is lost, although nobody erased it. The entry itself is whole.",
   evidence_unchecked: "The evidence is the word of an imported file. No observed message stands behind it.",
   evidence_backdated: "The message was recorded after the item was opened, but is dated before.",
 };

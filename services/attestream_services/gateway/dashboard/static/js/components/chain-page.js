@@ -2,21 +2,27 @@
 
 import { changesOf } from "../live.js";
 import { useQuery } from "../query.js";
-import { go, href } from "../router.js";
-import { html, useState } from "../ui.js";
+import { go, href, paramsOf, redirect } from "../router.js";
+import { html, useLayoutEffect, useState } from "../ui.js";
 import { count } from "../format.js";
 import { Card, Empty, Heading, Loaded, Select } from "./basics.js";
 
 const LISTED_AT_ONCE = 50;
 
+/** Puts what a page chose by itself into the address, so that it stays when another comes to sort first. */
+export function useChosen(link) {
+  useLayoutEffect(() => void (link && redirect(link)), [link]);
+}
+
 /**
  * Lists the chains at `route`, and draws the one with `id`, or else the first, with the function that is its child.
  * The `section` of the dashboard has the name of the projection that feeds it.
  */
-export function ChainPage({ title, section, route, list, noun, id, hint, children: draw }) {
+export function ChainPage({ title, section, route, list, noun, id, params, hint, children: draw }) {
   const query = useQuery((api) => api.all([route], [list]), [], { on: changesOf(section) });
   const ids = query.data?.[list].map((chain) => chain.id) ?? [];
   const chosen = id ?? ids[0];
+  useChosen(id === undefined && ids.length > 0 && href([section, chosen], paramsOf(params)));
   const options = [...new Set([...ids, chosen])].map((each) => [each, each]);
   const nothing = id === undefined ? `No ${noun} has history yet` : `There is no ${noun} “${id}”`;
   return html`
@@ -27,7 +33,7 @@ export function ChainPage({ title, section, route, list, noun, id, hint, childre
       }
     <//>
     <${Loaded} query=${query}>
-      ${() => (ids.includes(chosen) ? draw(chosen) : html`<${Card} flush><${Empty} title=${nothing}>${hint}<//><//>`)}
+      ${() => (ids.includes(chosen) ? id !== undefined && draw(id) : html`<${Card} flush><${Empty} title=${nothing}>${hint}<//><//>`)}
     <//>
   `;
 }

@@ -10,27 +10,15 @@ export function Badge({ label, tone, icon, meaning }) {
   return html`<span class="badge tone-${tone}" title=${meaning}>${icon && html`<${Icon} name=${icon} />`}${label}</span>`;
 }
 
-/** "Completed" never stands alone where the verdict is less than that word suggests. */
-function reservation(run) {
-  if (run.stop_reason === "lost") return "closed";
-  if (run.stop_reason !== "completed") return null;
-  if (run.trace_status === "trace-conflicted") return "conflicted";
-  return run.completion_claim === "complete" ? null : run.completion_claim;
-}
+export const Outcome = ({ run }) => html`<${Badge} ...${outcomeOf(run)} />`;
 
-export function Outcome({ run }) {
-  const outcome = outcomeOf(run);
-  const label = [outcome.label, reservation(run)].filter(Boolean).join(" · ");
-  return html`<${Badge} ...${outcome} label=${label} />`;
-}
-
-/** A badge for each of some counts by outcome. */
-export function OutcomeCounts({ outcomes }) {
+/** A badge for each of a tally's `standings`. */
+export function OutcomeCounts({ standings }) {
   const badge = ([name, runs]) => {
     const outcome = outcomeNamed(name);
     return html`<${Badge} key=${name} ...${outcome} label="${count(runs)} ${outcome.label.toLowerCase()}" />`;
   };
-  return Object.entries(outcomes)
+  return Object.entries(standings)
     .sort(([, a], [, b]) => b - a)
     .map(badge);
 }

@@ -110,7 +110,7 @@ function Chain({ id, only }) {
 export function TrackingPage({ id, params }) {
   const hint = html`An item is resolved only by a message that is about it. See <code>attestream tracking --help</code>.`;
   return html`
-    <${ChainPage} title="Tracking" section="tracking" route="tracking" list="chains" noun="tracking chain" id=${id} hint=${hint}>
+    <${ChainPage} title="Tracking" section="tracking" route="tracking" list="chains" noun="tracking chain" id=${id} params=${params} hint=${hint}>
       ${(chain) => html`<${Chain} key=${chain} id=${chain} only=${params.get("state")} />`}
     <//>
   `;

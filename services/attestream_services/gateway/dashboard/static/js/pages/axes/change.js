@@ -1,5 +1,6 @@
 // One change of an axis: why it was made, and what became of the runs under it.
 
+import { MAX_PAGE_ITEMS } from "../../api.js";
 import { Loaded, RunLink, Time } from "../../components/basics.js";
 import { Icon } from "../../components/icon.js";
 import { Outcome, OutcomeCounts } from "../../components/outcome.js";
@@ -11,20 +12,37 @@ import { html, useState } from "../../ui.js";
 
 const LISTED_RUNS = 20;
 
+async function readRuns(api, path, under, wanted) {
+  const runs = [];
+  let page;
+  do {
+    const limit = Math.min(wanted - runs.length, MAX_PAGE_ITEMS);
+    page = await api.get([...path, "runs"], { under, limit, cursor: page?.next });
+    runs.push(...page.runs);
+  } while (page.next && runs.length < wanted);
+  return { runs, total: page.total, more: Boolean(page.next) };
+}
+
 function RunList({ path, seq }) {
-  const query = useQuery(
-    (api) => api.get([...path, "runs"], { under: seq, limit: LISTED_RUNS }),
-    [path, seq],
-    { on: changesOf("axes") },
-  );
+  const [wanted, setWanted] = useState(LISTED_RUNS);
+  const query = useQuery((api) => readRuns(api, path, seq, wanted), [path, seq, wanted], { on: changesOf("axes") });
   const row = (run) => html`
     <li key=${run.id} class="cluster">
       <${RunLink} id=${run.id} /><${Outcome} run=${run} /><bdi>${run.role}</bdi>
       <span class="muted"><${Time} value=${run.started_at} relative /></span>
     </li>
   `;
-  const draw = ({ runs, total }) => html`
-    <ul class="nested">${runs.map(row)}${total > runs.length && html`<li class="muted">and ${count(total - runs.length)} older</li>`}</ul>
+  const draw = ({ runs, total, more }) => html`
+    <ul class="nested">
+      ${runs.map(row)}
+      ${
+        more &&
+        html`<li class="cluster">
+          <span class="muted">${count(runs.length)} of ${count(total)}</span>
+          <button onClick=${() => setWanted(3 * runs.length)}>Show older runs</button>
+        </li>`
+      }
+    </ul>
   `;
   return html`<${Loaded} query=${query}>${draw}<//>`;
 }
@@ -34,7 +52,7 @@ export function RunsUnder({ path, seq, runs }) {
   if (runs.total === 0) return html`<p class="muted small">No run started under this value.</p>`;
   return html`
     <details onToggle=${(event) => setOpen(event.target.open)}>
-      <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} outcomes=${runs.outcomes} /></summary>
+      <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} standings=${runs.standings ?? runs.outcomes} /></summary>
       ${open && html`<${RunList} path=${path} seq=${seq} />`}
     </details>
   `;

@@ -55,6 +55,16 @@ function Lanes({ periods }) {
   return values.map(lane);
 }
 
+/** 1.9 and then 1.10 is a rise. Where values may be versions they get lanes, which claim no order. */
+function areVersions(axis, values) {
+  const parts = values.map((value) => /^(\d+)(?:\.(\d+))?$/.exec(value));
+  if (!parts.every(Boolean) || !parts.some(([, , minor]) => minor)) return false;
+  if (/version|release|revision/i.test(axis)) return true;
+  const misread = ([a, major, minor], [b, otherMajor, later]) =>
+    major === otherMajor && +later > +minor && +b <= +a && (+major > 0 || later === "10");
+  return parts.some((one) => parts.some((other) => misread(one, other)));
+}
+
 /** The newest changes that a chart has room for. */
 function fitting(changes, numeric) {
   const values = new Set();
@@ -62,9 +72,11 @@ function fitting(changes, numeric) {
   return changes.slice(Math.max(tooMany + 1, changes.length - MAX_CHANGES));
 }
 
-export function ValueChart({ changes }) {
+export function ValueChart({ axis, changes }) {
   if (changes.length === 0) return html`<p class="muted">No change so far has set its value.</p>`;
-  const numeric = changes.every(({ value }) => NUMBER.test(value) && Number.isFinite(Number(value)));
+  const values = changes.slice(-MAX_CHANGES).map(({ value }) => value);
+  const numeric =
+    values.every((value) => NUMBER.test(value) && Number.isFinite(Number(value))) && !areVersions(axis, values);
   const shown = fitting(changes, numeric);
   const { periods, labels } = periodsOf(shown);
   return html`

@@ -10,14 +10,27 @@ import { Grounds, Recorded } from "./change.js";
 
 const MARKS = { "+": "added", "-": "removed" };
 
+const HUNK = /^@@ -(\d+)(?:,(\d+))? /;
+
+/** The diff's lines, with a mark wherever it leaves lines out. Else a heading would seem to govern a distant line. */
+function linesOf(diff) {
+  let next = 1;
+  return diff.split("\n").flatMap((text) => {
+    const [isHunk, from, length = 1] = HUNK.exec(text) ?? [];
+    if (!isHunk) return text ? [html`<span class=${MARKS[text[0]]}>${text}</span>`] : [];
+    const leftOut = from - next;
+    next = Number(from) + Number(length);
+    return leftOut > 0 ? [html`<span class="gap">⋯ ${plural(leftOut, "unchanged line")} not shown</span>`] : [];
+  });
+}
+
 function PolicyChange({ change }) {
-  const line = (text) => html`<span class=${MARKS[text[0]]}>${text}</span>`;
-  const lines = change.diff.split("\n").filter((text) => text && !text.startsWith("@@"));
+  const lines = linesOf(change.diff);
   return html`
     <li>
       <div class="heading"><strong>${change.section}</strong><${Recorded} change=${change} /></div>
       <${Grounds} change=${change} />
-      ${lines.length > 0 && html`<pre class="diff mono bounded">${lines.map(line)}</pre>`}
+      ${lines.length > 0 && html`<pre class="diff mono">${lines}</pre>`}
     </li>
   `;
 }

@@ -6,9 +6,9 @@ import { count, shortId } from "../../format.js";
 import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { hrefWith } from "../../router.js";
-import { html } from "../../ui.js";
+import { html, useState } from "../../ui.js";
 import { Finding } from "./finding.js";
-import { Proposal } from "./proposal.js";
+import { DecisionDialog, Proposal } from "./proposal.js";
 
 const isPending = (proposal) => proposal.valid && !proposal.decision;
 
@@ -37,6 +37,7 @@ function Item({ item }) {
 function Chain({ id, history }) {
   const read = (api) => api.all(["knowledge", id], ["items", "proposals"], { history });
   const query = useQuery(read, [id, history], { on: changesOf("knowledge", `knowledge/${id}`) });
+  const [deciding, setDeciding] = useState(null);
   const views = [
     { name: "Live", link: hrefWith({ history: null }), current: !history },
     { name: "With history", link: hrefWith({ history: true }), current: history },
@@ -47,7 +48,7 @@ function Chain({ id, history }) {
         <${Rows}
           items=${proposals.toReversed().sort((a, b) => isPending(b) - isPending(a))}
           empty="Nothing was proposed"
-          row=${(proposal) => html`<${Proposal} key=${proposal.id} chain=${id} proposal=${proposal} />`}
+          row=${(proposal) => html`<${Proposal} key=${proposal.id} chain=${id} proposal=${proposal} onDecide=${(decision) => setDeciding({ proposal, decision })} />`}
         />
       <//>
       <${Card} title="Items" aside=${html`<${Choices} label="Items" look="segments" choices=${views} />`} flush>
@@ -55,13 +56,17 @@ function Chain({ id, history }) {
       <//>
     </div>
   `;
-  return html`<${Loaded} query=${query}>${draw}<//>`;
+  const current = ({ proposal }) => query.data?.proposals.find((each) => each.id === proposal.id) ?? proposal;
+  return html`
+    <${Loaded} query=${query}>${draw}<//>
+    ${deciding && html`<${DecisionDialog} chain=${id} proposal=${current(deciding)} decision=${deciding.decision} onClose=${() => setDeciding(null)} />`}
+  `;
 }
 
 export function KnowledgePage({ id, params }) {
   const hint = html`Agents propose findings, and nothing changes until someone applies one. See <code>attestream knowledge --help</code>.`;
   return html`
-    <${ChainPage} title="Knowledge" section="knowledge" route="knowledge" list="chains" noun="knowledge chain" id=${id} hint=${hint}>
+    <${ChainPage} title="Knowledge" section="knowledge" route="knowledge" list="chains" noun="knowledge chain" id=${id} params=${params} hint=${hint}>
       ${(chain) => html`<${Chain} key=${chain} id=${chain} history=${params.has("history")} />`}
     <//>
   `;

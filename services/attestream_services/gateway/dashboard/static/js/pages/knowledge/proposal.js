@@ -1,7 +1,7 @@
 // A proposal: its scores, what applying it would write, and the decision.
 
-import { Loaded, RunLink, Time } from "../../components/basics.js";
-import { EventDialog, ReasonAndName } from "../../components/dialog.js";
+import { Callout, Loaded, RunLink, Time } from "../../components/basics.js";
+import { EventDialog, Named, ReasonAndName } from "../../components/dialog.js";
 import { Badge } from "../../components/outcome.js";
 import { plural, shortId } from "../../format.js";
 import { useQuery } from "../../query.js";
@@ -45,27 +45,36 @@ function Writes({ chain, id }) {
   return html`<${Loaded} query=${query}>${({ writes }) => html`<ol class="nested">${writes.map(write)}</ol>`}<//>`;
 }
 
-function DecisionDialog({ chain, proposal, decision, onClose }) {
+function whyNot(decision, proposal) {
+  if (proposal.decision)
+    return `A decision is already recorded: ${STANDINGS[proposal.decision].label.toLowerCase()} by ${proposal.decided_by}.`;
+  return decision === "apply" && proposal.conflict && `It can no longer be applied: ${proposal.conflict}.`;
+}
+
+const effectOf = ({ write_count }) =>
+  write_count ? `It makes ${plural(write_count, "write")}: all of them, or none.` : "It has 0 writes, so no item changes.";
+
+export function DecisionDialog({ chain, proposal, decision, onClose }) {
   const eventFrom = (fields) => ({
     type: "knowledge.decided",
     subject: `knowledge/${chain}`,
     data: { ...fields, proposal_id: proposal.id, decision },
   });
   const [applies, verb] = decision === "apply" ? [true, "Apply"] : [false, "Reject"];
+  const about = html`<${Named} title=${proposal.question} id=${proposal.id} />`;
   return html`
-    <${EventDialog} title="${verb} this proposal?" verb="${verb} the proposal" danger=${!applies} eventFrom=${eventFrom} onClose=${onClose}>
-      <p class="muted">${applies ? "All of these writes are made, or none." : "No item changes."} A decision is final.</p>
+    <${EventDialog} title="${verb} this proposal?" about=${about} moot=${whyNot(decision, proposal)} verb="${verb} the proposal" danger=${!applies} eventFrom=${eventFrom} onClose=${onClose}>
+      <p class="muted">${applies ? effectOf(proposal) : "No item changes."} A decision is final.</p>
       <${ReasonAndName} />
-      ${applies && html`<div class="bounded"><${Writes} chain=${chain} id=${proposal.id} /></div>`}
+      ${applies && proposal.write_count > 0 && html`<div class="bounded"><${Writes} chain=${chain} id=${proposal.id} /></div>`}
     <//>
   `;
 }
 
-export function Proposal({ chain, proposal }) {
-  const [deciding, setDeciding] = useState(null);
+export function Proposal({ chain, proposal, onDecide }) {
   const mayAct = useMayAct();
   const [open, setOpen] = useState(false);
-  const { id, question, valid, scores, notes, decision, run, write_count, dropped } = proposal;
+  const { id, question, valid, scores, notes, decision, run, write_count, dropped, conflict } = proposal;
   const malformed = Object.entries(dropped)
     .map(([list, number]) => `${number} of ${list}`)
     .join(", ");
@@ -84,6 +93,8 @@ export function Proposal({ chain, proposal }) {
       </dl>
       ${notes && html`<p class="trouble sentence">${notes}</p>`}
       ${malformed && html`<p class="muted small">Malformed, and not read: ${malformed}</p>`}
+      ${conflict && html`<${Callout} tone="short">It can no longer be applied: ${conflict}.<//>`}
+      ${valid && write_count === 0 && html`<p class="small">${effectOf(proposal)}</p>`}
       ${
         write_count > 0 &&
         html`
@@ -99,12 +110,11 @@ export function Proposal({ chain, proposal }) {
           : mayAct &&
             html`
             <div class="cluster">
-              ${valid && html`<button class="primary" onClick=${() => setDeciding("apply")}>Apply</button>`}
-              <button onClick=${() => setDeciding("reject")}>Reject</button>
+              ${valid && !conflict && html`<button class=${write_count ? "primary" : undefined} onClick=${() => onDecide("apply")}>Apply</button>`}
+              <button onClick=${() => onDecide("reject")}>Reject</button>
             </div>
           `
       }
-      ${deciding && html`<${DecisionDialog} chain=${chain} proposal=${proposal} decision=${deciding} onClose=${() => setDeciding(null)} />`}
     </li>
   `;
 }

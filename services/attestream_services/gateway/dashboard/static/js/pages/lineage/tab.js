@@ -7,6 +7,7 @@ import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { href } from "../../router.js";
 import { html, useLayoutEffect, useRef, useState } from "../../ui.js";
+import { standingOf } from "../../words.js";
 import { MORE_AT_ONCE, layOut } from "./layout.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN, BEND] = [248, 64, 324, 78, 20, 10];
@@ -63,12 +64,12 @@ function RunBox({ box, current, onToggle }) {
 }
 
 function MoreBox({ box, onMore }) {
-  const others = box.hidden.filter((node) => node.stop_reason !== "completed").length;
+  const others = box.hidden.filter((node) => standingOf(node) !== "completed").length;
   return html`
     <li style=${placed(box)}>
       <button class="node placeholder" onClick=${onMore}>
         <strong>${plural(box.hidden.length, "more run")}</strong>
-        ${others > 0 && html`<span class="muted small">${count(others)} of them not completed</span>`}
+        ${others > 0 && html`<span class="muted small">${count(others)} not plainly completed</span>`}
       </button>
     </li>
   `;

@@ -17,9 +17,10 @@ const STATES = ["running", "waiting", "cancelling", "lost"];
 const LISTED_OF_A_STATE = 4;
 
 async function readNow(api) {
-  const read = (state) => api.get(["runs"], { state, limit: LISTED_OF_A_STATE });
-  const [{ total }, ...pages] = await Promise.all([api.get(["stats"]), ...STATES.map(read)]);
-  return { runs: total.runs, pages };
+  const { total } = await api.get(["stats"]);
+  const read = (state) =>
+    total.outcomes[state] ? api.get(["runs"], { state, limit: LISTED_OF_A_STATE }) : { runs: [], total: 0 };
+  return { runs: total.runs, pages: await Promise.all(STATES.map(read)) };
 }
 
 function Tile({ label, icon, tone, total, params }) {
@@ -52,22 +53,21 @@ function Unfinished({ pages }) {
 
 export function OverviewPage({ params }) {
   const query = useQuery(readNow, [], { on: changesOf("lineage"), restMs: 500 });
-  const draw = ({ runs, pages }) => html`
-    ${
-      runs === 0
-        ? html`<${FirstEvent} /><${Services} />`
-        : html`
-          <div class="tiles">
-            ${STATES.map((state, at) => html`<${Tile} ...${OUTCOMES[state]} total=${pages[at].total} params=${{ state }} />`)}
-            <${Tile} label="All runs" icon="note" tone="neutral" total=${runs} />
-          </div>
-          <${Trends} range=${params.get("range")} />
-          <div class="split">
-            <${Unfinished} pages=${pages} />
-            <div class="stack"><${Checkpoint} /><${Services} /></div>
-          </div>
-        `
-    }
+  const { runs, pages } = query.data ?? {};
+  const tiles = () => html`
+    <div class="tiles">
+      ${STATES.map((state, at) => html`<${Tile} ...${OUTCOMES[state]} total=${pages[at].total} params=${{ state }} />`)}
+      <${Tile} label="All runs" icon="note" tone="neutral" total=${runs} />
+    </div>
+    <${Trends} range=${params.get("range")} />
   `;
-  return html`<${Heading} title="Overview" /><${Loaded} query=${query}>${draw}<//>`;
+  // The services are drawn whatever becomes of the runs' reads: they name the one that does not answer.
+  return html`
+    <${Heading} title="Overview" />
+    <${Loaded} query=${query}>${() => (runs ? tiles() : html`<${FirstEvent} />`)}<//>
+    <div class=${runs ? "split" : undefined}>
+      ${runs > 0 && html`<${Unfinished} pages=${pages} />`}
+      <div class="stack">${runs > 0 && html`<${Checkpoint} />`}<${Services} /></div>
+    </div>
+  `;
 }

@@ -25,7 +25,7 @@ const RANGES = [
   { key: "15m", name: "15 min", bucket: "minute", size: MINUTE, buckets: 15, label: clock },
   { key: "1h", name: "1 hour", bucket: "minute", size: MINUTE, buckets: 60, label: clock },
   { key: "24h", name: "24 hours", bucket: "hour", size: HOUR, buckets: 24, label: clock },
-  { key: "30d", name: "30 days", bucket: "day", size: DAY, buckets: 30, label: utcDay },
+  { key: "30d", name: "30 days", bucket: "day", size: DAY, buckets: 30, label: (ms) => `${utcDay(ms)} UTC` },
 ];
 const TOKENS = [
   { key: "input_tokens", name: "Input", tone: "active" },
@@ -69,14 +69,14 @@ function Charts({ range, total, periods }) {
       />
     <//>
   `;
-  const seen = byTone(total.outcomes);
+  const seen = byTone(total.standings ?? total.outcomes);
   const tones = Object.entries(TONES)
     .filter(([tone]) => seen[tone])
     .map(([tone, name]) => ({ key: tone, name, tone }));
   const cost = costOf(total.usage);
   return html`
     <div class="trends">
-      ${chart("Outcomes", plural(total.runs, "run"), tones, (tally) => byTone(tally.outcomes), compact)}
+      ${chart("Outcomes", plural(total.runs, "run"), tones, (tally) => byTone(tally.standings ?? tally.outcomes), compact)}
       ${chart("Tokens", cost, TOKENS, (tally) => tally.usage, compact)}
       ${chart(
         "Duration",

@@ -4,6 +4,7 @@ import { Card, Empty, RunLink } from "../../components/basics.js";
 import { Outcome } from "../../components/outcome.js";
 import { Content, fieldsOf } from "../../components/value.js";
 import { asText } from "../../json.js";
+import { useQuery } from "../../query.js";
 import { html } from "../../ui.js";
 
 const ONE_LINE_CHARS = 120;
@@ -32,10 +33,16 @@ function Term({ run, name, value, attachment }) {
   `;
 }
 
+/** What a continuation is told has no word of the record or of flags, so the verdict is read from the run. */
+function OutcomeOf({ id }) {
+  const { data } = useQuery((api) => api.get(["runs", id]), [id]);
+  return data && html`<${Outcome} run=${data} />`;
+}
+
 function Carried({ carried }) {
   const item = (earlier) => html`
     <li key=${earlier.run}>
-      <div class="cluster"><${RunLink} id=${earlier.run} /><${Outcome} run=${earlier} /></div>
+      <div class="cluster"><${RunLink} id=${earlier.run} /><${OutcomeOf} id=${earlier.run} /></div>
       ${earlier.summary && html`<p class="prose">${earlier.summary}</p>`}
     </li>
   `;

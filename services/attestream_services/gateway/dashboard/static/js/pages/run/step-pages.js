@@ -23,6 +23,8 @@ export function stepReader(id) {
       if (at >= first) shown.push(...steps);
       at = more ? at + steps.length : end;
     }
-    return shown;
+    // The first step of the next page says where this one ends in time.
+    const following = cursors.has(end) ? (await readFrom(api, end, 1)).steps[0] : undefined;
+    return { steps: shown, following };
   };
 }

@@ -5,7 +5,7 @@ import { Badge, Flags } from "../../components/outcome.js";
 import { Erased, Field, fieldsOf } from "../../components/value.js";
 import { count, dollars, duration, isActive, isOfSpans, tokensOf } from "../../format.js";
 import { html } from "../../ui.js";
-import { STEP_STATUSES } from "../../words.js";
+import { STEP_STATUSES, isBreach } from "../../words.js";
 
 const SHOWN_AS_FACTS =
   "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments erased".split(
@@ -14,8 +14,12 @@ const SHOWN_AS_FACTS =
 const FIRST = ["error", "error_type", "input", "output"];
 const NEVER_ENDED = { label: "Attempted, never ended", tone: "lost", icon: "lost" };
 
-export const statusOf = (step, run) =>
-  step.status === "attempted" && !isActive(run) ? NEVER_ENDED : STEP_STATUSES[step.status];
+const OUT_OF_BOUNDS = { label: "Broke the contract", tone: "short", icon: "warning" };
+
+export function statusOf(step, run) {
+  if (step.status === "completed" && step.flags?.some(isBreach)) return OUT_OF_BOUNDS;
+  return step.status === "attempted" && !isActive(run) ? NEVER_ENDED : STEP_STATUSES[step.status];
+}
 
 function tokens(usage) {
   const side = (total, name, part, partName) =>

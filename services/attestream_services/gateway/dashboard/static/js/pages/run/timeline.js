@@ -1,11 +1,11 @@
 // A run's steps on one time scale, a page at a time, beside the step that is chosen.
 
-import { Card, Empty, Loaded, Select } from "../../components/basics.js";
-import { count, duration, endOf, instant, isActive } from "../../format.js";
+import { Callout, Card, Empty, Loaded, Select } from "../../components/basics.js";
+import { count, duration, endOf, instant, isActive, plural } from "../../format.js";
 import { useMedia, useNow } from "../../hooks.js";
 import { changesOf, changesOfRun, orErasures } from "../../live.js";
 import { useQuery } from "../../query.js";
-import { amend } from "../../router.js";
+import { amend, href } from "../../router.js";
 import { html, useMemo, useRef } from "../../ui.js";
 import { PAGE_STEPS, stepReader } from "./step-pages.js";
 import { StepDetail } from "./step.js";
@@ -21,7 +21,9 @@ function StepBelow({ id, number }) {
     (query.data ? changesOfRun(query.data[0]) : orErasures(changesOf("lineage")))(notice);
   const query = useQuery(read, [id], { on });
   const draw = ([run, { steps }]) =>
-    steps[number - 1] && html`<${StepDetail} key=${number} step=${steps[number - 1]} run=${run} below />`;
+    steps[number - 1]
+      ? html`<${StepDetail} key=${number} step=${steps[number - 1]} run=${run} below />`
+      : html`<${Card} flush><${Empty} title="That step is not drawn here"><a href=${href(["runs", id], { step: number })}>Look for it in its own run</a><//><//>`;
   return html`<${Loaded} query=${query}>${draw}<//>`;
 }
 
@@ -39,7 +41,7 @@ function Scale({ scale: [from, until], start }) {
 function Timeline({ run, steps, spawned, place, asked, pager }) {
   const now = useNow(isActive(run) || spawned.some(isActive));
   const narrow = useMedia("(max-width: 900px)");
-  const linked = useRef(asked.number > 0);
+  const clicked = useRef(false);
   const rows = rowsOf(run, steps, spawned, now, place);
   if (rows.length === 0)
     return html`<${Card} flush><${Empty} title=${isActive(run) ? "No steps yet" : "No steps were recorded"} /><//>`;
@@ -52,20 +54,22 @@ function Timeline({ run, steps, spawned, place, asked, pager }) {
   ];
   const scale = [Math.min(...times), Math.max(...times)];
   const below = asked.run !== run.id;
-  const own = !below && (steps.find((step) => step.number === asked.number) ?? (narrow ? null : steps[0]));
+  const own = !below && (steps.find((step) => step.number === asked.number) ?? (narrow || asked.text ? null : steps[0]));
   const detail = below
     ? html`<${StepBelow} key=${asked.run} id=${asked.run} number=${asked.number} />`
     : own && html`<${StepDetail} key=${own.number} step=${own} run=${run} />`;
   function choose(of, step, selected) {
+    clicked.current = !selected;
     if (narrow && selected) amend({ of: null, step: null, page: place.page });
     else if (of.id === run.id) amend({ of: null, step: step.number, page: null });
     else amend({ of: of.id, step: step.number, page: place.page });
   }
-  /** Only the step that the link named, and only once: after that the viewer does the scrolling. */
+  /** Only a step that a link named: the viewer scrolls to those that they choose. */
   function reveal(row) {
-    if (linked.current && row.getBoundingClientRect().bottom > innerHeight)
+    const { top, bottom } = row.getBoundingClientRect();
+    if (asked.text && !clicked.current && (top < 0 || bottom > innerHeight))
       row.scrollIntoView({ block: narrow ? "start" : "center" });
-    linked.current = false;
+    clicked.current = false;
   }
   const chosen = below ? asked : { run: run.id, number: own?.number };
   return html`
@@ -98,23 +102,28 @@ function Pager({ page, pages, total, unlisted }) {
 export function TimelineTab({ run, params }) {
   const read = useMemo(() => stepReader(run.id), [run.id]);
   const follows = useMemo(() => isActive(run), [run.id]); // a run that was alive when opened shows its newest steps
-  const asked = { run: params.get("of") ?? run.id, number: Number(params.get("step")) };
+  const asked = { run: params.get("of") ?? run.id, text: params.get("step"), number: Number(params.get("step")) };
+  const exists = Number.isInteger(asked.number) && asked.number > 0 && asked.number <= run.step_count;
+  const absent = asked.text && asked.run === run.id && !exists;
   const pages = Math.max(1, Math.ceil(run.step_count / PAGE_STEPS));
   const wanted = Math.ceil(
     Number(params.get("page")) || (asked.run === run.id ? asked.number / PAGE_STEPS : 0),
   );
   const page = Math.min(pages, wanted > 0 ? wanted : follows ? pages : 1);
-  const steps = useQuery((api) => read(api, page), [run.id, page], { on: changesOfRun(run) });
+  const query = useQuery((api) => read(api, page), [run.id, page], { on: changesOfRun(run) });
   const { spawned, more } = useSpawned(run, { closely: true });
-  const draw = (data) => html`
+  const draw = ({ steps, following }) => html`
     <${Timeline}
       run=${run}
-      steps=${data}
+      steps=${steps}
       spawned=${spawned}
-      place=${{ page: pages > 1 ? page : null, isFirst: page === 1, isLast: page === pages }}
+      place=${{ page: pages > 1 ? page : null, isFirst: page === 1, isLast: page === pages, following }}
       asked=${asked}
       pager=${html`<${Pager} page=${page} pages=${pages} total=${run.step_count} unlisted=${more} />`}
     />
   `;
-  return html`<${Loaded} query=${steps}>${draw}<//>`;
+  return html`
+    ${absent && html`<${Callout} tone="short" role="status">This run has no step <bdi>${asked.text}</bdi>. It has ${plural(run.step_count, "step")}.<//>`}
+    <${Loaded} query=${query}>${draw}<//>
+  `;
 }

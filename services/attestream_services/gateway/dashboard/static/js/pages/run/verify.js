@@ -20,7 +20,7 @@ function Check({ name, passed, found }) {
 }
 
 function Ending({ run, outcome }) {
-  if (outcome) return html`The signed stop says <${Outcome} run=${outcome} />`;
+  if (outcome) return html`The signed stop says <${Outcome} run=${{ ...outcome, flags: run.flags }} />`;
   return isOfSpans(run)
     ? "The signed entries are the spans of its trace. Its outcome is derived from them, and is not itself signed."
     : "The signed entries hold no stop, so this covers the run only as far as it had got.";
@@ -31,7 +31,7 @@ function Result({ run, checks, proven, ownKey }) {
     ${
       proven
         ? html`
-          <${Callout} tone="good" icon="shield" role="status">
+          <${Callout} tone="active" icon="shield" role="status">
             <p><strong>The entries are unedited, by ${ownKey ? "the key that you gave" : "this server’s own key"}.</strong></p>
             <p>That nothing is missing is asserted by the operator alone.</p>
             <p><${Ending} run=${run} outcome=${proven.outcome} /></p>

@@ -23,14 +23,18 @@ function stepSpan(step, runEnd) {
   return [step.elapsed_ms === undefined ? first : last - step.elapsed_ms, last];
 }
 
-/** Steps keep the ledger's order. A spawned run goes before the first step that began after it. */
-export function rowsOf(run, steps, spawned, now, { isFirst, isLast }) {
+/**
+ * Steps keep the ledger's order. A spawned run goes before the first step that began after it. A page lasts
+ * until the step `following` it begins, so that no run falls between two pages.
+ */
+export function rowsOf(run, steps, spawned, now, { isFirst, following }) {
   const rows = steps.map((step) => ({ step, span: stepSpan(step, endOf(run, now)) }));
-  const [from, until] = [isFirst ? -Infinity : rows[0]?.span[0], isLast ? Infinity : rows.at(-1)?.span[1]];
+  const from = isFirst ? -Infinity : rows[0]?.span[0];
+  const until = following ? stepSpan(following, now)[0] : Infinity;
   for (const child of spawned.toReversed()) {
     const span = [instant(child.started_at), endOf(child, now)];
     const at = rows.findIndex((row) => row.step && Math.ceil(row.span[0]) > span[0]);
-    if (span[0] >= from && span[0] <= until) rows.splice(at < 0 ? rows.length : at, 0, { child, span });
+    if (span[0] >= from && span[0] < until) rows.splice(at < 0 ? rows.length : at, 0, { child, span });
   }
   return rows;
 }
@@ -72,7 +76,7 @@ function StepRow({ run, step, span, view }) {
   }, [selected]);
   return html`
     <button class="timeline-row" ref=${row} data-row aria-pressed=${selected} onClick=${() => view.choose(run, step, selected)}>
-      <span class="line"><${Icon} name=${step.kind} /><span class="clip">${step.name}</span><${FlagMark} flags=${step.flags} /></span>
+      <span class="line"><${Icon} name=${step.kind} /><span class="name" title=${step.name}>${step.name}</span><${FlagMark} flags=${step.flags} /></span>
       <${Measures} status=${statusOf(step, run)} elapsed=${duration(elapsed)} span=${span} scale=${view.scale} />
     </button>
     ${selected && view.inlineDetail}
@@ -83,7 +87,7 @@ function Unfolded({ run, view, depth }) {
   const read = (api) => api.get(["runs", run.id, "steps"], { limit: PAGE_STEPS });
   const { data, error } = useQuery(read, [run.id], { on: changesOfRun(run) });
   const { spawned, more } = useSpawned(run, { closely: isActive(run) });
-  const rows = rowsOf(run, data?.steps ?? [], spawned, view.now, { isFirst: true, isLast: !data?.next });
+  const rows = rowsOf(run, data?.steps ?? [], spawned, view.now, { isFirst: true });
   const note =
     error?.message ??
     (data?.next || more

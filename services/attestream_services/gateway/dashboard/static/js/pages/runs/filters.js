@@ -5,46 +5,66 @@ import { Icon } from "../../components/icon.js";
 import { MINUTE, instant } from "../../format.js";
 import { amend, href } from "../../router.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "../../ui.js";
-import { OUTCOMES } from "../../words.js";
+import { OUTCOMES, outcomeNamed } from "../../words.js";
 
 const TYPING_MS = 250;
 const STATES = ["running", "waiting", "cancelling", "lost", "open"];
 const MORE = ["role", "model", "profile", "parent", "label", "since", "until"];
 
+/** The parameters of an address that the list is filtered by. */
+export const FILTERS = ["q", "state", "stop_reason", "error", "claim", "trace_status", "flag", "tool", ...MORE];
+
 const labelled = (names) => names.map((name) => [name, OUTCOMES[name].label]);
 const STATE_OPTIONS = [["", "Any state"], ...labelled(STATES), ["stopped", "Stopped"]];
 const REASON_OPTIONS = [
   ["", "Any stop reason"],
-  ...labelled([...Object.keys(OUTCOMES).filter((name) => !STATES.includes(name)), "lost"]),
+  ...labelled(Object.keys(OUTCOMES).filter((name) => !STATES.includes(name))),
+  ["lost", outcomeNamed("closed").label],
 ];
 
 const filter = (changes) => amend({ ...changes, cursor: null });
 
-/** Out of the search box, where `j` is only a letter. */
-function toResults(event) {
-  if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
-  event.preventDefault();
-  document.querySelector("main [data-row]")?.focus();
-}
-
-function Typed({ value, onSettled, ...attributes }) {
+/** With `onLeave`, Enter and the down arrow settle the text at once, and then call it. */
+function Typed({ value, onSettled, onLeave, ...attributes }) {
   const [input, timer, sent] = [useRef(), useRef(), useRef(null)];
   useLayoutEffect(() => {
-    if (value !== sent.current) input.current.value = value; // the URL changed, and not through this input
+    if (sent.current === null) input.current.value = value; // the URL changed, and not through this input
     sent.current = null;
   }, [value]);
   useEffect(() => () => clearTimeout(timer.current), []);
+  function settle() {
+    clearTimeout(timer.current);
+    const [text, before] = [input.current.value.trim(), location.hash];
+    if (text !== value) onSettled(text);
+    if (location.hash !== before) sent.current = text;
+  }
   function typed() {
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => onSettled((sent.current = input.current.value.trim())), TYPING_MS);
+    timer.current = setTimeout(settle, TYPING_MS);
   }
-  return html`<input ref=${input} autocomplete="off" onInput=${typed} ...${attributes} />`;
+  function pressed(event) {
+    if (!onLeave || event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+    event.preventDefault();
+    settle();
+    onLeave();
+  }
+  return html`<input ref=${input} autocomplete="off" onInput=${typed} onKeyDown=${pressed} ...${attributes} />`;
 }
 
-function localTime(time) {
-  const ms = instant(time);
-  if (Number.isNaN(ms)) return "";
-  return new Date(ms - new Date(ms).getTimezoneOffset() * MINUTE).toISOString().slice(0, 16);
+const LOCAL_TIME = /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d))?$/;
+
+/** A day, with or without a time, is the viewer's own. The ledger reads all else, such as `24h`, or says why not. */
+function fromLocal(text) {
+  const [, day, time = "00:00"] = LOCAL_TIME.exec(text) ?? [];
+  const exists = day && new Date(day).toJSON()?.startsWith(day);
+  return (exists && new Date(`${day}T${time}`).toJSON()) || text;
+}
+
+function toLocal(time) {
+  const ms = time.endsWith(":00.000Z") ? instant(time) : NaN;
+  if (Number.isNaN(ms)) return time;
+  const local = new Date(ms - new Date(ms).getTimezoneOffset() * MINUTE).toISOString();
+  return local.slice(0, 16).replace("T00:00", "").replace("T", " ");
 }
 
 function MoreFilters({ params }) {
@@ -55,10 +75,9 @@ function MoreFilters({ params }) {
     <label>
       ${title}
       <${Typed}
-        type="datetime-local"
-        max="9999-12-31T00:00"
-        value=${localTime(params.get(name) ?? "")}
-        onSettled=${(value) => filter({ [name]: new Date(value).toJSON() })}
+        placeholder="2026-05-22 14:00, or 24h"
+        value=${toLocal(params.get(name) ?? "")}
+        onSettled=${(value) => filter({ [name]: fromLocal(value) })}
       />
     </label>
   `;
@@ -77,7 +96,7 @@ function MoreFilters({ params }) {
   `;
 }
 
-export function Filters({ params }) {
+export function Filters({ params, toResults }) {
   const inUse = MORE.filter((name) => params.has(name)).length;
   const [open, setOpen] = useState(inUse > 0);
   const select = (name, label, options) => html`
@@ -89,7 +108,7 @@ export function Filters({ params }) {
         <${Icon} name="search" />
         <${Typed}
           type="search"
-          onKeyDown=${toResults}
+          onLeave=${toResults}
           aria-label="Search runs"
           placeholder="Search inputs, summaries, ids and labels"
           value=${params.get("q") ?? ""}
