@@ -16,7 +16,7 @@ import pytest
 from attestream.transport.home import Home
 from attestream_services.runtime.jetstream.streams import LOG, MAX_CONSUMERS
 from tests.compatibility import within
-from tests.compatibility.record import EVENTS
+from tests.compatibility.record import FORMAT_1_EVENTS
 from tests.support import REPOSITORY, claims, spans, wait_until
 from tests.support.api import Api, verified
 from tests.support.erasure import digests_in, private
@@ -186,7 +186,7 @@ def run_agent(name, env):
 
 def record(stack):
     api = Api(stack, "default")
-    succeed(stack, "emit", input=json.dumps(EVENTS))  # No token may send all of these.
+    succeed(stack, "emit", input=json.dumps(FORMAT_1_EVENTS))  # No token may send all of these.
     for events in REQUESTS:
         api.record(*events)
     Api(stack, "unfinished").record(*OPEN_RUN)
