@@ -99,7 +99,8 @@ def record_everything(stack, api, cli, folder):
     logs = spans.logs_request(*marked_logs("gonelog"))
     assert stack.http.post("/v1/logs", json=logs).json() == {}
     over_nats = by_nats(
-        stack, [*marked_tree("gonenats", labels=CUSTOMER), *marked_others("goneother", "default")]
+        stack,
+        [*marked_tree("gonenats", labels=CUSTOMER), *marked_others("goneother", "default", "gonenatschild")],
     )
     return [over_http, over_nats, trace, logs, by_sdk(), by_import(stack, cli, folder)]
 
@@ -170,14 +171,7 @@ def test_a_customers_words_go_from_every_answer_file_and_key_through_kills_and_a
     wait_until(lambda: len(list((tmp_path / "kills").iterdir())) == KILLS, 120)
     wait_until(lambda: cli(*erase, "--label", "customer=c-9").code == 0, 120)
     assert cli(*erase, "--label", "customer=c-9", "--namespace", "source").code == 0
-    for chain in (
-        "tracking/inbox",
-        "knowledge/kb",
-        "profile/default",
-        "settings/namespace",
-        "hold/h",
-        "notes/n",
-    ):
+    for chain in ("tracking/inbox", "profile/default", "settings/namespace", "hold/h", "notes/n"):
         assert cli(*erase, "--chain", chain).code == 0
 
     def check():

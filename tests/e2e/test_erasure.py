@@ -12,9 +12,9 @@ from attestream.delivery.recorder import Encoder, Item
 from attestream.transport.settings import Settings
 from attestream_services.gateway.app import openapi
 from tests.client.relay import Relay
-from tests.support import spans, wait_until
+from tests.support import claims, spans, wait_until
 from tests.support.erasure import digests_in, files_holding, opened_with_keys_left, private
-from tests.support.history import axis_changed, started, step, stopped
+from tests.support.history import axis_changed, cancel_requested, spawned_by, started, step, stopped
 
 
 @pytest.fixture
@@ -162,6 +162,40 @@ def test_a_trace_of_two_customers_goes_only_when_that_is_asked_for(api, cli):
     assert cli("erase", "--label=user=u-2", "--whole-traces", *why).code == 0
     assert "of u-" not in api.get("/log", content=True).text
     assert cli("erase", "--label=user=u-2", *why).code == 0
+
+
+def test_a_runs_proposals_go_with_it_or_are_named_where_their_chain_holds_more(api, cli):
+    def proposal(chain, run):
+        return claims.proposed(run, {}, run=run, task=f"asked by {run}") | {"subject": f"knowledge/{chain}"}
+
+    api.record(*(started(run, input=run, labels={"customer": run}) for run in ("ana", "bo")))
+    api.record(proposal("own", "ana"), proposal("both", "ana"), proposal("both", "bo"))
+    erase = partial(cli, "erase", "--reason", "Request 114", "--yes")
+    for choice in ("--label=customer=ana", "ana"):
+        outcome = erase(choice)
+        assert (outcome.code, "proposals stay in knowledge/both:" in outcome.err) == (1, True)
+    asked = [
+        it["question"] for chain in ("own", "both") for it in api.read(f"/knowledge/{chain}")["proposals"]
+    ]
+    assert asked == [None, "asked by ana", "asked by bo"]
+    assert erase("--chain=knowledge/both").code == 0
+    api.record(proposal("both", "later"))
+    assert erase("--label=customer=ana").code == 0
+    assert "asked by later" in api.get("/log", content=True).text
+
+
+def test_another_customers_run_is_named_for_as_long_as_it_has_a_copy(api, cli):
+    theirs = {"labels": {"customer": "c-7"}}
+    api.record(started("r", labels={"customer": "c-9"}), started("child", parent=spawned_by("r"), **theirs))
+    api.record(cancel_requested("r", reason="Ana said so"))
+    wait_until(lambda: api.read("/runs/child")["cancel"])
+    api.record(stopped("r", summary="Ana left"), started("next", parent={"run": "r"}, **theirs))
+    erase = partial(cli, "erase", "--reason", "Request 114", "--yes")
+    for left in (["child", "next"], ["next"]):
+        outcome = erase("--label=customer=c-9")
+        assert (outcome.code, f"may stay in {', '.join(left)}, which" in outcome.err) == (1, True)
+        assert erase(left[0]).code == 0
+    assert (erase("--label=customer=c-9").code, "Ana" in api.get("/log", content=True).text) == (0, False)
 
 
 def test_setting_an_age_shows_what_would_go_and_asks(api, cli):

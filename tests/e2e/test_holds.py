@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support import wait_until
-from tests.support.erasure import private
+from tests.support import claims, wait_until
+from tests.support.erasure import content_erased, private
 from tests.support.history import configured, spawned_by, started
 from tests.support.holds import placed
 
@@ -29,6 +29,17 @@ def test_erase_takes_nothing_while_one_of_its_runs_is_held(cli, api):
     assert cli("erase", "--label", "customer=c-9", *WHY, "--yes").code == 0
     assert cli("hold", "list").out == "No holds.\n"
     assert len(json.loads(cli("hold", "list", "--released", "--json").out)["holds"]) == 2
+
+
+def test_a_hold_keeps_the_proposals_of_its_runs(cli, api):
+    api.record(started("r", labels={"case": "1"}), placed(labels=["case=1"]))
+    api.record(*(claims.proposed(run, {}, run=run, task="asked") for run in ("free", "r")))
+    api.record(content_erased("knowledge/kb", through=1))
+    done = cli("erase", "--chain", "knowledge/kb", *WHY, "--yes")
+    assert (done.code, "'run/r' is under the hold 'h'" in done.err) == (1, True), done.err
+    assert [each["question"] for each in api.read("/knowledge/kb")["proposals"]] == [None, "asked"]
+    assert cli("hold", "release", "h", "--reason", "Settled").code == 0
+    assert cli("erase", "--chain", "knowledge/kb", *WHY, "--yes").code == 0
 
 
 def test_a_mistaken_hold_is_not_placed_in_silence(cli):

@@ -141,14 +141,14 @@ def test_the_work_for_a_line_of_runs_grows_with_its_length(order):
 def test_a_selection_by_id_takes_all_below_with_parents_first(ask):
     assert ids(ask(SelectRuns(runs=("other", "root")))) == ["root", "other", "child", "next", "below other"]
     alone = ask(SelectRuns(runs=("root",), alone=True))
-    assert (alone.chains, alone.continued_by) == (["run/root"], ["next", "other"])
+    assert (alone.chains, alone.with_copies) == (["run/root"], ["next", "other"])
     with pytest.raises(Refused, match="has no run 'nobody'"):
         ask(SelectRuns(runs=("nobody",)))
 
 
 def test_a_selection_by_label_leaves_out_a_child_of_another_customer(ask):
     selection = ask(SelectRuns(label=("customer=c-9",)))
-    assert (ids(selection), selection.continued_by) == (["root", "child", "next"], ["other"])
+    assert (ids(selection), selection.with_copies) == (["root", "child", "next"], ["other"])
     assert ask(SelectRuns()).runs == []
 
 

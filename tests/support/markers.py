@@ -94,8 +94,8 @@ def marked_logs(owner):
     ]
 
 
-def marked_others(owner, namespace):
-    """The chains that hold no run."""
+def marked_others(owner, namespace, run):
+    """The chains that hold no run. The proposals are made by `run`."""
     marks = Marks(owner)
     finding = {
         "claim": marks.claim,
@@ -110,10 +110,10 @@ def marked_others(owner, namespace):
         claims.observed("m", marks.text, marks.sender, about=["i"]),
         claims.resolved("i", "m", {"sender": marks.sender}),
         claims.reopened("i", reason=marks.reason),
-        claims.proposed("p", research, task={"question": marks.question}),
+        claims.proposed("p", research, task={"question": marks.question}, run=run),
         claims.decided("p", reason=marks.reason),
         claims.proposed(
-            "q", claims.output(claims.insert("c", "other", claim=marks.claim), namespace=namespace)
+            "q", claims.output(claims.insert("c", "other", claim=marks.claim), namespace=namespace), run=run
         ),
         axis_changed(new_value=f"confidence={marks.value}", old_value=marks.value, **why),
         policy_changed(new_content=marks.content, old_content=marks.content, **why),
@@ -130,7 +130,7 @@ def marked_events(owner, namespace):
     logged = {name: {"events": [getattr(marks, name)]} for name in ("input", "output", "attributes")}
     logged |= {"trace_id": spans.TRACE, "span_id": f"{2:016x}", **marks.own()}
     return [
-        *marked_others(f"{owner}other", namespace),
+        *marked_others(f"{owner}other", namespace, owner),
         *marked_tree(owner),
         *spans.events(*marked_spans(f"{owner}span")),
         event("otel.log", f"otel/{spans.TRACE}", logged),

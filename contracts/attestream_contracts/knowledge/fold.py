@@ -1,7 +1,7 @@
 """A knowledge chain, as the fold of its entries: all that the ledger must remember in order to decide."""
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET
@@ -100,6 +100,20 @@ def evolve_proposal(
         output=plain_data(event.output),
         writes=record.notes.writes,
     )
+
+
+def entries_of_runs(records: Iterable[Record[Any]], runs: Container[str]) -> set[int]:
+    """The `seq` of each proposal that one of the runs made, and of its decision."""
+    proposals, found = set[str](), set[int]()
+    for record in records:
+        if isinstance(event := record.event, events.KnowledgeProposed) and event.run and event.run in runs:
+            proposals.add(event.proposal_id)
+        if (
+            isinstance(event, events.KnowledgeProposed | events.KnowledgeDecided)
+            and event.proposal_id in proposals
+        ):
+            found.add(record.entry.seq)
+    return found
 
 
 def no_such_proposal(chain_id: str, proposal_id: str) -> Refused:

@@ -18,8 +18,8 @@ class Selection(msgspec.Struct, frozen=True):
     runs: list[Selected]
     same_trace: list[str]
     """Other runs whose spans are on one of the chains."""
-    continued_by: list[str]
-    """Other runs that continue one of these, and so may hold copies of its task, context and summary."""
+    with_copies: list[str]
+    """Other runs that may hold copies of the task, context, summary or cancel reason of one of these."""
     shared: list[str] = []
     """The chains of traces that have spans with the labels, and also runs without them."""
     mixed: list[str] = []

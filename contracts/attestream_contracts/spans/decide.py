@@ -38,6 +38,10 @@ def trace_of_run(run_id: str) -> str | None:
     return match[1] if match else None
 
 
+def chain_of_run(run_id: str) -> str:
+    return f"otel/{trace}" if (trace := trace_of_run(run_id)) else f"run/{run_id}"
+
+
 def owner_of_run(run_id: str) -> str:
     """The agent span in the id of a run that a trace gives. Empty for the run of the trace itself."""
     return run_id.removeprefix("otel-").partition("-")[2]

@@ -1,14 +1,14 @@
 """Selecting runs by id or by label, in one answer, so that it is true of one position in the log."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from sqlite3 import Connection
 
 from attestream_contracts.api.queries import SelectRuns
 from attestream_contracts.runs.labels import Labels, below, contradicts
 from attestream_contracts.runs.selection import Selected, Selection
-from attestream_contracts.spans.decide import trace_of_run
+from attestream_contracts.spans.decide import chain_of_run, trace_of_run
 from attestream_projections.runs import ancestry, span_labels, spans, tables
 
 _COLUMNS = "SELECT id, state, links.parent FROM links CROSS JOIN facets USING (run)"
@@ -20,10 +20,20 @@ def select_runs(db: Connection, namespace: str, query: SelectRuns) -> Selection:
     traces = {*labelled, *filter(None, map(trace_of_run, found))}
     others = {run for it in traces for run in ancestry.runs_of_trace(db, namespace, it)} - found.keys()
     shared = sorted(f"otel/{trace}" for trace in set(labelled).intersection(map(trace_of_run, others)))
-    continuing = below(found, partial(ancestry.children, db, namespace, only_continuations=True))
-    mixed = set(map(_chain_of, _strangers(ancestry.labels_in(db, namespace), query, found, others)))
+    mixed = set(map(chain_of_run, _strangers(ancestry.labels_in(db, namespace), query, found, others)))
     mixed.update(f"otel/{it}" for it in span_labels.traces_contradicting(db, namespace, query.label, traces))
-    return Selection(_parents_first(found), sorted(others), continuing[len(found) :], shared, sorted(mixed))
+    copies = list(_with_copies(db, namespace, found))
+    return Selection(_parents_first(found), sorted(others), copies, shared, sorted(mixed))
+
+
+def _with_copies(db: Connection, namespace: str, chosen: Collection[str]) -> Iterator[str]:
+    """A continuation is told of those before it at its start, and a child of why it is cancelled."""
+    continuing = set(below(chosen, partial(ancestry.children, db, namespace, only_continuations=True)))
+    for run_id in below(chosen, partial(ancestry.children, db, namespace))[len(chosen) :]:
+        run = tables.require_run(db, namespace, run_id).run
+        has_reason = run.cancel and run.cancel.reason and run.cancel.origin in chosen
+        if has_reason or (run_id in continuing and not run.erased):
+            yield run_id
 
 
 def _strangers(labels: Labels, query: SelectRuns, chosen: Iterable[str], others: set[str]) -> Iterable[str]:
@@ -55,11 +65,7 @@ def _named(db: Connection, namespace: str, query: SelectRuns) -> dict[str, Selec
 
 def _selected(db: Connection, where: str, *values: str) -> dict[str, Selected]:
     rows = db.execute(f"{_COLUMNS} WHERE {where}", values)
-    return {run: Selected(run, _chain_of(run), state, parent) for run, state, parent in rows}
-
-
-def _chain_of(run_id: str) -> str:
-    return f"otel/{trace}" if (trace := trace_of_run(run_id)) else f"run/{run_id}"
+    return {run: Selected(run, chain_of_run(run), state, parent) for run, state, parent in rows}
 
 
 def _parents_first(found: dict[str, Selected]) -> list[Selected]:

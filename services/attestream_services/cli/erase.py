@@ -91,18 +91,20 @@ def _preview(plan: Plan) -> Iterator[Part]:
         yield Table(("CHAIN", "ENTRIES"), ((subject, f"{number:,}") for subject, number in listed))
         if more := len(plan.entries) - len(listed):
             yield f"… and {more:,} more, which --dry-run --json lists."
-    elif not plan.mixed:
+    elif not (plan.mixed or plan.shared_knowledge):
         yield "There is no content left to erase."
     if plan.mixed:
         yield f"Not erased without --whole-traces, since they also hold others' content: {_some(plan.mixed)}."
+    if plan.shared_knowledge:
+        yield f"Not erased, since they hold more than these runs' proposals: {_some(plan.shared_knowledge)}."
     if plan.already_erased:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
         yield f"Attachments are shared by inheritance, and so erased there too: {_some(plan.also_held_by)}."
     if plan.same_trace and plan.has_work:
         yield f"Of the same OpenTelemetry trace, and so erased too: {_some(plan.same_trace)}."
-    if plan.continued_by:
-        yield f"Not erased, and so keeping what they were told of these runs: {_some(plan.continued_by)}."
+    if plan.with_copies:
+        yield f"Not erased, and so keeping what they were told of these runs: {_some(plan.with_copies)}."
     if plan.still_running:
         yield f"Still running, and what is recorded from now on stays: {_some(plan.still_running)}."
     if plan.inline:
@@ -115,13 +117,16 @@ def _what_stays(plan: Plan, alone: bool) -> Iterator[str]:
     if plan.mixed:
         cause = "a trace is erased only as a whole, and there it also holds content that you did not name"
         yield f"content stays in {_some(plan.mixed)}: {cause}; pass --whole-traces to erase that too"
+    if plan.shared_knowledge:
+        cause = "a chain is erased only as a whole, and there it also holds content that you did not name"
+        yield f"these runs' proposals stay in {_some(plan.shared_knowledge)}: {cause}; erase it with --chain"
     if plan.inline:
         fields = "; ".join(f"{name}: {', '.join(fields)}" for name, fields in plan.inline.items())
         yield f"content of format 1 is part of its entries' hashes, and stays in the log ({fields})"
     if plan.damaged_spool:
         yield f"content may stay in {plan.damaged_spool}, a spool that cannot be read; delete that file"
-    if plan.continued_by and not alone:
-        copies = f"copies of a task, context or summary may stay in {_some(plan.continued_by)}"
+    if plan.with_copies and not alone:
+        copies = f"copies of a task, context, summary or cancel reason may stay in {_some(plan.with_copies)}"
         yield f"{copies}, which the label does not select; erase those by their ids"
 
 

@@ -1,15 +1,24 @@
 """What an export reads from the ledger, a page at a time."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Container
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from attestream.transport.client import Client
 from attestream.transport.reading import read_pages
-from attestream_contracts.api.queries import LATEST, ListRuns, ListSteps, Paged, ReadLines
+from attestream_contracts.api.queries import (
+    LATEST,
+    GetKnowledge,
+    ListKnowledge,
+    ListRuns,
+    ListSteps,
+    Paged,
+    ReadLines,
+)
 from attestream_contracts.chains.records import read_disclosed
 from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.knowledge.views import KnowledgeChains, KnowledgePage
 from attestream_contracts.log import entry
 from attestream_contracts.log.subjects import chain_name
 from attestream_contracts.runs.views import RunPage, RunView, StepPage, StepView
@@ -18,7 +27,7 @@ PAGE_ITEMS = 1000
 MAX_CHAINS_READ_ALONE = 100
 """Each such read makes the broker search its log, so more chains are picked out in one pass over it."""
 
-PageT = TypeVar("PageT", RunPage, StepPage)
+PageT = TypeVar("PageT", RunPage, StepPage, KnowledgeChains, KnowledgePage)
 
 
 async def pages(client: Client, namespace: str, query: Paged[PageT]) -> AsyncIterator[PageT]:
@@ -28,6 +37,19 @@ async def pages(client: Client, namespace: str, query: Paged[PageT]) -> AsyncIte
         if page.next is None:
             return
         query = replace(query, cursor=page.next)
+
+
+async def chains_proposed_to(client: Client, namespace: str, runs: Container[str]) -> list[str]:
+    """The knowledge chains on which one of the runs has made a proposal."""
+    found = []
+    async for listed in pages(client, namespace, ListKnowledge(limit=PAGE_ITEMS, after=LATEST)):
+        for chain in listed.chains:
+            query = GetKnowledge(knowledge=chain.id, only="proposals", limit=PAGE_ITEMS, after=LATEST)
+            async for page in pages(client, namespace, query):
+                if any(each.run and each.run in runs for each in page.proposals):
+                    found.append(f"knowledge/{chain.id}")
+                    break
+    return found
 
 
 class Reader:

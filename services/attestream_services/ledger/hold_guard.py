@@ -10,17 +10,20 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from attestream.transport.link import WANTS_PULSE, Link
-from attestream_contracts.api.queries import LATEST, GetCovers, GetHolders, Query
+from attestream_contracts.api.queries import LATEST, GetCovers, GetHolders, GetKnowledge, Query
 from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, held_refusal
 from attestream_contracts.holds.events import HoldPlaced
 from attestream_contracts.jsontext import encode
+from attestream_contracts.limits import MAX_PAGE_ITEMS
 from attestream_contracts.log.erasure import ContentErased
 from attestream_contracts.log.kind import Submission
 from attestream_contracts.log.subjects import holds_log, query_subject
 from attestream_contracts.namespaces.erasure import in_batches
 from attestream_contracts.namespaces.events import AttachmentErased
+from attestream_contracts.spans.decide import chain_of_run
 from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.turns import Turn, take_turn
 
@@ -56,6 +59,9 @@ class HoldGuard:
         subjects = [sent.chain.subject]
         if isinstance(sent.event, AttachmentErased):
             subjects = await self._holders(namespace, sent.event.digests)
+        through = sent.event.through if isinstance(sent.event, ContentErased) else None
+        for subject in [each for each in subjects if each.startswith("knowledge/")]:
+            subjects += await self._proposers(namespace, subject, through)
         covered = await self._covered(namespace, subjects)
         if held := {subject: covered[subject] for subject in subjects if subject in covered}:
             raise held_refusal(held)
@@ -66,6 +72,18 @@ class HoldGuard:
             holders = await self._ask(namespace, GetHolders(digests=batch, every=True, after=LATEST))
             subjects.update(*holders.shared.values())
         return sorted(subjects)
+
+    async def _proposers(self, namespace: str, subject: str, through: int | None) -> list[str]:
+        """The chains of the runs whose proposals an erasure of this knowledge chain would take."""
+        knowledge, runs = subject.partition("/")[2], set[str]()
+        query = GetKnowledge(knowledge=knowledge, only="proposals", limit=MAX_PAGE_ITEMS, after=LATEST)
+        while True:
+            page = await self._ask(namespace, query)
+            going = (it for it in page.proposals if not it.erased and it.seq <= (through or it.seq))
+            runs.update(each.run for each in going if each.run)
+            if page.next is None:
+                return sorted(map(chain_of_run, runs))
+            query = replace(query, cursor=page.next)
 
     async def _covered(self, namespace: str, subjects: Iterable[str]) -> _Covered:
         """Whatever gathers during one question shares the next, so a deep tree is walked once for many."""

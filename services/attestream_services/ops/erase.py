@@ -13,6 +13,7 @@ from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import GetHolders, GetPurge
 from attestream_contracts.api.wire import Rejection
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
+from attestream_contracts.knowledge.fold import entries_of_runs
 from attestream_contracts.log.erasure import ContentErased
 from attestream_contracts.namespaces.erasure import (
     MAX_SUBJECTS,
@@ -25,6 +26,7 @@ from attestream_contracts.namespaces.erasure import (
 )
 from attestream_contracts.runs.selection import Selection
 from attestream_contracts.spans.decide import trace_of_run
+from attestream_services.formats.pages import chains_proposed_to
 from attestream_services.ops.holds import check_not_held
 from attestream_services.ops.selection import select_runs
 from attestream_services.ops.session import SOURCE, Session, whoami
@@ -53,10 +55,12 @@ class Plan(msgspec.Struct):
     still_running: list[str]
     same_trace: list[str]
     """Runs that were not chosen, and whose spans are on a chosen run's chain."""
-    continued_by: list[str]
+    with_copies: list[str]
     """Runs that were not chosen, and keep what they were told of a chosen one."""
     mixed: list[str] = []
     """The chains of traces that are not erased, because they also hold what is another's."""
+    shared_knowledge: list[str] = []
+    """Knowledge chains that are not erased, because they hold more than the chosen runs' proposals."""
     entries: dict[str, int] = {}
     """By chain: how many have content to erase."""
     attachments: list[Held] = []
@@ -91,7 +95,10 @@ async def plan_erasure(session: Session, settings: Settings, request: Request) -
     runs = [each for each in chosen.runs if each.chain in holdings]
     running = [each.id for each in runs if each.state in ("running", "waiting", "cancelling")]
     same_trace = [run for run in chosen.same_trace if f"otel/{trace_of_run(run)}" in holdings]
-    plan = Plan(list(holdings), [each.id for each in runs], running, same_trace, chosen.continued_by, mixed)
+    own, shared = await _proposals_of(session, {each.id for each in chosen.runs})
+    holdings |= own
+    ids = [each.id for each in runs]
+    plan = Plan(list(holdings), ids, running, same_trace, chosen.with_copies, mixed, shared)
     await _take_stock(session, plan, holdings)
     await check_not_held(session, [*plan.chains, *plan.also_held_by])
     return plan
@@ -107,6 +114,21 @@ async def _holdings_of(session: Session, subjects: list[str]) -> dict[str, Holdi
     for batch in in_batches(subjects, CHAINS_READ_AT_ONCE):
         await asyncio.gather(*map(read, batch))
     return found
+
+
+async def _proposals_of(session: Session, runs: set[str]) -> tuple[dict[str, Holdings], list[str]]:
+    """The knowledge chains with no content but these runs' proposals, and those with theirs and more."""
+    own, shared = dict[str, Holdings](), list[str]()
+    for subject in await chains_proposed_to(session.client, session.namespace, runs) if runs else ():
+        records = [it async for it in records_of(session.client, session.namespace, subject, content=False)]
+        holdings, theirs = Holdings(), entries_of_runs(records, runs)
+        for record in records:
+            holdings.add(record)
+        if theirs.issuperset(holdings.unerased):
+            own[subject] = holdings
+        elif theirs.intersection(holdings.unerased):
+            shared.append(subject)
+    return own, shared
 
 
 async def _take_stock(session: Session, plan: Plan, by_chain: dict[str, Holdings]) -> None:

@@ -233,7 +233,7 @@ async def test_an_erasure_waits_for_every_instance_of_a_projector(services, blob
         return await waiting_for() == ["lineage"]
 
     monkeypatch.setattr(Store, "purge", purge_unless_slow)
-    await services.start("attachments", "traces", "supervisor")
+    await services.start("attachments", "traces", "axes", "supervisor")
     async with Services(services.settings.nats_url, slow[0]) as second:
         second.settings = second.settings.changed(content_key=services.settings.home / "content.key")
         await second.start("lineage")

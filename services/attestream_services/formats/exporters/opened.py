@@ -21,7 +21,7 @@ from attestream_contracts.log.data import NOTES_KEY, Erased, Flag
 from attestream_contracts.log.entry import Damage, Record, split_lines
 from attestream_contracts.log.erasure import covers, erasure_of, furthest
 from attestream_contracts.log.sealing import split_disclosed
-from attestream_services.formats.exporters.scope import Scope
+from attestream_services.formats.exporters.scope import SHARED_CHAINS, Scope
 from attestream_services.formats.pages import Reader
 
 MAX_PARALLEL_CHAINS = 8
@@ -78,7 +78,7 @@ class Opening:
                     yield line
 
     async def _survey(self, subject: str | None) -> _Survey:
-        survey = _Survey(keeps_records=bool(self._scope and subject and subject.startswith("otel/")))
+        survey = _Survey(keeps_records=bool(self._scope and subject and subject.startswith(SHARED_CHAINS)))
         async for page in self._reader.stored(subject, disclosed=True):
             survey.add(page)
         return survey

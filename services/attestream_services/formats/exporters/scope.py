@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from attestream_contracts.jsontext import encode
+from attestream_contracts.knowledge.fold import entries_of_runs
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.sealing import data_of
 from attestream_contracts.runs.events import CancelRequest, Carried, RunCancelRequested, RunNotes
@@ -20,6 +21,8 @@ from attestream_contracts.spans.placed import Placed
 ValueT = TypeVar("ValueT")
 RequestT = TypeVar("RequestT", CancelRequest, RunCancelRequested)
 
+SHARED_CHAINS = ("otel/", "knowledge/")
+"""How the subjects begin of the chains that several runs write to."""
 _INHERITED_CONTENT = ("task", "context")
 
 
@@ -28,7 +31,7 @@ class Scope:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self.chains: dict[str, None] = {}
-        self._filters, self._runs = labels, set[str]()
+        self._filters, self.runs = labels, set[str]()
         self._labels: dict[str, Mapping[str, str]] = {}
         """Of the runs that are made from spans."""
         self._heirs = {field: defaultdict[str, list[str]](list) for field in _INHERITED_CONTENT}
@@ -36,7 +39,7 @@ class Scope:
 
     def add(self, run: RunView) -> None:
         self.add_spans_of(run)
-        self._runs.add(run.id)
+        self.runs.add(run.id)
         for field in self._heirs.keys() & run.inherited:
             self._heirs[field][run.parent or ""].append(run.id)
 
@@ -49,13 +52,13 @@ class Scope:
     @cached_property
     def _foreign(self) -> dict[str, set[str]]:
         """By field: the runs that have it from outside, through any number of continuations."""
-        return {name: set(below(heirs.keys() - self._runs, heirs.get)) for name, heirs in self._heirs.items()}
+        return {name: set(below(heirs.keys() - self.runs, heirs.get)) for name, heirs in self._heirs.items()}
 
     def _foreign_in(self, run_id: str) -> list[str]:
         return [field for field, runs in self._foreign.items() if run_id in runs]
 
     def __contains__(self, run: RunView) -> bool:
-        return run.id in self._runs
+        return run.id in self.runs
 
     def own_view(self, run: RunView) -> RunView:
         foreign = self._foreign_in(run.id)
@@ -89,19 +92,21 @@ class Scope:
         return replace(record, entry=replace(record.entry, data=data_of(encode(fields), own)), notes=own)
 
     def _own_ending(self, ending: Carried) -> Carried:
-        if ending.run not in self._runs:
+        if ending.run not in self.runs:
             return replace(ending, task=None, summary=None)
         return replace(ending, task=None) if ending.run in self._foreign["task"] else ending
 
     def _own_request(self, request: RequestT) -> RequestT:
         return (
             request
-            if request.origin is None or request.origin in self._runs
+            if request.origin is None or request.origin in self.runs
             else replace(request, reason=None)
         )
 
     def own_entries(self, records: Sequence[Record]) -> set[int]:
-        """The `seq` of each entry of a trace that is not, and may not be, another customer's."""
+        """The `seq` of each entry of a shared chain that is not, and may not be, another customer's."""
+        if records[0].entry.subject.startswith("knowledge/"):
+            return entries_of_runs(records, self.runs)
         trace, by_run = RecordedTrace(records), defaultdict[str, list[Placed]](list)
         for placed in trace.tree.changed.values():
             by_run[span_run_id(trace.id, placed.owner)].append(placed)
