@@ -86,6 +86,13 @@ MAX_QUERY_CHARS = 200
 MAX_SCANNED_CHARS = 2000
 """In this much of a run's labels, input, task and summary, a search also finds the middle of a word."""
 
+MAX_COMPARED_STEPS = 50_000
+"""What `diff` reads of each run, with those that it spawned. Past this it does not call two runs the same."""
+MAX_COMPARED_BYTES = 64 * MIB
+"""The size of those steps together."""
+MAX_COMPARED_RUNS = 500
+"""The runs that they belong to."""
+
 MAX_NOTICE_STREAMS = 10_000
 """`/notices` on one gateway."""
 MAX_LIVE_STREAMS = 1000

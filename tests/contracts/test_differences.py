@@ -7,6 +7,7 @@ from msgspec import UNSET, Raw
 
 from attestream_contracts.differences import MAX_SHOWN_CHARS, differences, without
 from attestream_contracts.jsontext import value_of
+from attestream_contracts.runs.alignment import align
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from(["", "a", "1"]),
@@ -55,3 +56,11 @@ def test_there_is_a_difference_exactly_where_the_json_values_are_not_the_same(be
     same = value_of(json.dumps(before).encode()) == value_of(json.dumps(after).encode())
     assert (lines(before, after) == []) == same
     assert lines(before, before) == []
+
+
+@given(st.text("abAB", max_size=12), st.text("abAB", max_size=12))
+def test_an_alignment_holds_every_item_once_and_pairs_only_what_is_alike(ours, theirs):
+    pairs = list(align(ours, theirs, [str, str.lower]))
+    assert ["".join(filter(None, side)) for side in zip(("", ""), *pairs, strict=True)] == [ours, theirs]
+    assert all(one.lower() == other.lower() for one, other in pairs if one and other)
+    assert list(align(ours, ours, [str])) == list(zip(ours, ours, strict=True))

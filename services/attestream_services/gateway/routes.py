@@ -29,6 +29,7 @@ from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.subjects import unescape
 from attestream_contracts.text import shorten
 from attestream_contracts.webhooks.hooks import IssuedWebhook, Webhook
+from attestream_services.formats.diff import GetDiff, read_diff
 from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.formats.saved import as_request
 from attestream_services.formats.vouching import PIECE_BYTES
@@ -153,6 +154,11 @@ async def evidence(request: GatewayRequest, asked: Asked) -> Stream:
     return _stream(first, pieces)
 
 
+@reads("/runs/{run:str}/diff/{other:str}", GetDiff)
+async def diff(request: GatewayRequest, asked: Asked) -> Response[bytes]:
+    return responses.json_response(await read_diff(request.services, request.namespace, asked))
+
+
 @reads("/checkpoint", queries.GetCheckpoint, TEXT)
 async def checkpoint(request: GatewayRequest, asked: Asked) -> Response[str]:
     signed = await request.services.ask(request.namespace, asked)
@@ -271,6 +277,7 @@ ROUTES = (
     view("/runs/{run:str}/messages", queries.ListMessages),
     view("/conversations/{conversation:str}", queries.GetConversation),
     view("/runs/{run:str}/lineage", queries.GetLineage),
+    diff,
     view("/runs/{run:str}/cancellation", queries.GetCancellation),
     view("/stats", queries.GetStats),
     view("/profiles", queries.ListProfiles),

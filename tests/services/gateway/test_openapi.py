@@ -43,7 +43,7 @@ def test_real_answers_and_refusals_of_every_read_fit_the_document(api, stack, do
     digest = api.read("/runs/triage/steps")["steps"][-1]["attachments"]["output"]["digest"]
     values = {"namespace": api.namespace, "kind": "run", "id": "logs", "run": "follow-up", "digest": digest}
     values |= {"profile": "default", "axis": "risk_tolerance"}
-    values |= {"old_size": 1}
+    values |= {"old_size": 1, "other": "triage"}
     api.record(*EVERY_TYPE)
     values |= {"tracking": "inbox", "knowledge": "kb", "proposal": "p1"}
     api.record(started("chat", input="Why?", labels={"conversation": "c"}), step("chat", kind="tool"))
