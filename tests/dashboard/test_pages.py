@@ -71,6 +71,7 @@ def test_a_run_shows_its_verdict_beside_its_claim_and_all_that_is_kept_of_it(tab
     expect(tab.card("The ledger’s verdict")).to_contain_text(re.compile("tool_blocked.*unresolved"))
     expect(tab.card("What the run reported")).to_contain_text("the tool was blockedClaimcomplete")
     expect(tab.page.get_by_role("list", name="Flags")).to_contain_text("the ledger’s verdict is less")
+    tab.page.get_by_role("link", name="Timeline").click()
     tab.page.get_by_role("button", name="search_logs").click()
     expect(tab.card("search_logs")).to_contain_text('"minutes": 60')
 
@@ -93,7 +94,7 @@ def test_every_flag_has_plain_words(tab):
 
 
 def test_a_spawned_run_unfolds_in_the_timeline_and_its_step_can_be_linked_to(tab):
-    tab.open("runs/sweep")
+    tab.open("runs/sweep/timeline")
     tab.button("Steps of disk checker").nth(12).click()
     tab.page.get_by_role("button", name="search_logs").click()
     tab.page.reload()
@@ -130,7 +131,7 @@ def test_a_chat_is_named_after_what_the_user_asked_last(tab):
 
 
 def test_a_run_made_of_spans_shows_like_any_other_and_takes_no_actions(tab):
-    tab.open(f"runs/{SPAN_RUN}")
+    tab.open(f"runs/{SPAN_RUN}/timeline")
     expect(tab.outcome).to_have_text("Completed")
     expect(tab.page.locator("button.timeline-row")).to_contain_text(["chat", "find_order", "chat"])
     expect(tab.button("Continue")).to_have_count(0)
@@ -213,14 +214,14 @@ def test_the_keyboard_alone_finds_a_run_and_opens_and_leaves_a_dialog(tab):
     keyboard.press("Enter")
     expect(tab.link("Check every host's disk")).to_be_focused()
     keyboard.press("Enter")
-    expect(tab.link("disk checker")).to_have_count(30)
+    expect(tab.page.locator(".turn .prose").first).to_have_text("Check every host's disk")
     for key in ("Tab", "Tab", "Tab", "Enter"):
         keyboard.press(key)
     expect(tab.page.get_by_role("textbox", name="Input")).to_be_focused()
     keyboard.press("Escape")
     expect(tab.button("Continue")).to_be_focused()
     keyboard.press("j")
-    expect(tab.link("disk checker").first).to_be_focused()
+    expect(tab.card("Runs below").get_by_role("listitem").first.get_by_role("link")).to_be_focused()
     keyboard.type("go")
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("Overview")
 

@@ -19,6 +19,10 @@ export const costOf = ({ cost_usd, unpriced_calls }) =>
     .filter(Boolean)
     .join(" + ");
 export const tokensOf = (usage) => (usage?.input_tokens ?? 0) + (usage?.output_tokens ?? 0);
+export const tokensInWords = (usage) =>
+  tokensOf(usage) > 0 && `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`;
+export const usageInWords = (usage) =>
+  [tokensOf(usage) > 0 && plural(tokensOf(usage), "token"), costOf(usage)].filter(Boolean).join(", ");
 export const bytes = (size) =>
   size < 1000
     ? `${size} B`
@@ -92,17 +96,34 @@ function parsed(input) {
   }
 }
 
-/** Of a list of chat messages, the text that the user wrote last. Any other input is left as it is. */
-function asked(input) {
-  const value = parsed(input);
-  const messages = value?.messages ?? value;
-  const message = Array.isArray(messages) && messages.findLast((each) => each?.role === "user");
-  const parts = [message?.content ?? message?.parts].flat();
-  const texts = parts.map((part) => part?.text ?? (part?.type === "text" ? part.content : part));
-  return texts.filter((text) => typeof text === "string").join(" ") || input;
+/** An object as `name: value` pairs, without JSON's signs. Any other value is left as it is. */
+export function inWords(value) {
+  if (!isObject(value)) return value;
+  return Object.entries(value)
+    .map(([name, member]) => `${name}: ${asText(member)}`)
+    .join(", ");
 }
 
-export const titleOf = (run) => brief(asked(run.contract.input)) || brief(run.contract.task) || run.id;
+const isObject = (value) => Object.getPrototypeOf(value ?? 0) === Object.prototype;
+const isUsers = (message) => ["user", "human"].includes(message?.role ?? message?.type ?? message?.[0]);
+
+/** Of chat messages, the text that the user wrote last. Of an object with one text in it, that text. */
+function asked(input) {
+  const value = parsed(input);
+  const message = [value?.messages ?? value].flat().findLast(isUsers);
+  const parts = [message?.content ?? message?.parts ?? message?.[1]].flat();
+  const texts = parts.map((part) => part?.text ?? (part?.type === "text" ? part.content : part));
+  const members = isObject(value) ? Object.values(value) : [];
+  const lone = members.length === 1 && typeof members[0] === "string" && members[0];
+  return texts.filter((text) => typeof text === "string").join(" ") || lone || inWords(value);
+}
+
+/** A random id says nothing, so the role stands in for a question that is private, erased or not recorded. */
+function nameOf({ id, role }) {
+  return role && shortId(id) !== id ? brief(role) : id;
+}
+
+export const titleOf = (run) => brief(asked(run.contract.input)) || brief(run.contract.task) || nameOf(run);
 
 export const isActive = (run) => ["running", "waiting", "cancelling"].includes(run.state);
 

@@ -4,7 +4,9 @@ import { Api } from "./api.js";
 import { Empty, Problem } from "./components/basics.js";
 import { Shell } from "./components/shell.js";
 import { subscribe } from "./live.js";
+import { ApprovalsPage } from "./pages/approvals.js";
 import { AxesPage } from "./pages/axes/page.js";
+import { ConversationPage } from "./pages/conversation/page.js";
 import { KnowledgePage } from "./pages/knowledge/page.js";
 import { OverviewPage } from "./pages/overview/page.js";
 import { RunPage } from "./pages/run/page.js";
@@ -25,6 +27,10 @@ function pageFor({ path: [section, id, part], params }) {
       return id
         ? html`<${RunPage} id=${id} tab=${part} params=${params} />`
         : html`<${RunsPage} params=${params} />`;
+    case "conversations":
+      return id ? html`<${ConversationPage} id=${id} />` : html`<${RunsPage} params=${params} />`;
+    case "approvals":
+      return html`<${ApprovalsPage} />`;
     case "axes":
       return html`<${AxesPage} id=${id} axis=${part} params=${params} />`;
     case "tracking":

@@ -16,6 +16,7 @@ const NAMESPACES_EVERY_MS = 10_000;
 const SECTIONS = [
   ["Overview", []],
   ["Runs", ["runs"]],
+  ["Approvals", ["approvals"]],
   ["Axes", ["axes"]],
   ["Tracking", ["tracking"]],
   ["Knowledge", ["knowledge"]],

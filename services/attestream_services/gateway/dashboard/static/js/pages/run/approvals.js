@@ -6,14 +6,14 @@ import { Content, Erased } from "../../components/value.js";
 import { asText } from "../../json.js";
 import { changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
-import { useIdentity } from "../../session.js";
+import { useMayAct } from "../../session.js";
 import { html, useState } from "../../ui.js";
 
 const UNSEEN = /[^\P{C}\n]|[^\P{Z} ]/gu;
 const escapeUnit = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
 /** Whole, and with an escape for each character that is unseen or reorders the text. */
-function Arguments({ approval: { input, attachments, erased } }) {
+export function Arguments({ approval: { input, attachments, erased } }) {
   if (erased) return html`<${Erased} what="Its arguments were erased" erased=${erased} />`;
   if (input === null && attachments.input) return html`<${Content} attachment=${attachments.input} />`;
   const json = typeof input === "string" ? JSON.stringify(input) : asText(input, 2);
@@ -21,7 +21,7 @@ function Arguments({ approval: { input, attachments, erased } }) {
   return html`<div class="value"><pre class="mono">${text}</pre></div>`;
 }
 
-function DecideDialog({ run, approval, decision, onClose }) {
+export function DecideDialog({ run, approval, decision, onClose }) {
   const verb = decision === "approve" ? "Approve" : "Reject";
   const eventFrom = (fields) => ({
     type: "run.approval_decided",
@@ -34,6 +34,16 @@ function DecideDialog({ run, approval, decision, onClose }) {
       <${Arguments} approval=${approval} />
       <${ReasonAndName} />
     <//>
+  `;
+}
+
+export function Decisions({ approval, onDecide }) {
+  if (!useMayAct() || approval.state !== "pending") return null;
+  return html`
+    <div class="cluster">
+      ${!approval.erased && html`<button class="primary" onClick=${() => onDecide("approve")}>Approve</button>`}
+      <button onClick=${() => onDecide("reject")}>Reject</button>
+    </div>
   `;
 }
 
@@ -53,21 +63,13 @@ export function Approvals({ run }) {
   const read = (api) => api.all(["approvals"], ["approvals"], { run: run.id, decided: true });
   const { data, error, loading } = useQuery(read, [run.id], { on: changesOfRun(run) });
   const [deciding, setDeciding] = useState(null);
-  const mayDecide = !["reader", "producer"].includes(useIdentity().role);
   if (loading || !data?.approvals.length) return run.state === "waiting" && html`<${Problem} error=${error} />`;
   const row = (approval) => html`
     <li key=${approval.approval_id} class="stack">
       <p><code>${approval.tool}</code></p>
       <${Arguments} approval=${approval} />
       <${Fate} approval=${approval} />
-      ${
-        mayDecide &&
-        approval.state === "pending" &&
-        html`<div class="cluster">
-          <button class="primary" onClick=${() => setDeciding({ run, approval, decision: "approve" })}>Approve</button>
-          <button onClick=${() => setDeciding({ run, approval, decision: "reject" })}>Reject</button>
-        </div>`
-      }
+      <${Decisions} approval=${approval} onDecide=${(decision) => setDeciding({ run, approval, decision })} />
     </li>
   `;
   const pendingFirst = data.approvals.toSorted((a, b) => (b.state === "pending") - (a.state === "pending"));

@@ -4,12 +4,13 @@ import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/b
 import { Flags, Outcome } from "../../components/outcome.js";
 import { Elapsed } from "../../components/run-table.js";
 import { Copy, Erased } from "../../components/value.js";
-import { brief, costOf, count, isActive, isOfSpans, titleOf, tokensOf } from "../../format.js";
+import { brief, costOf, isActive, isOfSpans, titleOf, tokensInWords, tokensOf, usageInWords } from "../../format.js";
 import { useTitle } from "../../hooks.js";
 import { changesOf, changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
-import { href } from "../../router.js";
-import { html } from "../../ui.js";
+import { href, paramsOf, redirect } from "../../router.js";
+import { html, useLayoutEffect, useMemo } from "../../ui.js";
+import { ConversationTab } from "../conversation/tab.js";
 import { LineageTab } from "../lineage/tab.js";
 import { Actions } from "./actions.js";
 import { Approvals } from "./approvals.js";
@@ -21,7 +22,8 @@ import { Standing, Verdict } from "./verdict.js";
 import { VerifyTab } from "./verify.js";
 
 const TABS = [
-  { name: "Timeline", View: TimelineTab, totalOf: (run) => run.step_count },
+  { name: "Conversation", key: "conversation", View: ConversationTab },
+  { name: "Timeline", key: "timeline", View: TimelineTab, totalOf: (run) => run.step_count },
   { name: "Lineage", key: "lineage", View: LineageTab },
   { name: "Contract", key: "contract", View: ContractTab },
   { name: "Profile", key: "profile", View: ProfileTab },
@@ -35,16 +37,15 @@ function Summary({ run }) {
   const label = (pair) =>
     html`<a class="tag clip" href=${href(["runs"], { label: pair.join("=") })}>${pair.join("=")}</a>`;
   const labels = Object.entries(run.labels);
-  const { input_tokens, output_tokens } = run.usage;
-  const [cost, treeCost] = [run.usage, run.tree_usage ?? run.usage].map(costOf);
+  const [own, tree] = [run.usage, run.tree_usage ?? run.usage].map(usageInWords);
   const facts = [
     ["Started", html`<${Time} value=${run.started_at} />`],
     ["Duration", (run.stopped_at || isActive(run)) && html`<${Elapsed} run=${run} />`],
     ["Role", like({ role: run.role }, run.role)],
     ["Model", like({ model: run.model }, run.model)],
-    ["Tokens", tokensOf(run.usage) > 0 && `${count(input_tokens)} in, ${count(output_tokens)} out`],
-    ["Cost", cost],
-    ["With runs below", treeCost !== cost && treeCost],
+    ["Tokens", tokensInWords(run.usage)],
+    ["Cost", costOf(run.usage)],
+    ["With runs below", tree !== own && tree],
     [
       run.relation === "spawned" ? "Spawned by" : "Continues",
       run.parent && html`<${RunLink} id=${run.parent} />`,
@@ -54,12 +55,24 @@ function Summary({ run }) {
   return html`<${Facts} inline facts=${facts} />`;
 }
 
+/** An address that names no view. One with a step in it is the timeline's, and stays so when the step is closed. */
+function useOpeningTab(run, tab, params) {
+  const converses = useMemo(() => Boolean(run.contract.input ?? run.contract.task) || tokensOf(run.usage) > 0, [run.id]);
+  const namesStep = !tab && ["step", "page"].some((name) => params.has(name));
+  useLayoutEffect(() => {
+    if (namesStep) redirect(href(["runs", run.id, "timeline"], paramsOf(params)));
+  }, [namesStep]);
+  return converses && !namesStep ? ConversationTab : TimelineTab;
+}
+
 function Run({ run, tab, params }) {
   useTitle(brief(titleOf(run), 60));
-  const { View } = TABS.find(({ key }) => key === tab) ?? TABS[0];
+  const Opening = useOpeningTab(run, tab, params);
+  const View = TABS.find(({ key }) => key === tab)?.View ?? Opening;
+  const verdict = run.state === "stopped" && html`<${Verdict} run=${run} />`;
   const choices = TABS.map((each) => ({
     name: each.name,
-    link: href(["runs", run.id, each.key].filter(Boolean)),
+    link: href(["runs", run.id, each.key]),
     current: each.View === View,
     total: each.totalOf?.(run),
   }));
@@ -72,12 +85,13 @@ function Run({ run, tab, params }) {
       </div>
     </header>
     <${Summary} run=${run} />
-    ${run.state === "stopped" ? html`<${Verdict} run=${run} />` : html`<${Standing} run=${run} />`}
+    ${run.state !== "stopped" && html`<${Standing} run=${run} />`}
     <${Flags} flags=${run.flags} />
     ${!isOfSpans(run) && html`<${Approvals} run=${run} />`}
     ${View !== ContractTab && run.attachments.input?.erased && html`<${Erased} what="Its input was erased" erased=${run.attachments.input.erased} />`}
     <${Choices} label="Views of this run" look="tabs" choices=${choices} />
-    <${View} run=${run} params=${params} />
+    ${View === TimelineTab && verdict}
+    <${View} run=${run} params=${params} beside=${verdict} />
   `;
 }
 
