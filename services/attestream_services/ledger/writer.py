@@ -41,6 +41,7 @@ from attestream_services.ledger.hold_guard import HoldGuard, needs_a_turn
 from attestream_services.ledger.reads import Contents
 from attestream_services.ledger.sealer import Seal, Sealer
 from attestream_services.ledger.waiting import WaitingEvent
+from attestream_services.runtime.jetstream.batches import Appender
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
 from attestream_services.runtime.jetstream.log import Conflict, Log
 from attestream_services.runtime.sealed.cipher import seal_object
@@ -87,7 +88,7 @@ class Writer:
         self.chains = Chains(self._log, self._opener)
         link.on_lost.add(self._sealer.forget)
         self.gate = AppendGate(link, self._forget_chains, notary_nearby=notary_nearby)
-        self._holds = HoldGuard(link)
+        self._holds, self._appender = HoldGuard(link), Appender(link)
         self._waiting: dict[ChainName, deque[WaitingEvent]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._in_flight = asyncio.Semaphore(MAX_COMMITS_IN_FLIGHT)
@@ -202,7 +203,8 @@ class Writer:
         if turn := decided.admitted[0][0].turn:
             turn.check()
         try:
-            position = await self._log.append(name.log_subject, message, draft.base.position)
+            append = (self._log if turn else self._appender).append  # a turn must not run out in a queue
+            position = await append(name.log_subject, message, draft.base.position)
         except Unreachable:
             if turn:
                 turn.in_doubt = True

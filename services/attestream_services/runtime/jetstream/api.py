@@ -88,7 +88,7 @@ async def _is_overtaken(link: Link, subject: str) -> bool:
     return False
 
 
-async def _write(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None) -> Any:
+async def write(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None) -> Any:
     async def give_up_if_dropped() -> None:
         if await _is_overtaken(link, subject):
             dropped.reschedule(0)
@@ -115,7 +115,7 @@ def guard(last_sequence: int) -> dict[str, str]:
 
 async def store(link: Link, subject: str, payload: bytes, headers: dict[str, str] | None = None) -> int:
     """Publish to a stream, and give the sequence at which the broker stored the message."""
-    sequence: int = (await _write(link, subject, payload, headers)).get("seq", 0)
+    sequence: int = (await write(link, subject, payload, headers)).get("seq", 0)
     if sequence < 1:  # a cluster can acknowledge with 0 what it has not stored
         raise Unreachable("the broker acknowledged a write without storing it; try again")
     if link in _frozen and _frozen[link][1] == _stream_prefix(subject):
@@ -128,6 +128,7 @@ class _Lease(NamedTuple):
     reconnects: int
     """Another connection may lead to the other side of a partition."""
     replicated: bool
+    atomic: bool
 
 
 _leases: WeakKeyDictionary[Link, dict[str, _Lease]] = WeakKeyDictionary()
@@ -164,7 +165,8 @@ async def leader_info(link: Link, stream: str) -> Any:
         await asyncio.sleep(wait_s)
         return await leader_info(link, stream)
     replicated = info["config"].get("num_replicas", 1) > 1
-    lease = _Lease(asked + LEASE_S, link.connection.stats["reconnects"], replicated)
+    atomic = info["config"].get("allow_atomic", False)
+    lease = _Lease(asked + LEASE_S, link.connection.stats["reconnects"], replicated, atomic)
     _leases.setdefault(link, {})[stream] = lease
     return info
 
@@ -178,6 +180,12 @@ async def _lease(link: Link, stream: str) -> _Lease:
 
 async def is_replicated(link: Link, stream: str) -> bool:
     return (await _lease(link, stream)).replicated
+
+
+async def takes_batches(link: Link, stream: str) -> bool:
+    """A cluster shares its syncs by itself, and a replica that is not yet upgraded could not read a batch."""
+    lease = await _lease(link, stream)
+    return lease.atomic and not lease.replicated
 
 
 async def get_message(link: Link, stream: str, **selector: str | int) -> Commit | None:

@@ -31,6 +31,7 @@ MAX_CONSUMERS = 100_000
 MIN_PAYLOAD_BYTES = MIB
 """The broker's default. It closes the connection of whoever sends more than its limit."""
 _SAFE_CLUSTER_VERSION = (2, 10, 23)
+_ONE_SYNC_A_BATCH_VERSION = (2, 15)
 _NO_PEERS = 10005
 _NOT_CLUSTERED = 10074
 
@@ -165,10 +166,17 @@ async def create_streams(link: Link, replicas: int = 1, names: Sequence[str] = S
             info = await create_stream(link, config, replicas)
         if found := hazards(info["config"], server_version(link)):
             raise UnsafeStream(f"stream {name} is not safe to use: {'; '.join(found)}. Correct its settings.")
-        if name == LOG and info["config"]["max_consumers"] <= 0:
+        if name == LOG and (lacking := _lacking(info["config"], server_version(link))):
             # A cluster's services may not, so there `broker setup` does it. 2.10 cannot, and needs none.
             with suppress(Denied, BrokerError):
-                await call(link, f"STREAM.UPDATE.{LOG}", info["config"] | _DEFAULTS[LOG])
+                await call(link, f"STREAM.UPDATE.{LOG}", info["config"] | lacking)
+
+
+def _lacking(log: Mapping[str, Any], version: tuple[int, ...]) -> dict[str, Any]:
+    batches = version >= _ONE_SYNC_A_BATCH_VERSION and log["num_replicas"] == 1
+    return (_DEFAULTS[LOG] if log["max_consumers"] <= 0 else {}) | (
+        {"allow_atomic": True} if batches and not log.get("allow_atomic") else {}
+    )
 
 
 class Prepared(msgspec.Struct, frozen=True):
