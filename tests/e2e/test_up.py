@@ -41,9 +41,8 @@ def test_up_runs_a_process_for_each_service_and_says_where_they_are(stack):
 def test_a_service_has_its_name_and_its_log_and_not_the_homes_lock(stack):
     for name in SERVICES:
         process = Path(f"/proc/{stack.pids()[name]}")
-        assert (process / "cmdline").read_text().split("\0")[-4:] == [
-            "attestream_services",
-            "serve",
+        assert (process / "cmdline").read_text().split("\0")[-3:] == [
+            "attestream_services.ops.serve",
             name,
             "",
         ]

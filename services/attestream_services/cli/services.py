@@ -1,28 +1,23 @@
 """Commands that run the services, or tell them what to do."""
 
-import logging
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import uvloop
 from cyclopts import Parameter
-from rich.progress import Progress
 
 from attestream.transport.client import Client
 from attestream.transport.settings import Settings
 from attestream_contracts.api.wire import Status
-from attestream_contracts.errors import Refused
 from attestream_contracts.text import count
 from attestream_services.cli.common import Json, UsageError, on_the_broker
 from attestream_services.cli.printing import EXIT_REFUSED, progress_bar, report
-from attestream_services.ops import serve as registry
 from attestream_services.ops.admin import rebuild_projection
-from attestream_services.ops.serve import start_logging
 from attestream_services.ops.up import launcher
 from attestream_services.ops.up.access import as_services
-from attestream_services.runtime.startup import GROUPS, PROJECTORS, SERVICES, CannotStart, members
+from attestream_services.runtime.startup import GROUPS, PROJECTORS, SERVICES, members
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 Service = Annotated[str, Parameter(help="Such as ledger, lineage or gateway.")]
 Projection = Annotated[str, Parameter(help="Such as traces, lineage or axes; or all.")]
@@ -85,13 +80,9 @@ def serve(
     ports = {"http_port": http_port, "grpc_port": grpc_port, "probe_port": probe_port}
     settings = _settings(**ports, http_host=host, auth=auth, log_format=log_format, **tls)
     settings = as_services(on_the_broker(settings, "serve"))
-    start_logging(names, as_json=settings.log_format == "json")
-    try:
-        uvloop.run(registry.serve(names, settings))
-    except Exception as error:  # through the log, so that its last line has the form of the others
-        log.critical("%s", error, exc_info=not isinstance(error, CannotStart | Refused))
-        return EXIT_REFUSED
-    return 0
+    from attestream_services.ops.serve import run
+
+    return 0 if run(names, settings) else EXIT_REFUSED
 
 
 async def rebuild(*names: Projection, json: Json = False) -> None:
@@ -109,7 +100,7 @@ def _rebuilt(name: str, status: Status) -> str:
     return f"Rebuilt {name} from {count(status.reached or 0, 'commit')}{left_out}."
 
 
-async def _rebuild(client: Client, name: str, progress: Progress) -> Status:
+async def _rebuild(client: Client, name: str, progress: "Progress") -> Status:
     bar = progress.add_task(name)
     return await rebuild_projection(
         client, name, lambda status: progress.update(bar, completed=status.reached, total=status.target)

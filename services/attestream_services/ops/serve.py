@@ -10,14 +10,19 @@ import logging
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pkgutil import resolve_name
 from typing import Any
 
+import uvloop
+
 from attestream.transport.broker import without_secrets
 from attestream.transport.settings import Settings
-from attestream_services.runtime.startup import GROUPS, PROJECTORS, SERVICES, members
+from attestream_contracts.errors import Refused
+from attestream_services.runtime.startup import GROUPS, PROJECTORS, SERVICES, CannotStart, members
+
+log = logging.getLogger("attestream_services")
 
 _STOPPING_ORDER = (("gateway",), PROJECTORS, ("ledger",))
 """Each needs the next to finish what it has under way."""
@@ -26,15 +31,31 @@ YOUNG_OBJECTS = 20_000
 """Allocations between collections. At Python's 700, one request's objects are walked again and again."""
 
 
-async def serve(given: Sequence[str], settings: Settings) -> None:
+def run(given: Sequence[str], settings: Settings) -> bool:
+    """Whether the services ended because they were asked to."""
+    gc.set_threshold(YOUNG_OBJECTS)
+    start_logging(given, as_json=settings.log_format == "json")
+    try:
+        uvloop.run(_serve(given, settings))
+    except Exception as error:  # through the log, so that its last line has the form of the others
+        log.critical("%s", error, exc_info=not isinstance(error, CannotStart | Refused))
+        return False
+    return True
+
+
+async def _serve(given: Sequence[str], settings: Settings) -> None:
     """Run services until SIGINT or SIGTERM, or until a host fails."""
-    from attestream_services.runtime.health import answering_probes
     from attestream_services.runtime.metrics import count_process
 
     names = members(given)
     count_process(names[0], ",".join(given))
-    port = settings.probe_port
-    async with nullcontext() if port is None else answering_probes(names, settings.probe_host, port):
+    async with AsyncExitStack() as running:
+        if settings.probe_port is not None:
+            from attestream_services.runtime.probes import answering_probes
+
+            await running.enter_async_context(
+                answering_probes(names, settings.probe_host, settings.probe_port)
+            )
         await _run_until_stopped(names, settings)
 
 
@@ -50,7 +71,6 @@ async def _run_until_stopped(names: Sequence[str], settings: Settings) -> None:
         hosts.setdefault(SERVICES[name], []).append(name)
     tasks = [asyncio.create_task(run_host(each, settings), name=each[0]) for each in hosts.values()]
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -96,3 +116,7 @@ def start_logging(services: Sequence[str], *, as_json: bool) -> None:
         handler.setFormatter(_Formatter(services, as_json))
     logging.basicConfig(level=logging.INFO, handlers=[info, errors], force=True)
     logging.captureWarnings(True)
+
+
+if __name__ == "__main__":  # as `up` starts its children, which so need not load the command line
+    sys.exit(not run(sys.argv[1:], Settings()))

@@ -15,8 +15,6 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import msgspec
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from attestream.delivery import deliver_spool
 from attestream.transport.home import resolve_home
@@ -83,13 +81,10 @@ def _reserved_if_asked(port: int | None, flag: str) -> AbstractContextManager[in
 
 async def _run(settings: Settings, nats_server: Path, nats_port: int, http_port: int, demo: bool) -> None:
     home = settings.paths
-    own = x509.load_pem_x509_certificate(settings.tls_cert.read_bytes()) if settings.tls_cert else None
     nats_url = f"nats://{LOOPBACK}:{nats_port}"
-    http_url = local_url(gateway_address(settings), http_port, tls=bool(own))
-    shown_url = certified_url(http_url, own) if own else http_url
-    addresses = AddressesFile(
-        home, nats_url, http_url, own.public_bytes(Encoding.PEM).decode() if own else None
-    )
+    http_url = local_url(gateway_address(settings), http_port, tls=bool(settings.tls_cert))
+    shown_url, certificate = certified(http_url, settings.tls_cert) if settings.tls_cert else (http_url, None)
+    addresses = AddressesFile(home, nats_url, http_url, certificate)
     logins = Logins(home, leave_credential(home) if settings.auth else None)
     adopt_streams(home.broker)
     config = "broker-auth.conf" if settings.auth else "broker-open.conf"
@@ -105,8 +100,10 @@ async def _run(settings: Settings, nats_server: Path, nats_port: int, http_port:
         next_steps=_next_steps(settings, demo),
     )
     env = _children_env(settings, nats_url, http_port)
-    python = [sys.executable, "-m"]
-    services = [Child(name, [*python, "attestream_services", "serve", name], env) for name in PROCESSES]
+    python, key = [sys.executable, "-m"], {"ATTESTREAM_NATS_CREDENTIALS": str(services_key(home))}
+    services = [
+        Child(name, [*python, "attestream_services.ops.serve", name], env | key) for name in PROCESSES
+    ]
     demo_env = env | {"ATTESTREAM_NAMESPACE": "default"}
     agents = [Child("demo", [*python, "attestream_services.ops.demo"], demo_env)] if demo else []
     stages = [
@@ -144,6 +141,7 @@ def _children_env(settings: Settings, nats_url: str, http_port: int) -> dict[str
         "ATTESTREAM_TLS_KEY": str(settings.tls_key or ""),
         "ATTESTREAM_BEHIND_TLS_PROXY": str(settings.behind_tls_proxy),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         "PYTHONSAFEPATH": "1",  # A `nats.py` in the user's working directory is not the library.
     }
 
@@ -153,19 +151,24 @@ def _stop_signals() -> Sequence[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
-def certified_url(url: str, certificate: x509.Certificate) -> str:
-    """The gateway under a name that its certificate has, since a browser takes no other."""
+def certified(url: str, file: Path) -> tuple[str, str]:
+    """The gateway under a name that its certificate has, since a browser takes no other; and that in PEM."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    certificate = x509.load_pem_x509_certificate(file.read_bytes())
+    pem = certificate.public_bytes(Encoding.PEM).decode()
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:
-        return url
+        return url, pem
     local = urlsplit(url)
     hosts = [name for name in names.get_values_for_type(x509.DNSName) if "*" not in name]
     addresses = list(map(str, names.get_values_for_type(x509.IPAddress)))
     if local.hostname in addresses:
-        return url
+        return url, pem
     hosts += [f"[{address}]" if ":" in address else address for address in addresses]
-    return f"https://{hosts[0]}:{local.port}" if hosts else url
+    return f"https://{hosts[0]}:{local.port}" if hosts else url, pem
 
 
 def _connection(url: str) -> HTTPConnection:
