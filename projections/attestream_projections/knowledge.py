@@ -13,7 +13,8 @@ from attestream_contracts.api.queries import GetKnowledge, GetProposal, ListKnow
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.knowledge import events, views
-from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
+from attestream_contracts.knowledge.decide import first_conflict
+from attestream_contracts.knowledge.fold import Standing, changes_of, evolve_proposal, no_such_proposal
 from attestream_contracts.log.data import Erased
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.sealing import erased_view
@@ -50,7 +51,20 @@ def get_knowledge(db: Connection, namespace: str, query: GetKnowledge) -> views.
     items, of_items = page("items", item_rows, of_items, views.KnowledgeItem)
     proposals, of_proposals = page("proposals", proposal_rows, of_proposals, views.Proposal)
     cursor = None if of_items == of_proposals == _FINISHED else f"{of_items}.{of_proposals}"
+    proposals = [_with_conflict(db, key, proposal) for proposal in proposals]
     return views.KnowledgePage(items, proposals, item_rows.count(), proposal_rows.count(), cursor)
+
+
+def _with_conflict(db: Connection, key: int, proposal: views.Proposal) -> views.Proposal:
+    def standing_of(item_id: str) -> Standing | None:
+        row = Rows(db, "standings", chain=key, item=item_id).select("live, seq, proposal").fetchone()
+        return Standing(*row) if row else None
+
+    if proposal.decision or not proposal.valid:
+        return proposal
+    stored = Rows(db, "proposals", chain=key, id=proposal.id).first("changes")
+    conflict = first_conflict("it", proposal.seq, msgspec.json.decode(stored), standing_of)
+    return replace(proposal, conflict=conflict[1]) if conflict else proposal
 
 
 def get_proposal(db: Connection, namespace: str, query: GetProposal) -> views.FullProposal:
@@ -72,12 +86,15 @@ def _find_proposal(db: Connection, key: int, proposal_id: str) -> views.FullProp
 def _fold(db: Connection, key: int, record: Record[Any], proposal: views.FullProposal) -> None:
     listed = views.Proposal(**{name: getattr(proposal, name) for name in views.Proposal.__struct_fields__})
     row = (key, proposal.id, proposal.seq, proposal.valid and not proposal.decision)
+    changes = list(changes_of(proposal.writes))
     db.execute(
-        "INSERT INTO proposals VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
+        "INSERT INTO proposals VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
         " SET (pending, view, whole) = (excluded.pending, excluded.view, excluded.whole)",
-        (*row, record.entry.authid, encode(listed), encode(proposal)),
+        (*row, record.entry.authid, encode(changes), encode(listed), encode(proposal)),
     )
     if proposal.decision == "apply" and (by := proposal.decided_by):
+        standings = ((key, item_id, live, record.entry.seq, proposal.id) for item_id, live in changes)
+        db.executemany("REPLACE INTO standings VALUES (?, ?, ?, ?, ?)", standings)
         for write in proposal.writes:
             _end(db, key, write, views.Ending(proposal=proposal.id, by=by, time=record.entry.time))
             if finding := events.added_by(write):
@@ -119,16 +136,21 @@ def _add(
 
 class KnowledgeProjection(Projection):
     name = "knowledge"
-    layout = 2
+    layout = 3
     kinds = frozenset({"knowledge"})
     schema = f"""
         {paging.CHAINS_SCHEMA}
         CREATE TABLE proposals (
             chain INTEGER NOT NULL, id TEXT NOT NULL, number INTEGER NOT NULL, pending INTEGER NOT NULL,
             authid TEXT NOT NULL,  -- of whoever proposed it
+            changes BLOB NOT NULL,  -- each item that it touches, and whether that leaves it live
             view BLOB NOT NULL, whole BLOB NOT NULL, UNIQUE (chain, id), UNIQUE (chain, number)
         );
         CREATE INDEX pending_proposals ON proposals (chain, number) WHERE pending;
+        CREATE TABLE standings (  -- each item's last change
+            chain INTEGER, item TEXT, live INTEGER NOT NULL, seq INTEGER NOT NULL, proposal TEXT NOT NULL,
+            PRIMARY KEY (chain, item)
+        ) WITHOUT ROWID;
         CREATE TABLE items (
             number INTEGER PRIMARY KEY, chain INTEGER NOT NULL, id TEXT NOT NULL, live INTEGER NOT NULL,
             view BLOB NOT NULL

@@ -150,7 +150,7 @@ def test_content_that_is_erased_leaves_an_open_page(tab, api):
         step("r", output="a private answer") | {"private": ["output"]},
     )
     attached = api.read("/runs/r")["attachments"] | api.read("/runs/r/steps")["steps"][0]["attachments"]
-    tab.open("runs/r")
+    tab.open("runs/r/timeline")
     expect(tab.main).to_contain_text("a private question")
     expect(tab.main).to_contain_text("a private answer")
 
@@ -173,14 +173,17 @@ def test_proposals_are_applied_and_rejected_and_a_refusal_is_shown(tab, api):
     tab.open("knowledge")
     first, second = (tab.main.get_by_role("listitem").filter(has_text=f"Question {name}") for name in "ab")
     first.get_by_role("button", name="Apply").click()
+    held = []  # so that the page is behind, and does not know that the second can no longer be applied
+    tab.page.route("**/knowledge/k?*", lambda route: held.append(route))
     tab.button("Apply the proposal").click()
-    expect(tab.card("Items")).to_contain_text("A message holds 1 MiB.")
 
     tab.expect_errors("409")
     second.get_by_role("button", name="Apply").click()  # which writes the same item
     tab.button("Apply the proposal").click()
     expect(tab.page.get_by_role("dialog").get_by_role("alert")).to_contain_text("max-payload")
     tab.button("Back").click()
+    tab.page.unroute_all()
+    expect(tab.card("Items")).to_contain_text("A message holds 1 MiB.")
     second.get_by_role("button", name="Reject").click()
     tab.button("Reject the proposal").click()
     expect(second).to_contain_text("Rejected")

@@ -1,10 +1,12 @@
 """What the ledger makes of a proposal, which changes nothing, and of the decision on it."""
 
+from collections.abc import Callable, Iterable
+
 from msgspec import UNSET
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.knowledge.events import KnowledgeDecided, KnowledgeNotes, KnowledgeProposed
-from attestream_contracts.knowledge.fold import Knowledge, Proposed
+from attestream_contracts.knowledge.fold import Knowledge, Proposed, Standing
 from attestream_contracts.knowledge.judging import judge, parse_output, plain_data, read_terms
 from attestream_contracts.log.data import Pin
 from attestream_contracts.log.kind import Facts, Submission, check_ids
@@ -48,19 +50,28 @@ def _undecided(state: Knowledge, proposal_id: str) -> Proposed:
 
 
 def _check_applies(state: Knowledge, named: str, proposal: Proposed) -> None:
-    """Every write must hold, in order, before any does."""
     if proposal.faults:
         raise Refused(
             Code.PROPOSAL_INVALID, f"{named} is invalid ({proposal.faults}), and can only be rejected"
         )
-    remedy = "nothing was applied; reject it, and propose again from the items as they are"
+    if conflict := first_conflict(named, proposal.head.seq, proposal.changes, state.items.get):
+        code, cause = conflict
+        remedy = "nothing was applied; reject it, and propose again from the items as they are"
+        raise Refused(code, f"{cause}, so {remedy}")
+
+
+def first_conflict(
+    named: str, seq: int, changes: Iterable[tuple[str, bool]], standing_of: Callable[[str], Standing | None]
+) -> tuple[Code, str] | None:
+    """Why the proposal of entry `seq` cannot be applied now. Its writes must all hold, in order."""
     live: dict[str, bool] = {}
-    for item_id, adds in proposal.changes:
-        item, standing = f"item {quoted(item_id)}", state.items.get(item_id)
-        if standing and standing.changed_seq > proposal.head.seq:
+    for item_id, adds in changes:
+        item, standing = f"item {quoted(item_id)}", standing_of(item_id)
+        if standing and standing.changed_seq > seq:
             cause = f"{item} was changed by {quoted(standing.changed_by)} after {named} was made"
-            raise Refused(Code.TARGET_CHANGED, f"{cause}, so {remedy}")
+            return Code.TARGET_CHANGED, cause
         if live.get(item_id, bool(standing and standing.live)) == adds:
             cause = f"adds {item}, which exists" if adds else f"ends {item}, which is not live"
-            raise Refused(Code.WRITE_CONFLICT, f"{named} {cause}, so {remedy}")
+            return Code.WRITE_CONFLICT, f"{named} {cause}"
         live[item_id] = adds
+    return None

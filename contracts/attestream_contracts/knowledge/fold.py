@@ -45,7 +45,7 @@ def evolve_knowledge(state: Knowledge, record: Record[events.KnowledgeNotes]) ->
     match record.event:
         case events.KnowledgeProposed(proposal_id) if verdict := record.notes.verdict:
             faults = None if verdict.valid else verdict.notes or BLANK
-            proposed = Proposed(record.head, faults, tuple(_changes(record.notes.writes)))
+            proposed = Proposed(record.head, faults, tuple(changes_of(record.notes.writes)))
             return replace(state, proposals=state.proposals.insert(proposal_id, proposed))
         case events.KnowledgeDecided(proposal_id, decision) if before := state.proposals.get(proposal_id):
             items = state.items
@@ -62,7 +62,7 @@ def evolve_knowledge(state: Knowledge, record: Record[events.KnowledgeNotes]) ->
     return state
 
 
-def _changes(writes: Iterable[events.Write]) -> Iterator[tuple[str, bool]]:
+def changes_of(writes: Iterable[events.Write]) -> Iterator[tuple[str, bool]]:
     for write in writes:
         if item_id := events.ended_by(write):
             yield item_id, False

@@ -51,6 +51,8 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     decided_by: str | None = None
     decided_at: str | None = None
     reason: Prose | None = None
+    conflict: str | UnsetType = UNSET
+    """In a list of proposals: why one that awaits a decision can no longer be applied."""
     erased: Erased | UnsetType = UNSET
 
 

@@ -27,8 +27,8 @@ function moveFocus(by) {
 function search() {
   const focus = () => document.querySelector("input[type=search]")?.select();
   if (document.querySelector("input[type=search]")) return focus();
-  addEventListener("hashchange", () => setTimeout(focus), { once: true });
   go(href(["runs"]));
+  queueMicrotask(focus); // after the render that `go` has queued, and so before the next key
 }
 
 /** Returns a function that stops listening. */
@@ -44,7 +44,7 @@ export function listenForShortcuts(showHelp) {
 
   function onKey(event) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.target.closest("input, textarea, select, dialog")) return;
+    if (event.target.closest("input, textarea, select") || document.querySelector("dialog[open]")) return;
     const place = previous === "g" && PLACES[event.key];
     const action = place ? () => go(href(place)) : actions[event.key];
     previous = event.key;

@@ -1,6 +1,6 @@
 // Wires a route to its page, and the namespace's notices to the page's queries.
 
-import { Api } from "./api.js";
+import { Api, namespaces } from "./api.js";
 import { Empty, Problem } from "./components/basics.js";
 import { Shell } from "./components/shell.js";
 import { subscribe } from "./live.js";
@@ -14,7 +14,7 @@ import { RunsPage } from "./pages/runs/page.js";
 import { TrackingPage } from "./pages/tracking.js";
 import { applyTheme } from "./preferences.js";
 import { Ledger } from "./query.js";
-import { href, preferNamespace, useRoute } from "./router.js";
+import { href, namesNamespace, preferNamespace, useRoute } from "./router.js";
 import { Session, ownNamespace, useIdentity } from "./session.js";
 import { signOut } from "./token.js";
 import { html, render, useEffect, useErrorBoundary, useLayoutEffect, useMemo, useState } from "./ui.js";
@@ -42,11 +42,19 @@ function pageFor({ path: [section, id, part], params }) {
   }
 }
 
+const CHOSEN_IN_PLACE = ["axes", "tracking", "knowledge"];
+const MAX_TRIED_NAMESPACES = 10;
+
+/** A page starts afresh when this changes. One with a menu of chains stays, so that the menu keeps the focus. */
+const pageKey = ({ namespace, path }) =>
+  JSON.stringify([namespace, ...path.slice(0, CHOSEN_IN_PLACE.includes(path[0]) ? 1 : 2)]);
+
 let visits = 0;
 
 /** A page that cannot be drawn says so, and leaves the navigation standing. */
 function Page({ route }) {
-  const [error] = useErrorBoundary(console.error);
+  const [error, retry] = useErrorBoundary(console.error);
+  useLayoutEffect(() => void (error && retry()), [route]);
   useLayoutEffect(() => {
     scrollTo(0, 0);
     // The link that led here went with its page, and the keyboard's place with it.
@@ -57,16 +65,17 @@ function Page({ route }) {
 }
 
 function Namespace({ route }) {
-  const ledger = useMemo(() => ({ api: new Api(route.namespace), listeners: new Set() }), []);
+  const ledger = useMemo(() => ({ api: new Api(route.namespace), listeners: new Set() }), [route.namespace]);
   const [connection, onState] = useState("connecting");
   useEffect(() => {
     const onChange = (notice) => ledger.listeners.forEach((listener) => listener(notice));
+    onState("connecting");
     return subscribe(ledger.api, { onChange, onState });
-  }, []);
+  }, [ledger]);
   return html`
     <${Ledger.Provider} value=${ledger}>
       <${Shell} route=${route} connection=${connection}>
-        <${Page} key=${route.path.slice(0, 2).join("/")} route=${route} />
+        <${Page} key=${pageKey(route)} route=${route} />
       <//>
     <//>
   `;
@@ -84,12 +93,26 @@ function OutOfReach({ route, own }) {
   `;
 }
 
-function App() {
-  const own = ownNamespace(useIdentity());
-  preferNamespace(own);
+/** `default`, unless it has no runs and another namespace has. */
+async function namespaceInUse() {
+  const names = (await namespaces()).toSorted((a, b) => (b === "default") - (a === "default"));
+  for (const name of names.slice(0, MAX_TRIED_NAMESPACES))
+    if ((await new Api(name).get(["runs"], { limit: 1 })).total > 0) return name;
+  return "default";
+}
+
+function Routed({ own, usual }) {
+  preferNamespace(usual);
   const route = useRoute();
   if (own && own !== route.namespace) return html`<${OutOfReach} route=${route} own=${own} />`;
-  return html`<${Namespace} key=${route.namespace} route=${route} />`;
+  return html`<${Namespace} route=${route} />`;
+}
+
+function App() {
+  const own = ownNamespace(useIdentity());
+  const [usual, setUsual] = useState(own ?? (namesNamespace() ? "default" : null));
+  useEffect(() => void (usual || namespaceInUse().then(setUsual, () => setUsual("default"))), []);
+  return usual && html`<${Routed} own=${own} usual=${usual} />`;
 }
 
 applyTheme();

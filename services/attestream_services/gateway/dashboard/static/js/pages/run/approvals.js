@@ -1,8 +1,9 @@
 // The calls of a run that need a person: their exact arguments, and the decision.
 
 import { Card, Problem, Time } from "../../components/basics.js";
-import { EventDialog, ReasonAndName } from "../../components/dialog.js";
+import { EventDialog, Named, ReasonAndName } from "../../components/dialog.js";
 import { Content, Erased } from "../../components/value.js";
+import { titleOf } from "../../format.js";
 import { asText } from "../../json.js";
 import { changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -21,7 +22,15 @@ export function Arguments({ approval: { input, attachments, erased } }) {
   return html`<div class="value"><pre class="mono">${text}</pre></div>`;
 }
 
+function useApprovals(run) {
+  const read = (api) => api.all(["approvals"], ["approvals"], { run: run.id, decided: true });
+  return useQuery(read, [run.id], { on: changesOfRun(run) });
+}
+
 export function DecideDialog({ run, approval, decision, onClose }) {
+  const now = useApprovals(run).data?.approvals.find((each) => each.approval_id === approval.approval_id) ?? approval;
+  const moot = now.state !== "pending" && `This call waits no longer. It is already recorded as ${now.state}.`;
+  const about = html`<${Named} title=${titleOf(run)} id=${run.id} />`;
   const verb = decision === "approve" ? "Approve" : "Reject";
   const eventFrom = (fields) => ({
     type: "run.approval_decided",
@@ -29,9 +38,9 @@ export function DecideDialog({ run, approval, decision, onClose }) {
     data: { ...fields, approval_id: approval.approval_id, decision },
   });
   return html`
-    <${EventDialog} title="${verb} this call?" verb="${verb} the call" danger=${decision === "reject"} eventFrom=${eventFrom} onClose=${onClose}>
+    <${EventDialog} title="${verb} this call?" about=${about} moot=${moot} verb="${verb} the call" danger=${decision === "reject"} eventFrom=${eventFrom} onClose=${onClose}>
       <p><code>${approval.tool}</code></p>
-      <${Arguments} approval=${approval} />
+      <${Arguments} approval=${now} />
       <${ReasonAndName} />
     <//>
   `;
@@ -60,8 +69,7 @@ function Fate({ approval: { state, decision, expires_at, step } }) {
 }
 
 export function Approvals({ run }) {
-  const read = (api) => api.all(["approvals"], ["approvals"], { run: run.id, decided: true });
-  const { data, error, loading } = useQuery(read, [run.id], { on: changesOfRun(run) });
+  const { data, error, loading } = useApprovals(run);
   const [deciding, setDeciding] = useState(null);
   if (loading || !data?.approvals.length) return run.state === "waiting" && html`<${Problem} error=${error} />`;
   const row = (approval) => html`

@@ -12,11 +12,13 @@ import { href, paramsOf, redirect } from "../../router.js";
 import { html, useLayoutEffect, useMemo } from "../../ui.js";
 import { ConversationTab } from "../conversation/tab.js";
 import { LineageTab } from "../lineage/tab.js";
+import { lastList } from "../runs/page.js";
 import { Actions } from "./actions.js";
 import { Approvals } from "./approvals.js";
 import { ContractTab } from "./contract.js";
 import { ProfileTab } from "./profile.js";
 import { EntriesTab, TraceTab } from "./record.js";
+import { useRelatives } from "./relatives.js";
 import { TimelineTab } from "./timeline.js";
 import { Standing, Verdict } from "./verdict.js";
 import { VerifyTab } from "./verify.js";
@@ -70,6 +72,7 @@ function Run({ run, tab, params }) {
   const Opening = useOpeningTab(run, tab, params);
   const View = TABS.find(({ key }) => key === tab)?.View ?? Opening;
   const verdict = run.state === "stopped" && html`<${Verdict} run=${run} />`;
+  const relatives = useRelatives(run);
   const choices = TABS.map((each) => ({
     name: each.name,
     link: href(["runs", run.id, each.key]),
@@ -78,10 +81,10 @@ function Run({ run, tab, params }) {
   }));
   return html`
     <header class="run-heading">
-      <p class="line muted"><a href=${href(["runs"])}>Runs</a>/<code class="clip">${run.id}</code><${Copy} text=${run.id} label="Copy the id" /></p>
+      <p class="line muted"><a href=${lastList()}>Runs</a>/<code class="clip">${run.id}</code><${Copy} text=${run.id} label="Copy the id" /></p>
       <div class="heading">
         <div class="cluster"><h1 title=${titleOf(run)}>${titleOf(run)}</h1><${Outcome} run=${run} /></div>
-        <${Actions} run=${run} />
+        <${Actions} run=${run} relatives=${relatives} />
       </div>
     </header>
     <${Summary} run=${run} />
