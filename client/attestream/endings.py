@@ -107,6 +107,12 @@ def is_signalled_exit(error: BaseException) -> bool:
     return False
 
 
+def type_of(error: BaseException) -> str:
+    """Sent beside the error, whose message may be private. A group of one kind is named by that kind."""
+    kinds = set(map(type_of, error.exceptions)) if isinstance(error, BaseExceptionGroup) else set()
+    return kinds.pop() if len(kinds) == 1 else type(error).__name__
+
+
 def failure_data(error: BaseException) -> dict[str, Any]:
     if is_pause(error):
         summary = str(error) if isinstance(error, ApprovalPending) else "Its framework paused it for input."
@@ -119,7 +125,8 @@ def failure_data(error: BaseException) -> dict[str, Any]:
         summary = "The run's task was cancelled."
     elif is_signalled_exit(error):
         summary = "A signal's handler ended the process."
-    return {"reason": reason_for(error), "summary": summary, "result": {"error": described}}
+    report = {"summary": summary, "result": {"error": described}, "error_type": type_of(error)}
+    return {"reason": reason_for(error), **report}
 
 
 def _current_task() -> asyncio.Task[Any] | None:

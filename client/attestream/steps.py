@@ -19,6 +19,7 @@ from attestream.endings import (
     RunCancelled,
     is_clean_exit,
     is_pause,
+    type_of,
 )
 from attestream.transport.link import is_refusal
 from attestream_contracts.capture import capture, describe_error
@@ -166,7 +167,7 @@ class Call:
         if was_closed or self._left_early:
             data["left_early"] = self._left_early
         if error is not None and not self._left_early and not is_clean_exit(error):
-            data |= {"status": "failed", "error": describe_error(error)}
+            data |= {"status": "failed", "error": describe_error(error), "error_type": type_of(error)}
         elif self._failure is not None:
             data |= {"status": "failed", "error": {"message": capture(self._failure)}}
         data |= arguments.captured(output=self.output)

@@ -31,7 +31,7 @@ from attestream_contracts.chains.chain import Chain, Draft
 from attestream_contracts.chains.intake import read_submission
 from attestream_contracts.chains.privacy import gather_private, make_private, stated_private
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.jsontext import encode
+from attestream_contracts.jsontext import encode, value_of
 from attestream_contracts.knowledge.events import KnowledgeDecided, KnowledgeProposed
 from attestream_contracts.knowledge.fold import evolve_proposal, no_such_proposal
 from attestream_contracts.knowledge.views import FullProposal
@@ -45,7 +45,8 @@ from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to
 from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
-from attestream_contracts.runs.fold import Run, show_steps
+from attestream_contracts.runs.failures import FACETS, facets_of, kinds_in_verdict, verdict_steps_in
+from attestream_contracts.runs.fold import NOT_RUN, Run, show_steps
 from attestream_contracts.runs.labels import Labels, Link
 from attestream_contracts.runs.price_table import listed_rates
 from attestream_contracts.runs.views import ModelRates, RunPage, RunView, StepPage, StepView, UsageTotals
@@ -56,7 +57,6 @@ __all__ = ["AsyncRecordingLedger", "RecordingLedger"]
 _AnswerT = TypeVar("_AnswerT")
 _HAS_PRICE_TABLE = find_spec("genai_prices") is not None
 _SALT = bytes(SALT_BYTES)
-_FILTERS = ("state", "stop_reason", "role", "model", "profile", "parent")
 
 
 class MemoryLedger:
@@ -103,6 +103,8 @@ class MemoryLedger:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
         view = replace(run.view(), labels=dict(sorted(Labels(self._link).of(run_id).items())))
         view.tree_usage = self._tree_usage(run)
+        if kinds := kinds_in_verdict(view):
+            view.verdict_steps = verdict_steps_in(self.records[view.chain], kinds)
         runs = (chain.state for chain in self.chains.values() if isinstance(chain.state, Run))
         spawned = (spent_in(self._tree_usage(each)) for each in runs if each.spawned_by == run_id)
         view.flags = with_overspending(view, spawned)
@@ -259,13 +261,22 @@ class _MemoryRecorder(Recorder):
         return proposal
 
     def _list(self, query: ListRuns) -> RunPage:
-        wanted = {name: getattr(query, name) for name in _FILTERS if getattr(query, name) is not None}
         states = (chain.state for chain in reversed(self._ledger.chains.values()))
         views = (self._ledger.run(state.id) for state in states if isinstance(state, Run))
-        runs = [run for run in views if all(getattr(run, name) == value for name, value in wanted.items())]
+        runs = [run for run in views if self._matches(run, query)]
         start = int(query.cursor or 0)
         end = start + query.limit
         return RunPage(runs[start:end], len(runs), str(end) if end < len(runs) else None)
+
+    def _matches(self, run: RunView, query: ListRuns) -> bool:
+        has = {name: {value} for name, value in zip(FACETS, facets_of(run), strict=True)}
+        steps = (
+            {name: value_of(it[name]) for name in ("name", "kind", "status")}
+            for it in self._ledger.steps(run.id)
+        )
+        has["tool"] = {it["name"] for it in steps if it["kind"] == "tool" and it["status"] not in NOT_RUN}
+        has["flag"] = set(run.flags)
+        return all(has[name].intersection(wanted) for name in has if (wanted := query.wanted(name)))
 
     def flush(self, timeout_s: float) -> Future[bool]:
         return settled(self._none_lost())

@@ -17,6 +17,8 @@ _RFC_3339 = re.compile(r"[\d-]{10}T[\d:]{8}(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASC
 # Unix times from 1973 to 2286: a seconds count and a milliseconds count never have the same length.
 _UNIX_SECONDS = re.compile(r"(\d{9,10})(?:\.(\d{1,9}))?", re.ASCII)
 _UNIX_MILLISECONDS = re.compile(r"(\d{9,10})(\d{3})(?:\.(\d{1,6}))?", re.ASCII)
+_AGO = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])", re.ASCII)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -39,12 +41,20 @@ def parse_time(written: str) -> Time:
         raise Refused(
             Code.INVALID_TIME,
             f"{quoted(written)} is not a time; write it like 2026-05-22T10:00:00Z, "
-            "or as Unix seconds or milliseconds",
+            "or as Unix seconds or milliseconds. To ask about the past, 24h and 7d do too",
         ) from None
     whole = moment.isoformat()[:19]
     if not _RFC_3339.fullmatch(text):
         text = f"{whole}.{fraction}Z" if fraction else f"{whole}Z"
     return Time(text, f"{whole}.{fraction:0<9.9}Z", zone_assumed)
+
+
+def absolute(written: str, now: datetime) -> str:
+    """`24h` and `7d` are that long before `now`. Any other text stays as it is."""
+    if not (ago := _AGO.fullmatch(written.strip())):
+        return written
+    seconds = min(float(ago[1]) * _SECONDS[ago[2]], (now - _EPOCH).total_seconds())
+    return format_time(now - timedelta(seconds=seconds))
 
 
 @lru_cache(maxsize=1024)

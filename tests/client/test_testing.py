@@ -71,6 +71,15 @@ def test_events_are_filtered_by_type_and_run(ledger):
     assert [run.id for run in ledger.runs(limit=1)] == ["b"]
 
 
+def test_runs_are_filtered_by_error_and_tool(ledger):
+    for id, error in (("a", KeyError()), ("b", ExceptionGroup("", [OSError(), OSError()]))):
+        with pytest.raises(type(error)), ledger.run(id=id) as run, run.tool(f"tool {id}"):
+            raise error
+    assert [run.id for run in ledger.runs(error=["OSError", "ValueError"])] == ["b"]
+    assert [run.id for run in ledger.runs(tool="tool a", stop_reason="error")] == ["a"]
+    assert ledger.runs(flag="late") == []
+
+
 def test_a_refusal_is_kept_counted_and_reported_by_flush(ledger):
     ledger.change_axis("risk_tolerance", 3, reason="n/a")
     assert (ledger.events(), len(ledger.refusals), ledger.stats) == ([], 1, Stats(1, 0, 1, 0))

@@ -20,7 +20,7 @@ from attestream_contracts.log.data import Attachment, Erased
 from attestream_contracts.log.entry import Damage, Record, split_lines
 from attestream_contracts.namespaces.erasure import in_batches
 from attestream_contracts.runs.approvals import Approvals
-from attestream_contracts.runs.outcome import StopReason, flatten_summary
+from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus, flatten_summary
 from attestream_contracts.runs.views import RunPage, RunState, RunView, StepPage, StepView
 from attestream_contracts.tracking import views
 
@@ -42,13 +42,18 @@ class RunRecord(RunView, frozen=True, kw_only=True):  # type: ignore[misc]  # on
 
 
 class RunFilters(TypedDict, total=False):
-    state: RunState
-    stop_reason: StopReason
-    role: str
-    model: str
-    profile: str
+    state: RunState | Sequence[RunState]
+    stop_reason: StopReason | Sequence[StopReason]
+    error: str | Sequence[str]
+    claim: Claim | Sequence[Claim]
+    trace_status: TraceStatus | Sequence[TraceStatus]
+    flag: str | Sequence[str]
+    tool: str | Sequence[str]
+    role: str | Sequence[str]
+    model: str | Sequence[str]
+    profile: str | Sequence[str]
     label: str | Sequence[str]
-    parent: str
+    parent: str | Sequence[str]
     since: str
     until: str
 

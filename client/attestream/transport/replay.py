@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, TypedDict
 
 import msgspec
@@ -18,7 +18,7 @@ from attestream_contracts.api.queries import GetRun, ReadLines
 from attestream_contracts.errors import OUTAGES, Code, Refused, quoted
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.sealing import split_disclosed
-from attestream_contracts.times import parse_time, to_datetime
+from attestream_contracts.times import absolute, parse_time, to_datetime
 
 POLL_S = 0.2
 
@@ -72,7 +72,11 @@ class Replay:
             raise _invalid("until can be an entry's seq, from 1 on, only in the replay of a run; give a time")
         if self.speed is not None and not self.speed > 0:
             raise _invalid("speed must be above 0; 1 is the pace at which it happened")
-        self._last = until if until is None or isinstance(until, int) else parse_time(until).key
+        self._last = (
+            until
+            if until is None or isinstance(until, int)
+            else parse_time(absolute(until, datetime.now(UTC))).key
+        )
         """The last entry's seq, or the key of its time."""
         if not (position := _POSITION.fullmatch(after := self.after or "0")):
             raise _invalid(f"{quoted(after)} is not a position; pass that of a replayed entry or a receipt")

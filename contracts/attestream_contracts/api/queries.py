@@ -1,7 +1,7 @@
 """Reads. Each is a request on `attest.query.<namespace>.<name>`, whose body is one of these."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar, get_args
 
 from msgspec import Meta, Struct
 
@@ -26,7 +26,7 @@ from attestream_contracts.profiles import views as profiles
 from attestream_contracts.proof import evidence, witnessing
 from attestream_contracts.runs import views as runs
 from attestream_contracts.runs.approvals import Approvals
-from attestream_contracts.runs.outcome import StopReason
+from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 from attestream_contracts.runs.selection import Selection
 from attestream_contracts.tracking.views import ItemState, ObservedMessages, TrackedItems, TrackingChains
 from attestream_contracts.webhooks import hooks
@@ -34,7 +34,11 @@ from attestream_contracts.webhooks import hooks
 AnswerT = TypeVar("AnswerT", covariant=True)
 PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
 Bucket = Literal["minute", "hour", "day"]
-Grouping = Literal["role", "model"]
+MAX_FILTER_VALUES = 100
+ValueT = TypeVar("ValueT")
+AnyOf: TypeAlias = Annotated[tuple[ValueT, ...], Meta(max_length=MAX_FILTER_VALUES)] | ValueT | None
+TIMES = ("since", "until", "at", "before")
+"""The fields that take a time, and so also a length of time before now, such as `24h`."""
 LabelFilters = Annotated[tuple[str, ...], Meta(max_length=limits.MAX_LABEL_FILTERS)]
 Producer = str | None
 """Answer as for the producer with this `authid`. For a producer it is always its own."""
@@ -75,20 +79,31 @@ def _served(name: str, *, by: str) -> Callable[[QueryT], QueryT]:
 
 @_served("runs", by="lineage")
 class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
-    """Runs that match every filter given. `since` and `until` bound the start, `until` exclusively."""
+    """Runs that match every filter, each by any of its values. `since` and `until` bound the start."""
 
-    state: runs.RunState | None = None
-    stop_reason: StopReason | None = None
-    role: str | None = None
-    model: str | None = None
-    profile: str | None = None
+    state: AnyOf[runs.RunState] = ()
+    stop_reason: AnyOf[StopReason] = ()
+    error: AnyOf[str] = ()
+    """A cause, as `stats` by error names it."""
+    claim: AnyOf[Claim] = ()
+    trace_status: AnyOf[TraceStatus] = ()
+    flag: AnyOf[str] = ()
+    tool: AnyOf[str] = ()
+    role: AnyOf[str] = ()
+    model: AnyOf[str] = ()
+    profile: AnyOf[str] = ()
     label: LabelFilters = ()
-    """`key=value`, a key alone, or a lineage label such as `01-02`. Inherited labels count."""
-    parent: str | None = None
+    """`key=value`, a key alone, or a lineage label such as `01-02`. All must match. Inherited ones count."""
+    parent: AnyOf[str] = ()
     q: Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)] | None = None
     """Words, and phrases in quotation marks, that must all occur in the run's names, messages or errors."""
     since: str | None = None
     until: str | None = None
+
+    def wanted(self, name: str) -> tuple[str, ...]:
+        """The values of a filter, which may have been given as one."""
+        value = getattr(self, name)
+        return (value,) if isinstance(value, str) else tuple(value or ())
 
 
 @_served("run", by="lineage")
@@ -211,7 +226,8 @@ class GetStats(Query[runs.Stats], frozen=True, kw_only=True):
     """Outcomes, tokens and durations of runs, by the time bucket of their start and by group."""
 
     bucket: Bucket | None = None
-    by: tuple[Grouping, ...] = ()
+    by: tuple[str, ...] = ()
+    """`role`, `model`, `label:KEY`, `error` for failed and lost runs alone, or `tool` for tool calls."""
     label: LabelFilters = ()
     """Only the runs that `GET /runs` finds by these."""
     since: str | None = None

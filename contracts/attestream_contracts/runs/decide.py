@@ -17,6 +17,7 @@ from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs import outcome as outcomes
 from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
 from attestream_contracts.runs.cost import price_call, priced, spent_in, spent_on
+from attestream_contracts.runs.failures import error_type_in, error_type_of_stop
 from attestream_contracts.runs.fold import NOT_RUN, Run, Step, changes_price, earlier_step, merged_step
 from attestream_contracts.runs.usage import recounted
 from attestream_contracts.text import smart_truncate
@@ -71,7 +72,9 @@ def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNot
 
 def _decide(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
     if run and isinstance(sent.event, events.RunStep):
-        return _priced(run, sent, sent.event, _step(run, sent, sent.event, facts), facts)
+        notes = _priced(run, sent, sent.event, _step(run, sent, sent.event, facts), facts)
+        has_failed = (sent.event.status or notes.status) == "failed"
+        return replace(notes, error_type=error_type_in(sent.inline)) if has_failed else notes
     named = f"run {quoted(sent.chain.id)}"
     if isinstance(sent.event, events.RunStarted):
         if run:
@@ -87,7 +90,8 @@ def _decide(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
                 "start a continuation to record more",
             )
         case events.RunStopped() as event:
-            return _stop(run, event, bool(sent.attachments.keys() & {"summary", "result"}), facts.gathered)
+            notes = _stop(run, event, bool(sent.attachments.keys() & {"summary", "result"}), facts.gathered)
+            return replace(notes, error_type=error_type_of_stop(notes.outcome, sent.inline))
         case events.RunLost(seen) if run.stop or run.imported or seen != run.last_seq:
             raise Refused(
                 Code.RUN_NOT_LOST, f"{named} is not lost: it has moved on from entry {seen}, or has no lease"

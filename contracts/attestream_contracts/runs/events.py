@@ -291,6 +291,8 @@ class RunNotes(Notes, frozen=True):
     usage: Usage | None = None
     """The usage as it counts, where the step gave it in a provider's own shape."""
     price: Price | None = None
+    error_type: str | None = None
+    """Of a step or a stop that failed. It is a name, and so outlasts an erasure."""
     approval: ApprovalUse | None = None
 
     # run.approval_requested

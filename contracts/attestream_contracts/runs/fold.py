@@ -38,11 +38,11 @@ _EMPTY_GATE = Gate()
 _STEP_FIELDS = {
     *events.RunStep.__struct_fields__,
     *("number", "seq", "time", "updated_at", "flags", "attachments", "fields_left_out", "erased"),
-    "approval_fault",
+    *("approval_fault", "error_type"),
 }
 _OUTLINE = (
     *("id", "chain", "role", "profile", "profile_at_start", "imported", "started_by"),
-    *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq"),
+    *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq", "alive_at"),
     *("cancel", "asked", "pending", "stop_reason", "completion_claim"),
 )
 
@@ -97,6 +97,7 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     last_seq: int = 0
     alive_seq: int = 0
     """Its last sign of life. A cancel request, or an event of a user's own, is none."""
+    alive_at: str = ""
     asked: events.CancelRequest | None = None
     """The first request on its own chain. `cancel` can also be an ancestor's, which its stop named."""
     stop: Stop | None = None
@@ -137,15 +138,15 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
         case events.RunStep():
             _step(run, record, event)
         case events.RunApprovalRequested() | events.RunApprovalWithdrawn():
-            _show_life(run)
+            _show_life(run, record)
             _follow_approvals(run, record)
         case events.RunApprovalDecided():
             _follow_approvals(run, record)
             return run
         case events.RunAlive():
-            _show_life(run)
+            _show_life(run, record)
         case events.RunGap():
-            _show_life(run)
+            _show_life(run, record)
             run.events_dropped += event.count
         case events.RunCancelRequested():
             run.asked = run.asked or cancel_request(record, event)
@@ -156,14 +157,15 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
             _stop(run, record, event, record.notes.outcome)
             _follow_approvals(run, record)
         case events.RunLost() if not run.stopped_at:
-            run.state = "lost"
+            run.state, run.updated_at = "lost", run.alive_at
             return run
         case ContentErased() if erased := erasure_of(record):
             erase_run(run, erased)
             return run
         case _:
             return run
-    run.updated_at, run.labels = entry.time, _with_trace(run.labels, record.notes)
+    run.updated_at = run.alive_at if run.state == "lost" or run.stop_reason == "lost" else entry.time
+    run.labels = _with_trace(run.labels, record.notes)
     if record.notes.flags:
         run.flags = _union(run.flags, record.notes.flags)
     return run
@@ -254,6 +256,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         awaits_bounds=notes.unseen_ancestor is not None and not contract.imported,
         last_seq=entry.seq,
         alive_seq=entry.seq,
+        alive_at=entry.time,
         awaited=tuple(dict.fromkeys(awaited)),
         steps=HashTrieMap(),
         gate=_EMPTY_GATE,
@@ -266,14 +269,14 @@ def _private_in_format_1(notes: events.RunNotes) -> tuple[str, ...] | None:
     return tuple(small) or None
 
 
-def _show_life(run: Run) -> None:
-    run.alive_seq = run.last_seq
+def _show_life(run: Run, record: Record[events.RunNotes]) -> None:
+    run.alive_seq, run.alive_at = run.last_seq, record.entry.time
     if run.state == "lost":
         run.state = "cancelling" if run.cancel else "running"
 
 
 def _step(run: Run, record: Record[events.RunNotes], event: events.RunStep) -> None:
-    _show_life(run)
+    _show_life(run, record)
     if run.awaits_bounds and (imposed := record.notes.imposed):
         run.awaits_bounds, run.terms = False, narrowed(run.terms, imposed)
         run.imposed = None if imposed == UNBOUNDED else imposed
@@ -298,10 +301,13 @@ def _stop(
     run.stop = Stop(record.head, (entry.source, entry.id))
     run.state, run.stopped_at, run.profile_at_stop = "stopped", entry.time, notes.profile
     run.stop_reason, run.completion_claim, run.trace_status = astuple(outcome)
-    run.reported = Reported(event.reason, event.claim)
-    run.summary = notes.summary
-    if notes.summary is None and (summary := given_text(event.summary)) is not None:
-        run.summary = summary.strip()
+    run.error_type, said = notes.error_type, notes.summary
+    if said is None and (summary := given_text(event.summary)) is not None:
+        said = summary.strip()
+    if outcome.stop_reason == "lost":  # someone else has closed it, and the run has reported nothing
+        run.closing_note = said
+    else:
+        run.reported, run.summary = Reported(event.reason, event.claim), said
     run.result = NULL if event.result is UNSET else event.result.copy()
     run.missing, run.never_came, run.stop_seq = _missing(event, notes.missing), notes.missing, entry.seq
     run.cancel = run.cancel or notes.cancel
@@ -316,6 +322,7 @@ def erase_run(run: Run, erased: Erased) -> None:
     run.contract, run.carried = without_nulls(bare.contract), bare.carried
     if run.stop_seq and covers(erased, run.stop_seq):
         run.reported, run.summary, run.result, run.missing = bare.reported, None, NULL, run.never_came
+        run.closing_note = None
     if run.asked and covers(erased, run.asked.seq):
         run.asked = bare.asked
     if run.cancel and (run.cancel.origin or covers(erased, run.cancel.seq)):  # an ancestor's seq is not ours
@@ -429,6 +436,8 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
         time, flags, attachments = raw(record.entry.time), notes.flags, notes.attachments
         if notes.usage:
             given["usage"] = raw(notes.usage)
+        if notes.error_type:
+            given["error_type"] = raw(notes.error_type)
         if use := notes.approval:
             given |= without_nulls({"approval": raw(use.id), "approval_fault": raw(use.fault)})
         if before := event.step_id and steps.get(notes.step):

@@ -15,6 +15,7 @@ from attestream_contracts.runs.events import (
     Relation,
     ReportedClaim,
     ReportedReason,
+    StepKind,
 )
 from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 
@@ -51,6 +52,16 @@ class Reported(msgspec.Struct, frozen=True):
     claim: ReportedClaim = None
 
 
+class VerdictStep(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A step that a verdict rests on. `why` is its status at the stop, or its flag. A span has an id."""
+
+    name: str
+    kind: StepKind
+    why: str
+    number: int | None = None
+    step_id: str | None = None
+
+
 class RunView(msgspec.Struct, kw_only=True):
     """One run. `usage` leaves out its children's."""
 
@@ -68,6 +79,11 @@ class RunView(msgspec.Struct, kw_only=True):
     stop_reason: StopReason | None = None
     completion_claim: Claim | None = None
     trace_status: TraceStatus | None = None
+    verdict_steps: tuple[VerdictStep, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The first steps that stand against a stopped run. Left out where only its chain was read."""
+    error_type: str | None = None
+    closing_note: Prose | None = None
+    """What whoever closed it as lost has said."""
     reported: Reported | None = None
     summary: Prose | None = None
     result: Raw = msgspec.field(default_factory=lambda: NULL)
@@ -162,16 +178,26 @@ class Cancellation(msgspec.Struct, frozen=True):
 
 
 class Tally(msgspec.Struct, frozen=True, kw_only=True):
-    """A group of runs. `outcomes` counts stop reasons, and the states of runs that have not stopped."""
+    """A group of runs. `outcomes` counts stop reasons, and the states of runs that have not stopped.
+
+    By tool it is a group of calls, which has no `runs` or `usage`.
+    """
 
     start: str | None
     role: str | None
     model: str | None
-    runs: int
+    error: str | msgspec.UnsetType = msgspec.UNSET
+    labels: dict[str, str | None] | msgspec.UnsetType = msgspec.UNSET
+    tool: str | msgspec.UnsetType = msgspec.UNSET
+    runs: int | None
     outcomes: dict[str, int]
-    usage: UsageTotals
+    usage: UsageTotals | None
     duration_ms: int
     mean_duration_ms: int | None
+    calls: int | msgspec.UnsetType = msgspec.UNSET
+    failed: int | msgspec.UnsetType = msgspec.UNSET
+    p50_ms: float | msgspec.UnsetType | None = msgspec.UNSET
+    p95_ms: float | msgspec.UnsetType | None = msgspec.UNSET
 
 
 class Stats(msgspec.Struct, frozen=True):

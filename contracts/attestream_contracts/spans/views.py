@@ -13,6 +13,7 @@ from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Record
 from attestream_contracts.messages.message import Message, answer_of, plain
 from attestream_contracts.messages.reading import messages_in
+from attestream_contracts.runs.failures import FAILURES
 from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN, with_price
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
@@ -134,6 +135,8 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
         view.reported = Reported(
             _in_words(own, outcome.stop_reason), "complete" if run.claim == "complete" else None
         )
+        failed = (each.span.error_type for each in (run.verdict.by, run.verdict.step) if each and each.failed)
+        view.error_type = next(filter(None, failed), None) if outcome.stop_reason in FAILURES else None
         view.result = _result(run.own, run.verdict, content)
         view.summary = _explanation(run.verdict, content) or _beginning(view.result)
     return view

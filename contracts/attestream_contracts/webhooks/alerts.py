@@ -9,16 +9,12 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import Flag
 from attestream_contracts.log.subjects import escape
 from attestream_contracts.runs.approvals import Approval
+from attestream_contracts.runs.failures import FAILURES
 from attestream_contracts.runs.fold import Run
-from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.text import shorten
 from attestream_contracts.webhooks.hooks import Occasion, Webhook
 
-FAILURES: tuple[StopReason, ...] = (
-    *("error", "timed_out", "budget_exhausted"),
-    *("tool_blocked", "policy_stop", "insufficient_grounding"),
-)
 MAX_SLACK_CHARS = 2000
 
 _TYPES: dict[Occasion, str] = {
@@ -31,7 +27,7 @@ _TYPES: dict[Occasion, str] = {
 }
 _SHOWN = (
     *("parent", "role", "model", "labels", "state"),
-    *("stop_reason", "completion_claim", "trace_status", "flags"),
+    *("stop_reason", "error_type", "completion_claim", "trace_status", "flags"),
 )
 
 
@@ -79,7 +75,7 @@ def _occasions(
     if "lost" in (run.state, run.stop_reason):
         yield "lost", (run.id, run.updated_at), "is lost", {}
     if run.stop_reason in FAILURES:
-        yield "failed", (run.id,), f"failed: {run.stop_reason}", {}
+        yield "failed", (run.id,), f"failed: {run.error_type or run.stop_reason}", {}
     for flag in run.flags:
         if flag != Flag.PARENT_ABSENT:  # as is every span that comes before its parent
             yield "flagged", (run.chain, flag), f"is flagged {flag}", {"flag": flag}

@@ -53,6 +53,18 @@ WITH RECURSIVE tagged(run, namespace, id, key) AS (
 """
 """It ends in a cycle too, where it comes back to a run that has the key of its own."""
 
+_VALUES = """
+WITH RECURSIVE valued(run, namespace, id, key, value) AS (
+    SELECT run, namespace, id, key, substr(tag, length(key) + 2) FROM tags CROSS JOIN links USING (run)
+    WHERE namespace = ? AND key = ? AND tag >= ? AND tag < ?
+    UNION ALL
+    SELECT child.run, child.namespace, child.id, valued.key, value FROM valued
+    CROSS JOIN links AS child ON child.namespace = valued.namespace AND child.parent = valued.id
+    WHERE NOT EXISTS
+    (SELECT 1 FROM tags WHERE (tag, tags.run, tags.key) = (valued.key, child.run, valued.key))
+) SELECT run, value FROM valued
+"""
+
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 
 
@@ -60,6 +72,11 @@ def having(namespace: str, *labels: str) -> tuple[str, ...]:
     """A SELECT of the keys of the runs that have or inherit all the labels, and then its values."""
     select = " INTERSECT ".join([f"SELECT DISTINCT run FROM ({_HAVING})"] * len(labels))
     return select, *(value for label in labels for value in (namespace, label))
+
+
+def values_of(namespace: str, key: str) -> tuple[str, ...]:
+    """A SELECT of each run that has or inherits a label, with the label's value, and then its values."""
+    return _VALUES, namespace, key, f"{key}=", f"{key}>"
 
 
 def index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import starmap
 from operator import attrgetter
 from sqlite3 import Connection
 from typing import Annotated, Any, get_args
@@ -29,20 +30,23 @@ from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.erasure import erasure_of
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces.events import AttachmentErased
+from attestream_contracts.runs.failures import FACETS, facets_of
 from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
 from attestream_contracts.spans.decide import trace_of_run
-from attestream_contracts.times import parse_time
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
 from attestream_projections.runs import (
     ancestry,
     approvals,
+    calls,
     changes,
+    filters,
     holds,
     span_labels,
     spans,
     spending,
+    stats,
     tables,
     tallies,
 )
@@ -56,18 +60,18 @@ MAX_NOTICED_SPAN_RUNS = 2000
 """So that a notice fits a message. Beyond this, it names a trace's chain without the trace's runs."""
 
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
-_FACETS = ("state", "stop_reason", "role", "model", "profile", "parent")
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
 _listed = attrgetter("state", "flags", "model", "labels")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
-_found_by = attrgetter("model", "labels", "contract", "summary")
+_found_by = attrgetter("model", "labels", "contract", "summary", "error_type")
 _used = attrgetter("usage", "usage_by_model")
 _alerting = attrgetter("state", "flags", "usage", "pending")
 
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
-    run = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run)).run
+    stored = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run))
+    calls.name_verdict_steps(db, stored.key, run := stored.run)
     spending.add_tree_usage(db, namespace, [run])
     shown = shown_run(query.producer, run)
     return ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
@@ -97,9 +101,9 @@ async def _recorded_steps(
 
 
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
-    filters = list(_filters(db, namespace, query))
-    conditions = [each[0] for each in filters]
-    values: tuple[object, ...] = tuple(value for each in filters for value in each[1:])
+    given = list(filters.conditions(db, namespace, query))
+    conditions = [each[0] for each in given]
+    values: tuple[object, ...] = tuple(value for each in given for value in each[1:])
     matching = f"FROM facets WHERE {' AND '.join(conditions)}"
     if len(conditions) == 1:
         total = tallies.count_runs(db, namespace)
@@ -114,26 +118,14 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
         (*values, query.limit + 1),
     )
     labels = ancestry.labels_in(db, namespace)
-    labelled = ((encode(ancestry.with_inherited(labels, _RUN.decode(view))), *key) for view, *key in rows)
-    runs, cursor = take_page(labelled, query.limit, RunView)  # inherited labels count towards its size
+
+    def shown(view: bytes, started: str, key: int) -> tuple[bytes, str, int]:
+        calls.name_verdict_steps(db, key, run := _RUN.decode(view))
+        return encode(ancestry.with_inherited(labels, run)), started, key
+
+    runs, cursor = take_page(starmap(shown, rows), query.limit, RunView)  # all of it counts towards its size
     spending.add_tree_usage(db, namespace, runs)
     return RunPage(runs, total, cursor)
-
-
-def _filters(db: Connection, namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
-    """Each is a condition, and then its values."""
-    yield "namespace = ?", namespace
-    for facet in _FACETS:
-        if (value := getattr(query, facet)) is not None:
-            yield f"{facet} = ?", value
-    if query.label:
-        select, *values = ancestry.having(namespace, *query.label)
-        yield f"run IN ({select})", *values
-    yield from search.conditions(db, namespace, query.q or "")
-    if query.since is not None:
-        yield "started >= ?", parse_time(query.since).key
-    if query.until is not None:
-        yield "started < ?", parse_time(query.until).key
 
 
 def count_by_state(db: Connection) -> dict[str, int]:
@@ -177,7 +169,8 @@ def _node(run: RunView) -> Node:
 
 def _index(db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None) -> None:
     """Bring tallies, ancestry, facets and texts from one view of a run to the next. None is no run."""
-    tallies.retally(db, namespace, before, run)
+    tallies.outdate(db, key)
+    filters.index_flags(db, namespace, key, before, run)
     spending.respend(db, namespace, before, run)
     ancestry.index(db, namespace, key, before, run)
     if run is None:
@@ -186,15 +179,14 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
         return
     node = _node(run)
     if before is None or node != _node(before) or _found_by(run) != _found_by(before):
-        facets = (getattr(run, facet) for facet in _FACETS)
-        row = (key, namespace, tables.start_key(run), encode(node), *facets)
+        row = (key, namespace, tables.start_key(run), encode(node), *facets_of(run))
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
         search.describe(db, key, run)
 
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 17
+    layout = 18
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -206,13 +198,19 @@ class LineageProjection(Projection):
         {span_labels.SCHEMA}
         {holds.SCHEMA}
         {changes.SCHEMA}
+        {calls.SCHEMA}
+        {filters.SCHEMA}
         {approvals.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
-            {", ".join(f"{facet} TEXT" for facet in _FACETS)}
+            {", ".join(f"{facet} TEXT" for facet in FACETS)}
         );
         CREATE INDEX newest ON facets (namespace, started);
         CREATE INDEX by_state ON facets (namespace, state, started);
+        CREATE INDEX by_reason ON facets (namespace, stop_reason, started) WHERE stop_reason IS NOT NULL;
+        CREATE INDEX by_claim ON facets (namespace, claim, started) WHERE claim IS NOT NULL;
+        CREATE INDEX by_status ON facets (namespace, trace_status, started) WHERE trace_status IS NOT NULL;
+        CREATE INDEX by_error ON facets (namespace, error, started) WHERE error IS NOT NULL;
         CREATE INDEX by_parent ON facets (namespace, parent, started) WHERE parent IS NOT NULL;
     """
 
@@ -224,7 +222,7 @@ class LineageProjection(Projection):
             GetRun: get_run,
             ListSteps: partial(list_steps, log),
             GetLineage: get_lineage,
-            GetStats: tallies.get_stats,
+            GetStats: stats.get_stats,
             ListRunDigests: list_run_digests,
             SelectRuns: select_runs,
             ListApprovals: approvals.list_approvals,
@@ -266,10 +264,11 @@ class LineageProjection(Projection):
         if (after := tables.fold_run(db, chain, before, position, records)) is None:
             return
         approvals.fold(db, chain, records)
+        calls.fold_steps(db, chain.namespace, after, before.run.step_count if before else 0, records)
         if before is None or _listed(before.run) != _listed(after.run):
             _index(db, chain.namespace, after.key, before.run if before else None, after.run)
         elif _used(before.run) != _used(after.run):
-            tallies.retally(db, chain.namespace, before.run, after.run)
+            tallies.outdate(db, after.key)
             spending.respend(db, chain.namespace, before.run, after.run)
         if before is None or _alerting(before.run) != _alerting(after.run):
             changes.note(db, chain.namespace, chain.subject, position)
@@ -303,4 +302,5 @@ class LineageProjection(Projection):
                 _index(db, namespace, change.key, change.before, change.after)
             if len(noticed) + len(placed) <= MAX_NOTICED_SPAN_RUNS:
                 noticed += (ChainName(namespace, "run", change.id) for change in placed)
+        tallies.retally(db)
         return noticed

@@ -5,6 +5,7 @@ for a transaction, so a run's row is written once however many commits have chan
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from attestream_contracts.spans.views import content_of, run_view, step_view
 from attestream_projections.paging import Serial, first, is_full, read_cursor, write_cursor
 from attestream_projections.places import LogReader, Place, place_of
 from attestream_projections.projection import erasure_in
-from attestream_projections.runs import span_contents, span_logs, tables
+from attestream_projections.runs import calls, span_contents, span_logs, tables
 
 SCHEMA = f"""
 CREATE TABLE traces (
@@ -199,6 +200,9 @@ class _StoredTrace(Earlier):
             " WHERE (trace, id) = (?, ?)",
             ((*_columns(placed), key, span_id) for span_id, placed in trace.tree.changed.items()),
         )
+        key_of = cache(self._key_of)
+        for span_id, placed in trace.tree.changed.items():
+            calls.move_span(db, self.namespace, key_of, trace.tree.before(span_id), placed)
         unmark = "DELETE FROM span_marks WHERE (trace, owner, sort, place) = (?, ?, ?, ?)"
         db.executemany(unmark, ((key, *mark[:3]) for mark in trace.unmarked))
         db.executemany(
@@ -213,12 +217,16 @@ class _StoredTrace(Earlier):
         changes = [change for owner in sorted(owners) if (change := self._write_run(trace, owner))]
         return [self._cut_cycle(change) for change in changes] if trace.tree.shape.joins_a_run else changes
 
+    def _key_of(self, owner: str) -> int:
+        """Keys are below every ordinary run's, and the same however commits were batched."""
+        return -2 * int(self.select("key", "id = ?", owner)[0]) if owner else -2 * self._key - 1
+
     def _write_run(self, trace: Trace, owner: str) -> Change | None:
         run_id, run = span_run_id(self.id, owner), trace.run(owner)
         stored = tables.find_run(self._db, self.namespace, run_id)
         before = stored.run.view() if stored else None
-        # Keys are below every ordinary run's, and the same however commits were batched.
-        key = -2 * self.select("key", "id = ?", owner)[0] if owner else -2 * self._key - 1
+        key = self._key_of(owner)
+        calls.follow_turn(self._db, self.namespace, key, partial(trace.last_turn, owner))
         if run is None:
             if before is None:
                 return None

@@ -54,7 +54,7 @@ DELETE FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape)
 AND seq > (SELECT min(seq) FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape))
 """
 
-_KEPT = ("costs", "started_by", "foreign", "stop_seq", "never_came", "imported", "pending")
+_KEPT = ("costs", "started_by", "foreign", "stop_seq", "never_came", "imported", "alive_at", "pending")
 
 decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode

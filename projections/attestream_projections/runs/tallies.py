@@ -1,39 +1,46 @@
-"""Outcomes, tokens and durations, summed as runs change, so that only a read by label goes through runs."""
+"""Outcomes, tokens and durations: each run's shares, and their sums by the day, hour and minute of its start.
+
+A run that has changed is tallied once, as its transaction ends, and each sum is then written once.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from operator import add, sub
+from operator import neg
 from sqlite3 import Connection
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
-from attestream_contracts.api.queries import Bucket, GetStats, ListRunDigests
+from attestream_contracts.api.queries import ListRunDigests
 from attestream_contracts.api.wire import Digests
 from attestream_contracts.jsontext import encode
-from attestream_contracts.runs.cost import Spent, spent_in
-from attestream_contracts.runs.views import RunView, Stats, Tally
-from attestream_contracts.times import elapsed_ms, parse_time
-from attestream_projections.paging import MAX_DETAILS, page_of_digests
-from attestream_projections.runs import ancestry
+from attestream_contracts.runs.cost import spent_in
+from attestream_contracts.runs.failures import cause_of, duration_ms
+from attestream_contracts.runs.views import RunView
+from attestream_projections.paging import MAX_DETAILS, first, page_of_digests
+from attestream_projections.runs.periods import SIZES, to_ms, to_text
 from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
-CREATE TABLE tallies (
-    namespace TEXT, bucket TEXT, start TEXT, role TEXT, model TEXT, outcome TEXT,
-    runs INTEGER NOT NULL,
+CREATE TABLE untallied (run INTEGER PRIMARY KEY);  -- empty between transactions
+CREATE TABLE shares (
+    run INTEGER, namespace TEXT, start INTEGER, role TEXT, error TEXT, model TEXT, outcome TEXT,
     sums TEXT NOT NULL,  -- as JSON, because a producer's counts can pass the range of SQLite's integers
-    PRIMARY KEY (namespace, bucket, start, role, model, outcome)
+    PRIMARY KEY (run, model, outcome)
+) WITHOUT ROWID;
+CREATE INDEX shares_by_start ON shares (namespace, start);
+CREATE TABLE tallies (
+    bucket INTEGER, namespace TEXT, start INTEGER, role TEXT, error TEXT, model TEXT, outcome TEXT,
+    runs INTEGER NOT NULL, sums TEXT NOT NULL,
+    PRIMARY KEY (namespace, bucket, start, role, error, model, outcome)
 ) WITHOUT ROWID;
 """
-_CELL = "tallies WHERE (namespace, bucket, start, role, model, outcome) = (?, ?, ?, ?, ?, ?)"
-_PREFIX_CHARS: dict[Bucket, int] = dict(zip(get_args(Bucket), (16, 13, 10), strict=True))
-_MIDNIGHT = "0000-00-00T00:00:00Z"
+_CELL = "tallies WHERE (bucket, namespace, start, role, error, model, outcome) = (?, ?, ?, ?, ?, ?, ?)"
+_DAYS = f"tallies WHERE namespace = ? AND bucket = {SIZES['day']}"
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     shares: int = 0
     """How many runs add to a row, which goes with the last of them."""
     runs: int = 0
@@ -47,132 +54,82 @@ class _Sums(NamedTuple):
     unpriced_calls: int = 0
 
 
-def _total(parts: Iterable[Sequence[int]]) -> _Sums:
-    return _Sums(*map(sum, zip(*parts, strict=True)))
+def total(parts: Iterable[Sequence[int]]) -> Sums:
+    return Sums(*map(sum, zip(*parts, strict=True)))
 
 
 class _Cell(NamedTuple):
-    started_at: str
+    namespace: str
+    start: int
     role: str
+    error: str
     model: str
     outcome: str
     """Empty where a model holds only the tokens of steps that named it."""
 
 
-class _Period(NamedTuple):
-    bucket: Bucket
-    since: str
-    until: str
-
-
-def _shares(run: RunView | None) -> dict[_Cell, _Sums]:
+def _shares(namespace: str, run: RunView) -> dict[_Cell, Sums]:
     """A run counts under its own model. A step's tokens count under the model that the step names."""
-    if run is None:
-        return {}
-    cell, rest, shares = partial(_Cell, run.started_at, run.role or ""), spent_in(run.usage), {}
+    cell = partial(_Cell, namespace, to_ms(run.started_at), run.role or "", cause_of(run) or "")
+    rest, shares = spent_in(run.usage), {}
     for model, usage in run.usage_by_model.items():
-        shares[cell(model, "")] = _Sums(1, 0, 0, 0, *(used := spent_in(usage)))
+        shares[cell(model, "")] = Sums(1, 0, 0, 0, *(used := spent_in(usage)))
         rest = rest.plus(used, -1)
-    timing = (1, elapsed_ms(run.started_at, run.stopped_at)) if run.stopped_at else (0, 0)
-    return shares | {cell(run.model or "", run.stop_reason or run.state): _Sums(1, 1, *timing, *rest)}
+    timing = (0, 0) if (took := duration_ms(run)) is None else (1, took)
+    return shares | {cell(run.model or "", run.stop_reason or run.state): Sums(1, 1, *timing, *rest)}
 
 
-def _bucket_start(time_key: str, bucket: Bucket) -> str:
-    return time_key[: _PREFIX_CHARS[bucket]] + _MIDNIGHT[_PREFIX_CHARS[bucket] :]
+def outdate(db: Connection, key: int) -> None:
+    """A run has changed, come or gone."""
+    db.execute("INSERT OR IGNORE INTO untallied VALUES (?)", (key,))
 
 
-def retally(db: Connection, namespace: str, before: RunView | None, run: RunView | None) -> None:
-    """Take a run's old shares out and put its new ones in. None stands for a run that is not there."""
-    old, new = _shares(before), _shares(run)
-    for cell in sorted(old.keys() | new.keys()):
-        change = list(map(sub, new.get(cell, _Sums()), old.get(cell, _Sums())))
-        for bucket in _PREFIX_CHARS if any(change) else ():
-            key = (namespace, bucket, _bucket_start(parse_time(cell.started_at).key, bucket), *cell[1:])
-            stored = db.execute(f"SELECT sums FROM {_CELL}", key).fetchone()
-            sums = _Sums(*(map(add, change, msgspec.json.decode(stored[0])) if stored else change))
-            if sums.shares:
-                row = (*key, sums.runs, encode(sums).decode())
-                db.execute("REPLACE INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            else:
-                db.execute(f"DELETE FROM {_CELL}", key)
+def retally(db: Connection) -> None:
+    """Take each outdated run's old shares out, and put its new ones in."""
+    changes = defaultdict[tuple[object, ...], list[Sequence[int]]](list)
+
+    def add(cell: _Cell, sums: Sequence[int]) -> None:
+        for size in SIZES.values():
+            changes[size, cell.namespace, cell.start - cell.start % size, *cell[2:]].append(sums)
+
+    for (key,) in db.execute("DELETE FROM untallied RETURNING run").fetchall():
+        for _, *cell, sums in db.execute("DELETE FROM shares WHERE run = ? RETURNING *", (key,)).fetchall():
+            add(_Cell(*cell), list(map(neg, msgspec.json.decode(sums))))
+        found = db.execute("SELECT namespace, view FROM runs WHERE key = ?", (key,)).fetchone()
+        for place, share in _shares(found[0], decode_run(found[1])).items() if found else ():
+            db.execute(
+                "INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, *place, encode(share).decode())
+            )
+            add(place, share)
+    for row, parts in changes.items():
+        if any(change := total(parts)):
+            _add_to_tally(db, row, change)
+
+
+def _add_to_tally(db: Connection, key: tuple[object, ...], change: Sums) -> None:
+    stored = first(db, f"SELECT sums FROM {_CELL}", *key)
+    sums = total((change, msgspec.json.decode(stored))) if stored else change
+    if sums.shares:
+        db.execute(
+            "REPLACE INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, sums.runs, encode(sums).decode()),
+        )
+    else:
+        db.execute(f"DELETE FROM {_CELL}", key)
 
 
 def count_runs(db: Connection, namespace: str) -> int:
-    found = db.execute("SELECT total(runs) FROM tallies WHERE namespace = ? AND bucket = 'day'", (namespace,))
-    return int(found.fetchone()[0])
-
-
-def get_stats(db: Connection, namespace: str, query: GetStats) -> Stats:
-    # With no buckets asked for, any size gives the same sums; a time range needs the finest.
-    bucket = query.bucket or ("minute" if query.since or query.until else "day")
-    since = _bucket_start(parse_time(query.since).key, bucket) if query.since else ""
-    until = f"{parse_time(query.until).key[:19]}Z" if query.until else "~"
-    sum_up = _sums_of_labelled if query.label else _stored_sums
-    groups: dict[tuple[str, ...], list[tuple[str, _Sums]]] = {}
-    for (start, role, model, outcome), sums in sum_up(db, namespace, query, _Period(bucket, since, until)):
-        groups.setdefault((start, role, model), []).append((outcome, sums))
-    everything = [row for group in groups.values() for row in group]
-    return Stats([_tally(group, *key) for key, group in groups.items()], _tally(everything))
-
-
-def _stored_sums(
-    db: Connection, namespace: str, query: GetStats, period: _Period
-) -> list[tuple[_Cell, _Sums]]:
-    columns = [
-        "start" if query.bucket else "''",
-        *(name if name in query.by else "''" for name in ("role", "model")),
-    ]
-    rows = db.execute(
-        f"SELECT {', '.join(columns)}, outcome, '[' || group_concat(sums) || ']' FROM tallies"
-        " WHERE namespace = ? AND bucket = ? AND start >= ? AND start < ?"
-        " GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4",
-        (namespace, *period),
-    )
-    return [(_Cell(*group), _total(msgspec.json.decode(sums))) for *group, sums in rows]
-
-
-def _sums_of_labelled(
-    db: Connection, namespace: str, query: GetStats, period: _Period
-) -> list[tuple[_Cell, _Sums]]:
-    """From the runs themselves. Sums for each label would cost every run a row for each label that it has."""
-    select, *values = ancestry.having(namespace, *query.label)
-    groups = defaultdict[_Cell, _Sums](_Sums)
-    for started, view in db.execute(f"SELECT started, view FROM runs WHERE key IN ({select})", values):
-        if period.since <= (start := _bucket_start(started, period.bucket)) < period.until:
-            for cell, sums in _shares(decode_run(view)).items():
-                role, model = cell.role * ("role" in query.by), cell.model * ("model" in query.by)
-                group = _Cell(start if query.bucket else "", role, model, cell.outcome)
-                groups[group] = _total((groups[group], sums))
-    return sorted(groups.items())
-
-
-def _tally(rows: list[tuple[str, _Sums]], start: str = "", role: str = "", model: str = "") -> Tally:
-    _, runs, timed, duration_ms, *spent = _total(sums for _, sums in rows)
-    usage = Spent(*spent).totals()
-    outcomes = Counter[str]()
-    for outcome, sums in rows:
-        outcomes[outcome] += sums.runs
-    return Tally(
-        start=start or None,
-        role=role or None,
-        model=model or None,
-        runs=runs,
-        outcomes=dict(sorted((+outcomes).items())),
-        usage=replace(usage, cost_usd=max(0.0, round(usage.cost_usd, 9))),
-        duration_ms=duration_ms,
-        mean_duration_ms=round(duration_ms / timed) if timed else None,
-    )
+    return int(first(db, f"SELECT total(runs) FROM {_DAYS}", namespace))
 
 
 def list_run_digests(db: Connection, namespace: str, query: ListRunDigests) -> Digests:
     """Over the lineage projection's tables. A run counts on the day of its start."""
     counts = defaultdict[str, Counter[str]](Counter)
-    for day, outcome, runs in db.execute(
-        "SELECT substr(start, 1, 10), outcome, total(runs) FROM tallies"
-        " WHERE namespace = ? AND bucket = 'day' AND runs > 0 GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2",
-        (namespace,),
-    ):
-        counts[day][outcome] = round(runs)
+    select = (
+        f"SELECT start, outcome, total(runs) FROM {_DAYS} AND runs > 0 GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2"
+    )
+    for day, outcome, runs in db.execute(select, (namespace,)):
+        counts[to_text(day)[:10]][outcome] = round(runs)
     return page_of_digests(query, counts, partial(_summaries, db, namespace))
 
 

@@ -13,8 +13,8 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from attestream_contracts.jsontext import encode, nests_deeper, raw
+from attestream_contracts.runs.failures import duration_ms
 from attestream_contracts.runs.views import RunView
-from attestream_contracts.times import elapsed_ms
 from attestream_projections.tracefile.state import agent_name, instant, preview, request_summary, state_of
 from attestream_projections.tracefile.trace import STATE_KEY, Step, Trace, decode_step, summary_text
 
@@ -174,7 +174,7 @@ def _quick_read(run: RunView) -> str:
     return _facts(
         {
             "State": run.state,
-            "Took": run.stopped_at and f"{elapsed_ms(run.started_at, run.stopped_at) / 1000:.1f}s",
+            "Took": None if (took := duration_ms(run)) is None else f"{took / 1000:.1f}s",
             "Concluded": preview(summary_text(run)),
             "Missing": preview("; ".join(item.label for item in run.missing)),
         }

@@ -130,7 +130,7 @@ def _link(child: RunView, parent: RunView) -> ParentLink:
 
 class TracesProjection(Projection):
     name = "traces"
-    layout = 9  # children hold checksums of rendered text, so a change to the rendering raises it too
+    layout = 10  # children hold checksums of rendered text, so a change to the rendering raises it too
     kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated
 
 from cyclopts import App, Parameter, validators
@@ -11,6 +12,7 @@ from attestream_contracts.errors import quoted
 from attestream_contracts.profiles import views
 from attestream_contracts.profiles.decide import DEFAULT_PROFILE, check_policy
 from attestream_contracts.profiles.events import ABSENT, read_field
+from attestream_contracts.times import absolute
 from attestream_services.cli.common import DEFAULTS, Common, UsageError, Words, as_usage
 from attestream_services.cli.printing import Indented, Part, Table, brief, outcome_of, short_time, tallied
 from attestream_services.ops.session import Fields, Session, event_of, whoami
@@ -49,7 +51,8 @@ class Change:
         if absent := [flag for flag, given in {**needs, "--reason": self.reason}.items() if not given]:
             raise UsageError(f"--record needs {' and '.join(absent)}")
         data = {**data, "reason": self.reason, "recorder": whoami(), "evidence_refs": self.evidence_refs}
-        return event_of(f"profile.{of}_changed", f"profile/{profile}", data, time=self.time)
+        time = self.time and absolute(self.time, datetime.now(UTC))
+        return event_of(f"profile.{of}_changed", f"profile/{profile}", data, time=time)
 
 
 NO_CHANGE = Change()

@@ -117,6 +117,13 @@ def outcome_of(run: RunView | Node | AxisRun) -> str:
     return f"{run.stop_reason} ({run.completion_claim})" if run.stop_reason else run.state or "not seen yet"
 
 
+def verdict_steps(run: RunView) -> str:
+    named = (
+        f"{it.kind} {it.name} (step {it.number or it.step_id}) {it.why}" for it in run.verdict_steps or ()
+    )
+    return ", ".join(named)
+
+
 def progress_bar() -> "Progress":
     """On standard error, only on a terminal, and gone when the work is done."""
     from rich.console import Console

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +21,7 @@ from attestream_contracts.proof.evidence import Keys, NewEpoch, Signed
 from attestream_contracts.proof.verification import RunSummary
 from attestream_contracts.proof.wording import period_of
 from attestream_contracts.text import count
-from attestream_contracts.times import parse_time
+from attestream_contracts.times import absolute, parse_time
 from attestream_services.cli.common import DEFAULTS, Common, Json, Repeated, RunId, UsageError, as_usage
 from attestream_services.cli.files import Input, Output, streamed_to, write_output
 from attestream_services.cli.printing import EXIT_UNREACHABLE, complain, escape_controls, print_json, say
@@ -99,7 +100,10 @@ def _label_query(options: Sequence[str], since: str | None, until: str | None) -
     if len(labels) > MAX_LABEL_FILTERS:
         raise UsageError(f"a bundle is limited to {MAX_LABEL_FILTERS} labels")
     with as_usage(before="--since or --until: "):
-        since, until = (None if each is None else parse_time(each).key for each in (since, until))
+        since, until = (
+            None if each is None else parse_time(absolute(each, datetime.now(UTC))).key
+            for each in (since, until)
+        )
     if since and until and since >= until:
         raise UsageError("--since must be before --until")
     return LabelQuery(labels, since, until)

@@ -1,25 +1,27 @@
-"""Commands that read across a namespace: `runs`, `stats`, `roles`, `models`, `digest` and `tail`."""
+"""Commands that read across a namespace: `runs`, `digest` and `tail`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Annotated, Literal
+from typing import Annotated, get_args
 
 from cyclopts import Parameter
 from msgspec import Raw
 
 from attestream_contracts.api import queries
-from attestream_contracts.api.queries import Bucket, GetStats, Grouping, ListRuns, ReadLines
+from attestream_contracts.api.queries import ListRuns, ReadLines
 from attestream_contracts.api.wire import Period
 from attestream_contracts.chains.records import read_record
+from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Damage
-from attestream_contracts.runs.cost import cost_in_words
-from attestream_contracts.runs.outcome import StopReason
-from attestream_contracts.runs.views import RunState, Tally
+from attestream_contracts.runs.failures import FAILURES
+from attestream_contracts.runs.outcome import CLAIMS, STOP_REASONS, TraceStatus
+from attestream_contracts.runs.views import RunState, RunView
 from attestream_contracts.spans.events import OtelSpan
 from attestream_services.cli import printing
-from attestream_services.cli.common import DEFAULTS, FIRST_PAGE, PAGE_SIZE, Common, Page, Repeated
+from attestream_services.cli.common import DEFAULTS, FIRST_PAGE, PAGE_SIZE, Common, Page, Repeated, UsageError
 from attestream_services.cli.printing import Table, brief, complain, say, short_time
 from attestream_services.ops.session import keep_polling
 
@@ -27,22 +29,48 @@ POLL_S = 0.2
 
 _SPAN_PLACE = ("trace_id", "span_id", "parent_span_id", "start_time", "end_time")
 """These would fill a span's line before its name."""
-_NUMBERS = ("RUNS", "OUTCOMES", "TOKENS IN", "TOKENS OUT", "COST (USD)", "MEAN TIME")
+_CHOICES: dict[str, Sequence[str]] = {
+    "state": get_args(RunState),
+    "stop_reason": STOP_REASONS,
+    "claim": CLAIMS,
+    "trace_status": get_args(TraceStatus),
+    "flag": list(Flag),
+}
+
+
+def _any_of(about: str, choices: Iterable[str] = ()) -> Parameter:
+    listed = f": {', '.join(choices)}" if choices else ""
+    return Parameter(help=f"Only runs {about}{listed}.", consume_multiple=True)
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    state: Annotated[RunState | None, Parameter(help="Only runs in this state.")] = None
-    stop_reason: Annotated[StopReason | None, Parameter(help="Only runs that stopped so.")] = None
-    role: Annotated[str | None, Parameter(help="Only runs with this role.")] = None
-    model: Annotated[str | None, Parameter(help="Only runs with this model.")] = None
-    profile: Annotated[str | None, Parameter(help="Only runs under this profile.")] = None
+    state: Annotated[Repeated, _any_of("in one of these states", get_args(RunState))] = ()
+    stop_reason: Annotated[Repeated, _any_of("that stopped so", STOP_REASONS)] = ()
+    error: Annotated[Repeated, _any_of("with such an error, as `stats --by error` names it")] = ()
+    claim: Annotated[Repeated, _any_of("whose claim the ledger has found so", CLAIMS)] = ()
+    trace_status: Annotated[Repeated, _any_of("with such a record", get_args(TraceStatus))] = ()
+    flag: Annotated[Repeated, _any_of("with one of these flags")] = ()
+    tool: Annotated[Repeated, _any_of("that called one of these tools")] = ()
+    role: Annotated[Repeated, _any_of("with one of these roles")] = ()
+    model: Annotated[Repeated, _any_of("with one of these models")] = ()
+    profile: Annotated[Repeated, _any_of("under one of these profiles")] = ()
     label: Annotated[Repeated, Parameter(help="KEY=VALUE, a key alone, or a lineage label.")] = ()
-    parent: Annotated[str | None, Parameter(help="Only the children of this run.")] = None
+    parent: Annotated[Repeated, _any_of("whose parent is one of these")] = ()
     q: Annotated[str | None, Parameter(name="--search", help='Words and "phrases" that it holds.')] = None
-    since: Annotated[str | None, Parameter(help="Started at or after this time.")] = None
+    since: Annotated[str | None, Parameter(help="Started at or after this time, such as 24h or 7d.")] = None
     until: Annotated[str | None, Parameter(help="Started before this time.")] = None
+
+    def query(self) -> ListRuns:
+        given = asdict(self)
+        for name, choices in _CHOICES.items():
+            given[name] = tuple(word for each in given[name] for word in each.split(","))
+            for word in set(given[name]).difference(choices):
+                raise UsageError(
+                    f"--{name.replace('_', '-')} takes {', '.join(choices)}, and not {quoted(word)}"
+                )
+        return ListRuns(**given)
 
 
 EVERY_RUN = Filters()
@@ -50,82 +78,33 @@ EVERY_RUN = Filters()
 
 async def runs(*, filters: Filters = EVERY_RUN, page: Page = FIRST_PAGE, common: Common = DEFAULTS) -> None:
     """List runs, newest first."""
-    found = await common.read(page.of(ListRuns(**asdict(filters))), only_shows=True)
-    rows = (
+    found = await common.read(page.of(filters.query()), only_shows=True)
+    rows = [
         (
             run.id,
             short_time(run.started_at),
             printing.outcome_of(run),
             brief(run.role or "", 24),
             run.step_count,
+            brief(_trouble(run), 80),
         )
         for run in found.runs
-    )
+    ]
+    columns = ("RUN", "STARTED (UTC)", "OUTCOME", "ROLE", "STEPS", *["ERROR"] * any(row[-1] for row in rows))
     empty = f"No runs in namespace {common.settings().namespace}{'' if filters == EVERY_RUN else ' match'}."
-    table = Table(("RUN", "STARTED (UTC)", "OUTCOME", "ROLE", "STEPS"), rows, empty)
+    table = Table(columns, [row[: len(columns)] for row in rows], empty)
     shown = f"{len(found.runs):,} of {found.total:,} runs. "
     common.show(found, table, printing.offer_more(found.next, shown))
 
 
-async def stats(
-    *,
-    by: Annotated[list[Literal[Grouping, Bucket]] | None, Parameter(consume_multiple=True)] = None,
-    label: Repeated = (),
-    since: str | None = None,
-    until: str | None = None,
-    common: Common = DEFAULTS,
-) -> None:
-    """Tally outcomes, tokens and durations.
-
-    Args:
-        by: What to group by. Default: day, role and model.
-        label: Only runs that have or inherit this label: KEY=VALUE, or a key alone.
-        since: Runs that started at or after this time, rounded down to its day, hour or minute.
-        until: Runs that started before this time, rounded up likewise.
-    """
-    chosen = by or ["day", "role", "model"]
-    bucket = next((size for size in ("minute", "hour", "day") if size in chosen), None)
-    groups = tuple(name for name in ("role", "model") if name in chosen)
-    query = GetStats(bucket=bucket, by=groups, label=label, since=since, until=until)
-    answer = await common.read(query, only_shows=True)
-    if not answer.tallies:
-        return common.show(
-            answer, f"No runs in namespace {common.settings().namespace}{' match' * bool(label)}."
-        )
-    keys = ([f"{bucket.upper()} (UTC)"] if bucket else []) + [name.upper() for name in groups]
-    rows = [_keys(each, bucket, groups) + _numbers(each) for each in answer.tallies]
-    rows.append(["total", *[""] * (len(keys) - 1), *_numbers(answer.total)])
-    return common.show(answer, Table((*keys, *_NUMBERS), rows))
-
-
-async def roles(*, common: Common = DEFAULTS) -> None:
-    """List the roles that runs have had."""
-    await _list_seen("role", common)
-
-
-async def models(*, common: Common = DEFAULTS) -> None:
-    """List the models that runs and their steps have named."""
-    await _list_seen("model", common)
-
-
-async def _list_seen(name: Grouping, common: Common) -> None:
-    tallies = (await common.read(GetStats(by=(name,)), only_shows=True)).tallies
-    seen = [each for each in tallies if getattr(each, name)]
-    empty = f"No run in namespace {common.settings().namespace} has named a {name}."
-    rows = ([getattr(each, name), *_numbers(each)] for each in seen)
-    common.show({f"{name}s": seen}, Table((name.upper(), *_NUMBERS), rows, empty))
-
-
-def _keys(tally: Tally, bucket: str | None, groups: Sequence[str]) -> list[str]:
-    start = [tally.start[: 10 if bucket == "day" else 16].replace("T", " ")] if tally.start else []
-    return start + [brief(getattr(tally, name) or "-", 40) for name in groups]
-
-
-def _numbers(tally: Tally) -> list[str]:
-    usage = tally.usage
-    spent = f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", cost_in_words(usage) or ""
-    mean = "" if tally.mean_duration_ms is None else f"{tally.mean_duration_ms / 1000:,.1f} s"
-    return [f"{tally.runs:,}", printing.tallied(tally.outcomes), *spent, mean]
+def _trouble(run: RunView) -> str:
+    """The error of a run that failed, and else the steps that stand against it."""
+    if run.stop_reason not in FAILURES:
+        return printing.verdict_steps(run)
+    said = run.summary or ""
+    if run.error_type and run.error_type.rpartition(".")[2] not in said:
+        said = f"{run.error_type}: {said}".removesuffix(": ")
+    return said or printing.verdict_steps(run)
 
 
 async def digest(

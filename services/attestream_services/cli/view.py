@@ -14,7 +14,16 @@ from attestream_contracts.runs.views import Lineage, Node, RunView, StepView, Us
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, NOT_NEGATIVE, PAGE_SIZE, Common, RunId, UsageError
 from attestream_services.cli.files import Output, print_document, write_output
-from attestream_services.cli.printing import Part, Table, brief, fact_table, outcome_of, print_json, say
+from attestream_services.cli.printing import (
+    Part,
+    Table,
+    brief,
+    fact_table,
+    outcome_of,
+    print_json,
+    say,
+    verdict_steps,
+)
 from attestream_services.ops import surfaces
 from attestream_services.ops.session import Session
 
@@ -86,6 +95,9 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
     yield "run", run.id
     yield "outcome", outcome_of(run)
     yield "trace status", run.trace_status
+    yield "because of", verdict_steps(run)
+    yield "error type", run.error_type
+    yield "closed", run.closing_note and brief(run.closing_note, 400)
     if run.reported:
         yield "reported", f"reason {run.reported.reason!r}, claim {run.reported.claim!r}"
     yield "summary", run.summary and brief(run.summary, 400)
@@ -98,6 +110,7 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
         yield "tree's tokens", _tokens(run.tree_usage)
         yield "tree's cost (USD)", cost_in_words(run.tree_usage)
     yield "started", run.started_at
+    yield "last sign of life", run.updated_at if "lost" in (run.state, run.stop_reason) else None
     yield "stopped", run.stopped_at
     yield "trace file", run.trace_file
     for name, value in run.contract.items():

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Union, cast, get_args, get_origin
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
@@ -24,7 +24,7 @@ from msgspec.structs import FieldInfo
 
 from attestream.transport.client import Client
 from attestream_contracts.api.access import Caller, Token
-from attestream_contracts.api.queries import Query
+from attestream_contracts.api.queries import TIMES, Query
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import KIB, MAX_BODY_SILENCE_S, MAX_HELD_BYTES, MAX_REQUEST_BYTES, MIB
 from attestream_contracts.log.subjects import check_namespace, unescape
@@ -44,7 +44,8 @@ _UNCOUNTED_BYTES = 64 * KIB
 _PIECE_BYTES = 256 * KIB
 _SHARE = "attestream.share"
 _BOUNDS = ("gt", "ge", "lt", "le", "pattern", "min_length", "max_length")
-_TIMES = ("since", "until", "at")
+_OF_WORDS = ("state", "stop_reason", "claim", "trace_status", "flag")
+"""No value of these filters has a comma, so one can part several."""
 # In a query string a plus stands for a space, so `10:00+02:00` as people type it arrives without its sign.
 _UNSIGNED_OFFSET = re.compile(r"(:\d\d(?:[.,]\d+)?) (\d\d(?::?\d\d)?)$")
 
@@ -84,7 +85,9 @@ def provide_query(query: type[Query[Any]], in_path: Collection[str], options: Co
 
 
 def _parameter(field: FieldInfo, in_path: bool) -> inspect.Parameter:
-    shape = msgspec.inspect.type_info(field.type)
+    # Of a filter that takes one value or several, the several.
+    hint = get_args(field.type)[0] if field.default == () and get_origin(field.type) is Union else field.type
+    shape = msgspec.inspect.type_info(hint)
     shape = shape.types[0] if isinstance(shape, msgspec.inspect.UnionType) else shape
     bounds: dict[str, Any] = {name: getattr(shape, name, None) for name in _BOUNDS}
     if in_path:
@@ -92,7 +95,7 @@ def _parameter(field: FieldInfo, in_path: bool) -> inspect.Parameter:
     else:  # the underscore keeps a field such as `state` apart from the arguments that Litestar reserves
         name, source = f"{field.name}_", QueryParameter(name=field.name, **bounds)  # type: ignore[assignment]
     default = inspect.Parameter.empty if in_path or field.required else field.default
-    annotation = Annotated[field.type, source]  # type: ignore[name-defined]
+    annotation = Annotated[hint, source]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
@@ -111,7 +114,10 @@ async def check_parameters(connection: ASGIConnection[Any, Any, Any, Any], handl
             continue
         if name in given and takes[name] != ():
             raise Refused(Code.INVALID_REQUEST, f"parameter {name} is given twice; give it once")
-        given.setdefault(name, []).append(_UNSIGNED_OFFSET.sub(r"\1+\2", value) if name in _TIMES else value)
+        value = _UNSIGNED_OFFSET.sub(r"\1+\2", value) if name in TIMES else value
+        given.setdefault(name, []).extend(
+            value.split(",") if name in _OF_WORDS and takes[name] == () else [value]
+        )
     connection.scope["query_string"] = urlencode(given, doseq=True).encode()
 
 

@@ -11,7 +11,7 @@ from attestream_contracts.profiles.decide import AXES, DEFAULT_PROFILE, how_to_d
 from attestream_contracts.profiles.events import AxisChanged, PolicyChanged
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.text import count
-from attestream_services.formats.exporters import table
+from attestream_services.formats.exporters import steps, table
 from attestream_services.formats.exporters.cp7 import HistoryWriter
 from attestream_services.formats.exporters.opened import Opening
 from attestream_services.formats.exporters.provenance import ProvenanceWriter
@@ -20,7 +20,7 @@ from attestream_services.formats.importers import cp7
 from attestream_services.formats.pages import Reader
 from attestream_services.ops.session import Session, Warn
 
-Format = Literal["jsonl", "csv", "prov-json", "cp7"]
+Format = Literal["jsonl", "csv", "steps", "prov-json", "cp7"]
 History = Literal["axis", "policy"]
 
 
@@ -34,10 +34,12 @@ def export_pieces(
             return reader.stored() if runs == ListRuns() else reader.stored_for(runs)
         case "csv":
             return _table(reader, runs)
+        case "steps":
+            return _steps(reader, runs)
         case "prov-json":
             return _provenance(reader, runs)
         case "cp7":
-            return _history(reader, DEFAULT_PROFILE if runs.profile is None else runs.profile, history, warn)
+            return _history(reader, (*runs.wanted("profile"), DEFAULT_PROFILE)[0], history, warn)
 
 
 async def export_content(
@@ -85,6 +87,15 @@ async def _table(reader: Reader, runs: ListRuns) -> AsyncIterator[bytes]:
     async for run in _views(reader, runs):
         yield header + table.row(run)
         header = b""
+    yield header
+
+
+async def _steps(reader: Reader, runs: ListRuns) -> AsyncIterator[bytes]:
+    header = steps.HEADER
+    async for run in reader.runs(runs):
+        async for step in reader.steps(run):
+            yield header + steps.row(run, step)
+            header = b""
     yield header
 
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -16,12 +17,13 @@ from nats.aio.msg import Msg
 
 from attestream.transport.link import Answer, Link, Unreachable
 from attestream_contracts.api.access import ANONYMOUS, LOCAL_ACCOUNT, Caller, read_caller
-from attestream_contracts.api.queries import Query
+from attestream_contracts.api.queries import TIMES, Query
 from attestream_contracts.api.wire import CALLER_HEADER, ERROR_HEADER, PART_HEADER, PULSE_HEADER, Rejection
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MAX_MESSAGE_BYTES, MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, MIB
 from attestream_contracts.text import shorten
+from attestream_contracts.times import absolute
 from attestream_services.runtime.metrics import Meter
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,12 @@ def read_body(shape: type[BodyT], body: bytes, what: str) -> BodyT:
 
 
 def read_query(shape: type[QueryT], body: bytes) -> QueryT:
-    return read_body(shape, body, f"a {shape.name} query")
+    """A time such as `24h` is settled here, since no projection reads the clock."""
+    query = read_body(shape, body, f"a {shape.name} query")
+    times = {
+        name: absolute(time, datetime.now(UTC)) for name in TIMES if (time := getattr(query, name, None))
+    }
+    return msgspec.structs.replace(query, **times) if times else query
 
 
 def is_inbox(subject: str) -> bool:

@@ -83,6 +83,6 @@ def test_a_routes_parameters_are_described_as_they_are_checked(document):
     parameters = {
         each["name"]: each["schema"] for each in document["paths"][f"{PREFIX}/runs"]["get"]["parameters"]
     }
-    for name, taken, refused in (("limit", 1, 0), ("state", "lost", "done"), ("label", ["a", "b"], [1])):
+    for name, taken, refused in (("limit", 1, 0), ("state", ["lost"], ["done"]), ("label", ["a", "b"], [1])):
         schema = validator(document, parameters[name])
         assert (schema.is_valid(taken), schema.is_valid(refused)) == (True, False), name

@@ -69,7 +69,7 @@ def test_runs_are_filtered(three_runs, query, expected):
         ("/runs?q=" + "a" * 201, 400, "`q`"),
         ("/consistency/0", 400, "`old_size`"),
         ("/log?subject=run/r", 400, "unknown parameter 'subject'"),
-        ("/runs?role=a&role=b", 400, "given twice"),
+        ("/runs?since=1d&since=2d", 400, "given twice"),
         ("/runs?cursor=nonsense", 400, "not a cursor"),
         ("/runs?after=soon", 400, "not a position"),
         ("/log?after=soon", 400, "not a position"),

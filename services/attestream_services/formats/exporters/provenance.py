@@ -38,7 +38,8 @@ class ProvenanceWriter(ExitStack):
 
     def add_run(self, run: RunView) -> None:
         activity = _run_id(run.id)
-        times = {"prov:startTime": _time(run.started_at), "prov:endTime": _time(run.stopped_at)}
+        end = None if run.stop_reason == "lost" else run.stopped_at
+        times = {"prov:startTime": _time(run.started_at), "prov:endTime": _time(end)}
         facts = {name: getattr(run, name) for name in _OF_A_RUN} | asdict(run.usage)
         facts["cost_usd"] = known_cost(run.usage)
         facts |= {"flag": run.flags, "label": [f"{key}={value}" for key, value in run.labels.items()]}

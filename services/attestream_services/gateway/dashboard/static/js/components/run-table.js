@@ -24,7 +24,8 @@ const RELATIONS = { spawned: "spawned", continues: "continuation" };
 /** A run that is lost or open has no duration: nobody knows when it ended. */
 export function Elapsed({ run }) {
   const now = useNow(isActive(run));
-  return orNothing((run.stopped_at || isActive(run)) && duration(endOf(run, now) - instant(run.started_at)));
+  const hasEnd = run.stopped_at && run.stop_reason !== "lost";
+  return orNothing((hasEnd || isActive(run)) && duration(endOf(run, now) - instant(run.started_at)));
 }
 
 function Name({ run }) {

@@ -25,6 +25,7 @@ export function Standing({ run }) {
       <p><strong>${meaning}</strong></p>
       ${run.cancel && html`<p><${CancelRequest} cancel=${run.cancel} /></p>`}
       ${run.state === "lost" && html`<p>Its last sign of life was on <${Time} value=${run.updated_at} />. Another would revive it.</p>`}
+      ${run.closing_note && html`<p><bdi>${run.closing_note}</bdi></p>`}
     <//>
   `;
 }

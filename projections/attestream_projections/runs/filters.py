@@ -1,0 +1,75 @@
+"""The filters of a list of runs, as conditions on the table of facets."""
+
+from collections.abc import Iterator
+from sqlite3 import Connection
+
+from attestream_contracts.api.queries import ListRuns
+from attestream_contracts.errors import Code, Refused, quoted
+from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Flag
+from attestream_contracts.runs.failures import FACETS
+from attestream_contracts.runs.views import RunView
+from attestream_contracts.times import parse_time
+from attestream_projections.runs import ancestry, spending, tables
+from attestream_projections.search import runs as search
+
+SCHEMA = """
+CREATE TABLE flags (namespace TEXT, flag TEXT, run INTEGER, PRIMARY KEY (namespace, flag, run)) WITHOUT ROWID;
+"""
+
+_HAS_BUDGET = "budget"
+"""Kept like a flag. Such a run can overspend together with those below it, which is found as it is read."""
+_OF_A_TREE = {Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST}
+_BUDGETED_PARENTS = """
+SELECT key, view FROM flags CROSS JOIN runs ON key = run WHERE flags.namespace = ? AND flag = ?
+AND EXISTS (SELECT 1 FROM spending WHERE (spending.namespace, spending.parent) = (runs.namespace, runs.id))
+"""
+
+
+def index_flags(
+    db: Connection, namespace: str, key: int, before: RunView | None, run: RunView | None
+) -> None:
+    """Go from one view of a run to the next. None is no run."""
+    old, new = ({*it.flags, *({_HAS_BUDGET} & it.contract.keys())} if it else set() for it in (before, run))
+    for flag in old - new:
+        db.execute("DELETE FROM flags WHERE (namespace, flag, run) = (?, ?, ?)", (namespace, flag, key))
+    for flag in new - old:
+        db.execute("INSERT OR IGNORE INTO flags VALUES (?, ?, ?)", (namespace, flag, key))
+
+
+def conditions(db: Connection, namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
+    """Each is a condition, and then its values."""
+    yield "namespace = ?", namespace
+    for facet in FACETS:
+        if values := query.wanted(facet):
+            yield f"{facet} IN {_slots(values)}", *values
+    if flags := query.wanted("flag"):
+        yield _flagged(db, namespace, flags)
+    if tools := query.wanted("tool"):
+        select = f"SELECT run FROM calls WHERE namespace = ? AND name IN {_slots(tools)} AND bin IS NOT NULL"
+        yield f"run IN ({select})", namespace, *tools
+    if query.label:
+        select, *labels = ancestry.having(namespace, *query.label)
+        yield f"run IN ({select})", *labels
+    yield from search.conditions(db, namespace, query.q or "")
+    if query.since is not None:
+        yield "started >= ?", parse_time(query.since).key
+    if query.until is not None:
+        yield "started < ?", parse_time(query.until).key
+
+
+def _slots(values: tuple[str, ...]) -> str:
+    return f"({', '.join('?' * len(values))})"
+
+
+def _flagged(db: Connection, namespace: str, flags: tuple[str, ...]) -> tuple[str, ...]:
+    for unknown in set(flags).difference(Flag):
+        raise Refused(
+            Code.INVALID_REQUEST, f"there is no flag {quoted(unknown)}; choose from {', '.join(Flag)}"
+        )
+    rows = db.execute(_BUDGETED_PARENTS, (namespace, _HAS_BUDGET)) if _OF_A_TREE.intersection(flags) else ()
+    parents = {key: tables.decode_run(view) for key, view in rows}
+    spending.add_tree_usage(db, namespace, list(parents.values()))
+    together = encode([key for key, run in parents.items() if set(flags).intersection(run.flags)]).decode()
+    select = f"SELECT run FROM flags WHERE namespace = ? AND flag IN {_slots(flags)}"
+    return f"run IN ({select} UNION ALL SELECT value FROM json_each(?))", namespace, *flags, together
