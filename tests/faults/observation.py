@@ -18,6 +18,13 @@ REBUILD_PATIENCE_S = 900
 _ALARM = re.compile(r"^.*(?: ERROR | CRITICAL |Traceback|is not the one|refused a).*$", re.MULTILINE)
 # These say when, or in which batch, a row last changed.
 _NOT_FROM_THE_LOG = {("stretches", "read_at"), ("notices", "position"), ("watches", "turn")}
+# Each batch makes its own documents of the search index, so that is compared by what it holds.
+_OF_SEARCH = re.compile(r"shards|documents|mentions|words_.*")
+_BETWEEN_PASSAGES = "\ue000"
+_PASSAGES = (
+    "SELECT chain, digest, documents.seq, mentions.seq, span"
+    " FROM documents LEFT JOIN mentions ON document = key WHERE digest IS NOT NULL"
+)
 
 
 @dataclass
@@ -162,12 +169,26 @@ def _projections(system):
 def _tables(path):
     with closing(sqlite3.connect(path)) as db:
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        return {f"{path.stem}.{table}": _rows(db, table) for table in tables}
+        found = {table: _digest(_rows(db, table)) for table in tables if not _OF_SEARCH.fullmatch(table)}
+        if "shards" in tables:
+            found |= {"words": _digest(set(_words(db))), "passages": _digest(db.execute(_PASSAGES))}
+        return {f"{path.stem}.{name}": digest for name, digest in found.items()}
 
 
 def _rows(db, table):
-    """A digest that the order of the rows does not change."""
     columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
     chosen = ", ".join(f'"{name}"' for name in columns if (table, name) not in _NOT_FROM_THE_LOG)
-    rows = db.execute(f"SELECT {chosen} FROM {table}")
+    return db.execute(f"SELECT {chosen} FROM {table}")
+
+
+def _words(db):
+    """Each word by which a chain is found."""
+    for (shard,) in db.execute("SELECT key FROM shards").fetchall():
+        db.execute(f"CREATE VIRTUAL TABLE temp.terms_{shard} USING fts5vocab(main, words_{shard}, instance)")
+        select = f"SELECT DISTINCT chain, term FROM terms_{shard} JOIN documents ON key = doc WHERE term != ?"
+        yield from db.execute(select, [_BETWEEN_PASSAGES])
+
+
+def _digest(rows):
+    """The order of the rows does not change it."""
     return f"{sum(int.from_bytes(sha256(repr(row).encode()).digest()) for row in rows):x}"
