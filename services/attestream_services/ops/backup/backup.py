@@ -147,7 +147,8 @@ class _LogCopy:
         self._contents.missing_content += bool(commit.trailer) and content is None
         if trailer is None:
             return commit, False
-        ciphertext = await ciphertext_of(link, commit.subject, trailer) or b""
+        # What is erased is left behind, which is the only way to free its room in the log.
+        ciphertext = b"" if content == {} else await ciphertext_of(link, commit.subject, trailer) or b""
         inline = msgspec.msgpack.encode(replace(trailer, apart=0, ciphertext=ciphertext))
         return replace(commit, trailer=inline), bool(trailer.apart and ciphertext)
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import secrets
 import shutil
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from attestream_contracts.api.queries import GetPurge, GetRun
 from attestream_contracts.errors import Refused
 from attestream_services.ops.backup import ArchiveError
-from attestream_services.runtime.jetstream.streams import CONTENT
+from attestream_services.runtime.jetstream.streams import CONTENT, LOG
 from attestream_services.runtime.sealed.master import new_master_key
 from tests.support import async_wait_until
 from tests.support.backups import backup, restore
@@ -122,6 +123,18 @@ async def test_a_restore_repeats_the_erasure_of_a_large_field_by_its_digest(sour
         await target.client.attachment("default", gone)
     assert await target.client.attachment("default", kept) == await source.client.attachment("default", kept)
     assert restored.erased_again == 1
+
+
+async def test_a_backup_leaves_behind_the_room_of_what_is_erased(services, target, tmp_path):
+    await services.start("ledger", "attachments")
+    await services.record(started("gone", input=secrets.token_hex(30_000)), started("kept", input="kept"))
+    await erase(services, "run/gone")
+    await backup(services, tmp_path / "a")
+    await restore(tmp_path / "a", target.settings)
+    await target.start("ledger")
+    before, after = [(await it.nats.jetstream().stream_info(LOG)).state.bytes for it in (services, target)]
+    assert before - after > 30_000
+    assert await target.lines(content=True) == await services.lines(content=True)
 
 
 async def test_an_index_from_before_a_restore_frees_no_content_that_stays(services, target, tmp_path):
