@@ -17,7 +17,7 @@ from attestream_services.formats.exporters.opened import Opening
 from attestream_services.formats.exporters.provenance import ProvenanceWriter
 from attestream_services.formats.exporters.scope import Scope
 from attestream_services.formats.importers import cp7
-from attestream_services.formats.pages import Reader
+from attestream_services.formats.pages import Reader, chains_proposed_to
 from attestream_services.ops.session import Session, Warn
 
 Format = Literal["jsonl", "csv", "steps", "prov-json", "cp7"]
@@ -54,6 +54,8 @@ async def export_content(
             async for run in reader.runs(of_trace):
                 if run.chain == chain:
                     scope.add_spans_of(run)
+        proposed_to = await chains_proposed_to(session.client, session.namespace, scope.runs)
+        scope.chains = dict.fromkeys(proposed_to) | scope.chains
     opening = Opening(session.client, reader, scope if runs.label else None)
     async for line in opening.lines(reversed(scope.chains) if scope else [None]):
         write(line)

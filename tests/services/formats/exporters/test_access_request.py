@@ -6,7 +6,7 @@ import re
 import pytest
 
 from attestream_services.formats.exporters import opened
-from tests.support import spans
+from tests.support import claims, spans
 from tests.support.api import verified
 from tests.support.erasure import private
 from tests.support.history import cancel_requested, event, spawned_by, started, step, stopped
@@ -134,3 +134,14 @@ def test_chain_verify_checks_the_stored_lines_of_an_export_and_never_calls_its_c
     text = cli("export", "--label", "customer=c-9").out
     assert verdict(text) == verdict(cli("export", "--content").out) == (1, "PARTIAL")
     assert verdict(text.replace("c-9", "c-8")) == (1, "BROKEN")
+
+
+def test_it_has_the_proposals_of_its_runs_with_their_decisions(cli, api):
+    api.record(started("ours", labels=C9), started("theirs", labels=C10))
+    for run in ("theirs", "ours"):
+        api.record(
+            claims.proposed(run, {}, run=run, task=f"{run}-task"),
+            claims.decided(run, "reject", reason=f"{run}-reason"),
+        )
+    outcome = cli("export", "--label", "customer=c-9")
+    assert (outcome.code, markers(outcome.out)) == (0, {"ours-task", "ours-reason"})
