@@ -46,7 +46,7 @@ def get_tracking(db: Connection, namespace: str, query: GetTracking) -> views.Tr
 
 
 def list_observations(db: Connection, namespace: str, query: ListObservations) -> views.ObservedMessages:
-    rows = Rows(db, "observations", chain=chain_key(db, namespace, "tracking", query.tracking))
+    rows = Rows(db, "observations", chain=chain_key(db, namespace, "tracking", query.tracking), seq=query.seq)
     return views.ObservedMessages(*rows.page(query, views.ObservedMessage, back=True, seq=Serial))
 
 

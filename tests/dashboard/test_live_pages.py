@@ -135,6 +135,7 @@ def test_a_lost_run_is_closed_and_then_continued(tab, api):
     tab.page.get_by_label("Reason").fill("Its machine is gone.")
     tab.page.keyboard.press("Enter")
     expect(tab.outcome).to_have_text("Closed as lost")
+    expect(tab.card("The ledger’s verdict")).to_contain_text("Its machine is gone.")
 
     tab.button("Continue").click()
     tab.page.get_by_role("textbox", name="Input").fill("Try again")

@@ -41,7 +41,7 @@ def test_filters_and_search_are_kept_in_the_address(tab, past):
     expect(tab.page.locator(f'a[href="{newest}"]')).to_have_count(0)
 
     tab.page.get_by_label("Search runs").fill("DISK of")
-    expect(tab.main).to_contain_text("30 of 30 runs")
+    expect(tab.main).to_contain_text("1 to 30 of 30 runs")
     tab.page.get_by_label("Stop reason").select_option("timed_out")
     expect(rows).to_contain_text(["host 26", "host 13"])
     assert tab.page.url.endswith("/runs?q=DISK+of&stop_reason=timed_out")

@@ -90,12 +90,17 @@ def test_a_change_that_gives_no_old_value_contradicts_nothing():
 
 def test_a_run_counts_under_the_value_that_its_start_saw(store):
     trajectory = store.answer("default", GetTrajectory(**RISK))
-    assert trajectory.runs_before == RunOutcomes(1, {"error": 1}, {"unresolved": 1})
+    assert trajectory.runs_before == RunOutcomes(1, {"error": 1}, {"unresolved": 1}, {"error": 1})
     assert [each.runs for each in trajectory.changes] == [
-        RunOutcomes(3, {"completed": 1, "lost": 1, "timed_out": 1}, {"complete": 1, "unresolved": 1}),
+        RunOutcomes(
+            3,
+            {"completed": 1, "lost": 1, "timed_out": 1},
+            {"complete": 1, "unresolved": 1},
+            {"completed": 1, "lost": 1, "timed_out": 1},
+        ),
         None,
         RunOutcomes(0, {}, {}),
-        RunOutcomes(2, {"error": 1, "running": 1}, {"unresolved": 1}),
+        RunOutcomes(2, {"error": 1, "running": 1}, {"unresolved": 1}, {"error": 1, "running": 1}),
     ]
 
 

@@ -26,7 +26,7 @@ _BOUNDS = (
 _STATE = (
     *("id", "chain", "state", "started_at", "stopped_at", "updated_at", "role", "model", "profile"),
     *("stop_reason", "completion_claim", "trace_status", "error_type"),
-    *("parent", "relation", "inherited", "overridden"),
+    *("unattended", "parent", "relation", "inherited", "overridden"),
     *("depth_left", "imposed", "step_count", "events_dropped", "flags", "erased"),
     *("usage", "usage_by_model", "tree_usage"),
 )

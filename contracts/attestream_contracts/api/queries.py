@@ -95,6 +95,8 @@ class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
     label: LabelFilters = ()
     """`key=value`, a key alone, or a lineage label such as `01-02`. All must match. Inherited ones count."""
     parent: AnyOf[str] = ()
+    with_place: bool = False
+    """Also give `newer` and `previous`, which costs a count of the pages before."""
     q: Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)] | None = None
     """Words, and phrases in quotation marks, that must all occur in the run's names, messages or errors."""
     since: str | None = None
@@ -120,6 +122,14 @@ class ListSteps(Paged[runs.StepPage], frozen=True, kw_only=True):
 
     run: str
     producer: Producer = None
+
+
+@_served("faults", by="lineage")
+class ListFaults(Query[runs.Faults], frozen=True, kw_only=True):
+    """A run's steps that failed, broke its contract or stand against its verdict, also while it runs."""
+
+    run: str
+    limit: PageSize = limits.DEFAULT_PAGE_ITEMS
 
 
 @_served("messages", by="lineage")
@@ -289,6 +299,8 @@ class ListObservations(Paged[ObservedMessages], frozen=True, kw_only=True):
     """The messages that were observed on a tracking chain."""
 
     tracking: str
+    seq: Count | None = None
+    """Only that of this entry, as an item's `evidence` names it."""
 
 
 @_served("knowledge_chains", by="knowledge")

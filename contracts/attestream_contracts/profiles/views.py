@@ -5,7 +5,7 @@ from msgspec import UNSET, UnsetType
 
 from attestream_contracts.log.data import Erased, Prose
 from attestream_contracts.profiles.events import AxisField
-from attestream_contracts.runs.outcome import Claim, StopReason
+from attestream_contracts.runs.outcome import Claim, StopReason, TraceStatus
 from attestream_contracts.runs.views import RunState
 
 
@@ -95,6 +95,9 @@ class AxisRun(msgspec.Struct, frozen=True, kw_only=True):
     role: str | None
     stop_reason: StopReason | None
     completion_claim: Claim | None
+    trace_status: TraceStatus | None
+    flags: tuple[str, ...]
+    unattended: bool | UnsetType = UNSET
 
 
 class AxisRunPage(msgspec.Struct, frozen=True):
@@ -138,6 +141,8 @@ class RunOutcomes(msgspec.Struct, frozen=True):
     total: int = 0
     outcomes: dict[str, int] = {}
     claims: dict[str, int] = {}
+    standings: dict[str, int] = {}
+    """As in the statistics of runs."""
 
 
 class AxisChange(msgspec.Struct, frozen=True, kw_only=True):

@@ -43,7 +43,7 @@ _STEP_FIELDS = {
 _OUTLINE = (
     *("id", "chain", "role", "profile", "profile_at_start", "imported", "started_by"),
     *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq", "alive_at"),
-    *("cancel", "asked", "pending", "stop_reason", "completion_claim"),
+    *("cancel", "asked", "pending", "stop_reason", "completion_claim", "trace_status", "flags", "unattended"),
 )
 
 
@@ -157,7 +157,7 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
             _stop(run, record, event, record.notes.outcome)
             _follow_approvals(run, record)
         case events.RunLost() if not run.stopped_at:
-            run.state, run.updated_at = "lost", run.alive_at
+            run.state, run.updated_at, run.unattended = "lost", run.alive_at, UNSET
             return run
         case ContentErased() if erased := erasure_of(record):
             erase_run(run, erased)
@@ -225,6 +225,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
             events.Missing(name, "tool", "expected, and never called") for name in expects.tools or ()
         )
     inherited = notes.inherited.keys() | {name for name, item in notes.attachments.items() if item.inherited}
+    relation = (terms.parent.relation or "continues") if terms.parent else None
     return Run(
         id=entry.subject.partition("/")[2],
         chain=entry.subject,
@@ -236,7 +237,8 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         profile=terms.profile,
         labels=_with_trace(terms.labels or {}, notes),
         parent=terms.parent.run if terms.parent else None,
-        relation=(terms.parent.relation or "continues") if terms.parent else None,
+        relation=relation,
+        unattended=(relation == "continues" and not contract.imported) or UNSET,
         contract=contract.fields,
         inherited=tuple(sorted(inherited.difference(notes.overridden))),
         overridden=tuple(sorted(notes.overridden)),
@@ -270,7 +272,7 @@ def _private_in_format_1(notes: events.RunNotes) -> tuple[str, ...] | None:
 
 
 def _show_life(run: Run, record: Record[events.RunNotes]) -> None:
-    run.alive_seq, run.alive_at = run.last_seq, record.entry.time
+    run.alive_seq, run.alive_at, run.unattended = run.last_seq, record.entry.time, UNSET
     if run.state == "lost":
         run.state = "cancelling" if run.cancel else "running"
 
@@ -298,7 +300,7 @@ def _stop(
     run: Run, record: Record[events.RunNotes], event: events.RunStopped, outcome: events.Outcome
 ) -> None:
     entry, notes = record.entry, record.notes
-    run.stop = Stop(record.head, (entry.source, entry.id))
+    run.stop, run.unattended = Stop(record.head, (entry.source, entry.id)), UNSET
     run.state, run.stopped_at, run.profile_at_stop = "stopped", entry.time, notes.profile
     run.stop_reason, run.completion_claim, run.trace_status = astuple(outcome)
     run.error_type, said = notes.error_type, notes.summary

@@ -62,6 +62,13 @@ class VerdictStep(msgspec.Struct, frozen=True, omit_defaults=True):
     step_id: str | None = None
 
 
+class Faults(msgspec.Struct, frozen=True):
+    """The first of a run's `total` steps that went wrong. Each has its number."""
+
+    steps: list[VerdictStep]
+    total: int
+
+
 class RunView(msgspec.Struct, kw_only=True):
     """One run. `usage` leaves out its children's."""
 
@@ -69,6 +76,8 @@ class RunView(msgspec.Struct, kw_only=True):
     chain: str
     """The subject that holds its entries: `run/<id>`, or `otel/<trace id>`, which a trace's runs share."""
     state: RunState
+    unattended: bool | msgspec.UnsetType = msgspec.UNSET
+    """True of a continuation that has shown no sign of life since its start, until it is lost or stopped."""
     started_at: str
     stopped_at: str | None = None
     updated_at: str
@@ -124,6 +133,10 @@ class RunPage(msgspec.Struct, frozen=True):
     runs: list[RunView]
     total: int
     next: str | None
+    newer: int | msgspec.UnsetType = msgspec.UNSET
+    """How many of the `total` come before this page."""
+    previous: str | msgspec.UnsetType | None = msgspec.UNSET
+    """The cursor of the page before. The first page has none."""
 
 
 StepView = dict[str, Raw]
@@ -149,6 +162,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     depth: int
     placeholder: bool = False
     state: RunState | None = None
+    unattended: bool | msgspec.UnsetType = msgspec.UNSET
     role: str | None = None
     started_at: str | None = None
     stop_reason: StopReason | None = None
@@ -191,6 +205,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     tool: str | msgspec.UnsetType = msgspec.UNSET
     runs: int | None
     outcomes: dict[str, int]
+    standings: dict[str, int] | msgspec.UnsetType = msgspec.UNSET
+    """`outcomes`, with qualified completions and runs that were closed as lost counted apart."""
     usage: UsageTotals | None
     duration_ms: int
     mean_duration_ms: int | None

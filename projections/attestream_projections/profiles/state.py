@@ -17,6 +17,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.profiles import views
 from attestream_contracts.profiles.decide import AXES, DEFAULT_PROFILE, check_axis, check_policy
 from attestream_contracts.profiles.events import read_field
+from attestream_contracts.runs.standing import by_outcome
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
 from attestream_projections.paging import Rows, Serial, read_cursor, take_page
@@ -219,15 +220,18 @@ def _pinned(reigns: Sequence[Reign], under: int | None) -> str:
 
 def _outcomes(tallies: Rows, reigns: Sequence[Reign]) -> defaultdict[int, views.RunOutcomes]:
     """By the `seq` of the change that the runs saw."""
-    outcomes, claims = defaultdict[int, Counter[str]](Counter), defaultdict[int, Counter[str]](Counter)
-    for pin, outcome, claim, runs in tallies.select("pin, outcome, claim, runs"):
+    standings, claims = defaultdict[int, Counter[str]](Counter), defaultdict[int, Counter[str]](Counter)
+    for pin, standing, claim, runs in tallies.select("pin, standing, claim, runs"):
         seq = _seen(reigns, pin).seq
-        outcomes[seq][outcome] += runs
+        standings[seq][standing] += runs
         if claim:
             claims[seq][claim] += runs
     by_seq = {
-        seq: views.RunOutcomes(counted.total(), dict(counted.most_common()), dict(claims[seq].most_common()))
-        for seq, counted in outcomes.items()
+        seq: views.RunOutcomes(
+            counted.total(),
+            *(dict(each.most_common()) for each in (by_outcome(counted), claims[seq], counted)),
+        )
+        for seq, counted in standings.items()
     }
     return defaultdict(views.RunOutcomes, by_seq)
 

@@ -23,6 +23,7 @@ from attestream_contracts.profiles.events import AxisChanged, PolicyChanged, fie
 from attestream_contracts.profiles.views import AxisChange, PolicyChange
 from attestream_contracts.runs.events import RunStarted
 from attestream_contracts.runs.fold import Run, check_decided, evolve_outline
+from attestream_contracts.runs.standing import standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
 from attestream_projections.paging import Rows, first
@@ -43,8 +44,8 @@ CREATE TABLE runs (
 );
 CREATE INDEX newest ON runs (namespace, profile, started, key, pin);
 CREATE TABLE outcomes (
-    namespace TEXT, profile TEXT, pin INTEGER, outcome TEXT, claim TEXT, runs INTEGER NOT NULL,
-    PRIMARY KEY (namespace, profile, pin, outcome, claim)
+    namespace TEXT, profile TEXT, pin INTEGER, standing TEXT, claim TEXT, runs INTEGER NOT NULL,
+    PRIMARY KEY (namespace, profile, pin, standing, claim)
 ) WITHOUT ROWID;
 CREATE TABLE own_axes (namespace TEXT NOT NULL, name TEXT NOT NULL);
 """
@@ -112,7 +113,7 @@ def fold_run(db: Connection, chain: ChainName, records: Sequence[Record[Any]]) -
         "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET view = excluded.view",
         (chain.namespace, run.id, *pin_of(run), parse_time(run.started_at).key, encode(run)),
     )
-    if before is None or before.state != run.state:
+    if before is None or _counted_as(before) != _counted_as(run):
         if before:
             _tally(db, chain.namespace, before, -1)
         _tally(db, chain.namespace, run, 1)
@@ -130,9 +131,13 @@ def find_run(db: Connection, namespace: str, run_id: str) -> Run | None:
     return decode_run(view) if view else None
 
 
+def _counted_as(run: RunView) -> tuple[str, str]:
+    return standing_of(run), run.completion_claim or ""
+
+
 def _tally(db: Connection, namespace: str, run: RunView, count: int) -> None:
     db.execute(
         "INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?)"
         " ON CONFLICT DO UPDATE SET runs = runs + excluded.runs",
-        (namespace, *pin_of(run), run.stop_reason or run.state, run.completion_claim or "", count),
+        (namespace, *pin_of(run), *_counted_as(run), count),
     )

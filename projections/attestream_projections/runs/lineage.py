@@ -18,6 +18,7 @@ from attestream_contracts.api.queries import (
     GetRun,
     GetStats,
     ListApprovals,
+    ListFaults,
     ListHolds,
     ListRunDigests,
     ListRuns,
@@ -41,6 +42,7 @@ from attestream_projections.runs import (
     approvals,
     calls,
     changes,
+    faults,
     filters,
     holds,
     span_labels,
@@ -62,7 +64,7 @@ MAX_NOTICED_SPAN_RUNS = 2000
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
-_listed = attrgetter("state", "flags", "model", "labels")
+_listed = attrgetter("state", "unattended", "flags", "model", "labels")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _found_by = attrgetter("model", "labels", "contract", "summary", "error_type")
 _used = attrgetter("usage", "usage_by_model")
@@ -109,6 +111,7 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
         total = tallies.count_runs(db, namespace)
     else:
         (total,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
+    place = _place(db, matching, values, query) if query.with_place else ()
     if query.cursor:
         matching += " AND (started, run) < (?, ?)"
         values += read_cursor(query.cursor, tuple[str, _RunKey])
@@ -125,7 +128,21 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
 
     runs, cursor = take_page(starmap(shown, rows), query.limit, RunView)  # all of it counts towards its size
     spending.add_tree_usage(db, namespace, runs)
-    return RunPage(runs, total, cursor)
+    return RunPage(runs, total, cursor, *place)
+
+
+def _place(
+    db: Connection, matching: str, values: tuple[object, ...], query: ListRuns
+) -> tuple[int, str | None]:
+    """How many runs come before a page, and the cursor of the page before it."""
+    if not query.cursor:
+        return 0, None
+    matching += " AND (started, run) >= (?, ?)"
+    values += read_cursor(query.cursor, tuple[str, _RunKey])
+    (newer,) = db.execute(f"SELECT count(*) {matching}", values).fetchone()
+    select = f"SELECT started, run {matching} ORDER BY started, run LIMIT 1 OFFSET ?"
+    key = db.execute(select, (*values, query.limit)).fetchone()
+    return newer, key and write_cursor(key)
 
 
 def count_by_state(db: Connection) -> dict[str, int]:
@@ -186,7 +203,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 18
+    layout = 19
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -199,6 +216,7 @@ class LineageProjection(Projection):
         {holds.SCHEMA}
         {changes.SCHEMA}
         {calls.SCHEMA}
+        {faults.SCHEMA}
         {filters.SCHEMA}
         {approvals.SCHEMA}
         CREATE TABLE facets (
@@ -221,6 +239,7 @@ class LineageProjection(Projection):
             ListRuns: list_runs,
             GetRun: get_run,
             ListSteps: partial(list_steps, log),
+            ListFaults: faults.list_faults,
             GetLineage: get_lineage,
             GetStats: stats.get_stats,
             ListRunDigests: list_run_digests,
@@ -264,6 +283,7 @@ class LineageProjection(Projection):
         if (after := tables.fold_run(db, chain, before, position, records)) is None:
             return
         approvals.fold(db, chain, records)
+        faults.fold_breaches(db, after.key, records)
         calls.fold_steps(db, chain.namespace, after, before.run.step_count if before else 0, records)
         if before is None or _listed(before.run) != _listed(after.run):
             _index(db, chain.namespace, after.key, before.run if before else None, after.run)

@@ -257,6 +257,17 @@ def _columns(placed: Placed) -> tuple[object, ...]:
     return encode(placed), placed.owner, span.parent, placed.orphan, span.order, span.series
 
 
+def step_ids(db: Connection, namespace: str, trace_id: str, run_id: str) -> list[str]:
+    """The ids of the spans that are a run's steps, in their order."""
+    key, owner = first(db, _TRACE_KEY, namespace, trace_id), owner_of_run(run_id)
+    run = _StoredTrace(db, key).trace().run(owner)
+    select = "SELECT id FROM spans WHERE (trace, owner) = (?, ?) AND id IS NOT ? ORDER BY place"
+    return [
+        span_id
+        for (span_id,) in db.execute(select, (key, owner, run and run.not_a_step and run.not_a_step.id))
+    ]
+
+
 async def list_steps(
     log: LogReader, db: Connection, namespace: str, trace_id: str, query: ListSteps
 ) -> StepPage:

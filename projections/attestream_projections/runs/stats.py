@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from attestream_contracts.api.queries import GetStats
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.runs.cost import Spent
+from attestream_contracts.runs.standing import by_outcome
 from attestream_contracts.runs.views import Stats, Tally
 from attestream_projections.paging import first
 from attestream_projections.runs import ancestry
@@ -119,13 +120,14 @@ def _of_runs(db: Connection, asked: _Question) -> Stats:
 
 def _run_tally(asked: _Question, group: Group | None, rows: list[tuple[str, Sums]]) -> Tally:
     _, runs, timed, duration_ms, *spent = total(sums for _, sums in rows)
-    usage, outcomes = Spent(*spent).totals(), Counter[str]()
-    for outcome, sums in rows:
-        outcomes[outcome] += sums.runs
+    usage, standings = Spent(*spent).totals(), Counter[str]()
+    for standing, sums in rows:
+        standings[standing] += sums.runs
     return asked.tally(
         group,
         runs=runs,
-        outcomes=dict(sorted((+outcomes).items())),
+        outcomes=dict(sorted(by_outcome(+standings).items())),
+        standings=dict(sorted((+standings).items())),
         usage=replace(usage, cost_usd=max(0.0, round(usage.cost_usd, 9))),
         duration_ms=duration_ms,
         mean_duration_ms=round(duration_ms / timed) if timed else None,

@@ -17,6 +17,7 @@ from attestream_contracts.api.wire import Digests
 from attestream_contracts.jsontext import encode
 from attestream_contracts.runs.cost import spent_in
 from attestream_contracts.runs.failures import cause_of, duration_ms
+from attestream_contracts.runs.standing import by_outcome, standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_projections.paging import MAX_DETAILS, first, page_of_digests
 from attestream_projections.runs.periods import SIZES, to_ms, to_text
@@ -65,7 +66,7 @@ class _Cell(NamedTuple):
     error: str
     model: str
     outcome: str
-    """Empty where a model holds only the tokens of steps that named it."""
+    """The run's standing. Empty where a model holds only the tokens of steps that named it."""
 
 
 def _shares(namespace: str, run: RunView) -> dict[_Cell, Sums]:
@@ -76,7 +77,7 @@ def _shares(namespace: str, run: RunView) -> dict[_Cell, Sums]:
         shares[cell(model, "")] = Sums(1, 0, 0, 0, *(used := spent_in(usage)))
         rest = rest.plus(used, -1)
     timing = (0, 0) if (took := duration_ms(run)) is None else (1, took)
-    return shares | {cell(run.model or "", run.stop_reason or run.state): Sums(1, 1, *timing, *rest)}
+    return shares | {cell(run.model or "", standing_of(run)): Sums(1, 1, *timing, *rest)}
 
 
 def outdate(db: Connection, key: int) -> None:
@@ -124,12 +125,13 @@ def count_runs(db: Connection, namespace: str) -> int:
 
 def list_run_digests(db: Connection, namespace: str, query: ListRunDigests) -> Digests:
     """Over the lineage projection's tables. A run counts on the day of its start."""
-    counts = defaultdict[str, Counter[str]](Counter)
-    select = (
-        f"SELECT start, outcome, total(runs) FROM {_DAYS} AND runs > 0 GROUP BY 1, 2 ORDER BY 1, 3 DESC, 2"
-    )
-    for day, outcome, runs in db.execute(select, (namespace,)):
-        counts[to_text(day)[:10]][outcome] = round(runs)
+    days = defaultdict[str, Counter[str]](Counter)
+    select = f"SELECT start, outcome, total(runs) FROM {_DAYS} AND runs > 0 GROUP BY 1, 2"
+    for day, standing, runs in db.execute(select, (namespace,)):
+        days[to_text(day)[:10]] += by_outcome({standing: round(runs)})
+    counts = {
+        day: dict(sorted(of_day.items(), key=lambda it: (-it[1], it[0]))) for day, of_day in days.items()
+    }
     return page_of_digests(query, counts, partial(_summaries, db, namespace))
 
 

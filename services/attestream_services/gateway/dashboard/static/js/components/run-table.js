@@ -19,6 +19,7 @@ import { Time, orNothing } from "./basics.js";
 import { Icon } from "./icon.js";
 import { FlagMark, Outcome } from "./outcome.js";
 
+const LISTED_LABELS = 3;
 const RELATIONS = { spawned: "spawned", continues: "continuation" };
 
 /** A run that is lost or open has no duration: nobody knows when it ended. */
@@ -30,17 +31,18 @@ export function Elapsed({ run }) {
 
 function Name({ run }) {
   const title = titleOf(run);
-  const labels = Object.entries(run.labels).slice(0, 3);
+  const labels = Object.entries(run.labels);
   return html`
     <div class="line">
-      <a class="row-link clip" data-row href=${href(["runs", run.id])}>${title}</a>
+      <a class="row-link" data-row href=${href(["runs", run.id])}>${title}</a>
       <${FlagMark} flags=${run.flags} />
     </div>
-    <div class="line small muted">
+    <div class="cluster small muted">
       ${title !== run.id && html`<span class="mono clip id">${shortId(run.id)}</span>`}
       ${run.relation && html`<span class="line"><${Icon} name=${run.relation} />${RELATIONS[run.relation]}</span>`}
       ${Object.values(run.attachments).some(({ erased }) => erased) && html`<span class="tag">erased</span>`}
-      ${labels.map(([key, value]) => html`<span class="tag clip wide-only">${key}=${value}</span>`)}
+      ${labels.slice(0, LISTED_LABELS).map(([key, value]) => html`<span class="tag clip" title="${key}=${value}">${key}=${value}</span>`)}
+      ${labels.length > LISTED_LABELS && html`<span class="total">+${labels.length - LISTED_LABELS}</span>`}
     </div>
   `;
 }

@@ -10,6 +10,7 @@ import { hrefWith } from "../router.js";
 import { html } from "../ui.js";
 
 const LATEST_MESSAGES = 500;
+const OLDER_REST_MS = 5000;
 const STATES = {
   open: { label: "Open", tone: "active", icon: "open" },
   resolved: { label: "Resolved", tone: "good", icon: "check" },
@@ -33,9 +34,16 @@ function Byline({ id, sender, time, note }) {
   `;
 }
 
-function Item({ item, messages }) {
+/** A message that is older than the latest. */
+function Older({ chain, seq }) {
+  const read = (api) => api.get(["tracking", chain, "observations"], { seq });
+  const query = useQuery(read, [chain, seq], { on: orErasures(changesOf("tracking", `tracking/${chain}`)), restMs: OLDER_REST_MS });
+  return html`<${Loaded} query=${query}>${({ observations }) => observations.map((message) => html`<${Text} of=${message} />`)}<//>`;
+}
+
+function Item({ chain, item, messages }) {
   const { evidence, history } = item;
-  const message = evidence && !evidence.unchecked && messages.find(({ id }) => id === evidence.obs_id);
+  const message = evidence?.seq && messages.find(({ seq }) => seq === evidence.seq);
   const change = ({ action, time, reason, evidence: proof }) => html`
     <li class="small">
       <span class="muted"><${Time} value=${time} /></span> ${action}
@@ -52,7 +60,7 @@ function Item({ item, messages }) {
         evidence &&
         html`
         <blockquote aria-label="Evidence">
-          ${message && html`<${Text} of=${message} />`}
+          ${message ? html`<${Text} of=${message} />` : evidence.seq && html`<${Older} chain=${chain} seq=${evidence.seq} />`}
           <${Byline} id=${evidence.obs_id} sender=${evidence.sender} time=${evidence.time} note=${LINKS[evidence.via]} />
         </blockquote>
       `
@@ -96,7 +104,7 @@ function Chain({ id, only }) {
     return html`
       <div class="split">
         <${Card} title="Items" aside=${html`<${Choices} label="State" look="segments" choices=${choices} />`} flush>
-          <${Rows} items=${view.items} empty=${view.state ? `No item is ${view.state}` : "No item was opened"} row=${(item) => html`<${Item} key=${item.id} item=${item} messages=${observations} />`} />
+          <${Rows} items=${view.items} empty=${view.state ? `No item is ${view.state}` : "No item was opened"} row=${(item) => html`<${Item} key=${item.id} chain=${id} item=${item} messages=${observations} />`} />
         <//>
         <${Card} title="Latest messages" flush>
           <${Rows} items=${observations} empty="No message was observed" row=${(message) => html`<${Message} key=${message.id} message=${message} />`} />

@@ -52,7 +52,7 @@ export function RunsUnder({ path, seq, runs }) {
   if (runs.total === 0) return html`<p class="muted small">No run started under this value.</p>`;
   return html`
     <details onToggle=${(event) => setOpen(event.target.open)}>
-      <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} standings=${runs.standings ?? runs.outcomes} /></summary>
+      <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} standings=${runs.standings} /></summary>
       ${open && html`<${RunList} path=${path} seq=${seq} />`}
     </details>
   `;

@@ -19,7 +19,7 @@ const LISTED_OF_A_STATE = 4;
 async function readNow(api) {
   const { total } = await api.get(["stats"]);
   const read = (state) =>
-    total.outcomes[state] ? api.get(["runs"], { state, limit: LISTED_OF_A_STATE }) : { runs: [], total: 0 };
+    total.standings[state] ? api.get(["runs"], { state, limit: LISTED_OF_A_STATE }) : { runs: [], total: 0 };
   return { runs: total.runs, pages: await Promise.all(STATES.map(read)) };
 }
 

@@ -69,14 +69,14 @@ function Charts({ range, total, periods }) {
       />
     <//>
   `;
-  const seen = byTone(total.standings ?? total.outcomes);
+  const seen = byTone(total.standings);
   const tones = Object.entries(TONES)
     .filter(([tone]) => seen[tone])
     .map(([tone, name]) => ({ key: tone, name, tone }));
   const cost = costOf(total.usage);
   return html`
     <div class="trends">
-      ${chart("Outcomes", plural(total.runs, "run"), tones, (tally) => byTone(tally.standings ?? tally.outcomes), compact)}
+      ${chart("Outcomes", plural(total.runs, "run"), tones, (tally) => byTone(tally.standings), compact)}
       ${chart("Tokens", cost, TOKENS, (tally) => tally.usage, compact)}
       ${chart(
         "Duration",

@@ -45,6 +45,5 @@ function Faults({ run }) {
 export function Cautions({ run, relatives: { continuations } }) {
   return html`
     ${continuations.length > 0 && html`<${Callout} tone="active" icon="continues"><${ContinuedBy} runs=${continuations} /><//>`}
-    <${Faults} run=${run} />
   `;
 }

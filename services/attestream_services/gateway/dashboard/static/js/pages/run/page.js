@@ -15,6 +15,7 @@ import { LineageTab } from "../lineage/tab.js";
 import { lastList } from "../runs/page.js";
 import { Actions } from "./actions.js";
 import { Approvals } from "./approvals.js";
+import { Cautions } from "./cautions.js";
 import { ContractTab } from "./contract.js";
 import { ProfileTab } from "./profile.js";
 import { EntriesTab, TraceTab } from "./record.js";
@@ -89,6 +90,7 @@ function Run({ run, tab, params }) {
     </header>
     <${Summary} run=${run} />
     ${run.state !== "stopped" && html`<${Standing} run=${run} />`}
+    <${Cautions} run=${run} relatives=${relatives} />
     <${Flags} flags=${run.flags} />
     ${!isOfSpans(run) && html`<${Approvals} run=${run} />`}
     ${View !== ContractTab && run.attachments.input?.erased && html`<${Erased} what="Its input was erased" erased=${run.attachments.input.erased} />`}

@@ -4,6 +4,7 @@ import { Callout, Card, Facts, RunLink, Time } from "../../components/basics.js"
 import { Icon } from "../../components/icon.js";
 import { Content } from "../../components/value.js";
 import { brief, plural } from "../../format.js";
+import { asText } from "../../json.js";
 import { html } from "../../ui.js";
 import { CLAIMS, TRACE_STATUSES, outcomeOf } from "../../words.js";
 
@@ -19,13 +20,12 @@ function CancelRequest({ cancel: { by, via, reason, origin, requested_at } }) {
 
 export function Standing({ run }) {
   const { tone, icon, meaning } = outcomeOf(run);
-  if (run.state === "running") return null;
+  if (run.state === "running" && !run.unattended) return null;
   return html`
     <${Callout} tone=${tone} icon=${icon}>
       <p><strong>${meaning}</strong></p>
       ${run.cancel && html`<p><${CancelRequest} cancel=${run.cancel} /></p>`}
       ${run.state === "lost" && html`<p>Its last sign of life was on <${Time} value=${run.updated_at} />. Another would revive it.</p>`}
-      ${run.closing_note && html`<p><bdi>${run.closing_note}</bdi></p>`}
     <//>
   `;
 }
@@ -35,6 +35,17 @@ function told(value, attachment) {
   if (typeof value === "string" && value.length <= SHORT_CHARS)
     return value && html`<span class="prose">${value}</span>`;
   return (value !== null || attachment) && html`<${Content} value=${value} attachment=${attachment} />`;
+}
+
+/** A long text by both of its ends, since an error comes last. */
+function Quoted({ words }) {
+  if ((words ?? null) === null) return html`<span class="muted">None given</span>`;
+  const text = asText(words);
+  if (text.length <= 2 * SHORT_CHARS) return html`<q class="prose">${text}</q>`;
+  return html`
+    <q class="prose">${brief(text, SHORT_CHARS / 2)} ${text.slice(-SHORT_CHARS).toWellFormed()}</q>
+    <details><summary class="small muted">All ${plural(text.length, "character")}</summary><${Content} value=${text} /></details>
+  `;
 }
 
 export function Verdict({ run }) {
@@ -49,15 +60,12 @@ export function Verdict({ run }) {
     ["Record", explained(run.trace_status, TRACE_STATUSES[run.trace_status])],
     ["Missing", run.missing.length > 0 && html`<ul class="bounded">${run.missing.map(missing)}</ul>`],
     ["Dropped", run.events_dropped > 0 && plural(run.events_dropped, "event")],
+    ["Closing note", run.closing_note && html`<bdi class="prose">${run.closing_note}</bdi>`],
     ["Cancel request", run.cancel && html`<${CancelRequest} cancel=${run.cancel} />`],
   ];
-  const quoted = (words) =>
-    (words ?? null) === null
-      ? html`<span class="muted">None given</span>`
-      : html`<q>${brief(words, SHORT_CHARS)}</q>`;
   const report = [
-    ["Stop reason", quoted(run.reported?.reason)],
-    ["Claim", quoted(run.reported?.claim)],
+    ["Stop reason", html`<${Quoted} words=${run.reported?.reason} />`],
+    ["Claim", html`<${Quoted} words=${run.reported?.claim} />`],
     ["Summary", told(run.summary, run.attachments.summary)],
     ["Result", told(run.result, run.attachments.result)],
   ];

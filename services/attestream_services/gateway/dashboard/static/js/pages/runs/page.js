@@ -27,7 +27,7 @@ function useToResults({ loading }) {
   return () => setWanted({ text: document.activeElement.value.trim() });
 }
 
-function Results({ page: { runs, total, next }, params }) {
+function Results({ page: { runs, total, next, newer, previous }, params }) {
   if (runs.length === 0) {
     return params.size
       ? html`<${Empty} title="No run matches"><a href=${href(["runs"])}>Clear the filters</a><//>`
@@ -37,9 +37,10 @@ function Results({ page: { runs, total, next }, params }) {
   return html`
     <${RunTable} runs=${runs} />
     <footer>
-      <span class="muted">${count(runs.length)} of ${plural(total, "run")}</span>
+      <span class="muted">${count(newer + 1)} to ${count(newer + runs.length)} of ${plural(total, "run")}</span>
       <span class="cluster">
-        ${params.has("cursor") && html`<a class="button" href=${hrefWith({ cursor: null })} onClick=${toTop}>Newest</a>`}
+        ${previous && html`<a class="button" href=${hrefWith({ cursor: null })} onClick=${toTop}>Newest</a>`}
+        ${params.has("cursor") && html`<a class="button" href=${hrefWith({ cursor: previous })} onClick=${toTop}>Newer</a>`}
         ${next && html`<a class="button" href=${hrefWith({ cursor: next })} onClick=${toTop}>Older</a>`}
       </span>
     </footer>
@@ -51,7 +52,7 @@ export function RunsPage({ params: given }) {
   const params = new URLSearchParams([...given].filter(([name]) => isKnown(name)));
   const ignored = [...new Set(given.keys())].filter((name) => !isKnown(name));
   const [paused, setPaused] = useState(false);
-  const read = (api) => api.get(["runs"], { limit: PAGE_RUNS, ...paramsOf(params) });
+  const read = (api) => api.get(["runs"], { limit: PAGE_RUNS, with_place: true, ...paramsOf(params) });
   const query = useQuery(read, [params.toString()], { on: changesOf("lineage"), restMs: 500, paused });
   const toResults = useToResults(query);
   useLayoutEffect(() => rememberPersonal(href(["runs"]), href(["runs"], paramsOf(params))), [params.toString()]);

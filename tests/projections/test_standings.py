@@ -1,0 +1,76 @@
+"""What qualifies an outcome: standings, the steps that went wrong, and continuations that nobody took up."""
+
+import pytest
+from msgspec import UNSET
+
+from attestream_contracts.api.queries import GetLineage, GetRun, GetStats, GetTrajectory, ListFaults, ListRuns
+from attestream_projections.profiles import AxesProjection
+from attestream_projections.runs.lineage import LineageProjection
+from tests.projections.folding import folded
+from tests.support import spans
+from tests.support.history import History, axis_changed, cancel_requested, event, started, step, stopped
+
+
+def answer(query, *events, projection=LineageProjection):
+    with folded(projection, History(*events).commits) as store:
+        return store.answer("default", query)
+
+
+def test_a_breach_after_the_stop_changes_the_standing_and_not_the_outcome():
+    events = [axis_changed(), started("r", profile="default", tools={"block": ["rm"]})]
+    for sent, standing in [
+        (stopped("r", claim="complete"), "completed"),
+        (step("r", "rm", kind="tool"), "out_of_bounds"),
+    ]:
+        events.append(sent)
+        trajectory = answer(GetTrajectory(profile="default"), *events, projection=AxesProjection)
+        for counted in (answer(GetStats(), *events).total, trajectory.changes[0].runs):
+            assert (counted.outcomes, counted.standings) == ({"completed": 1}, {standing: 1})
+
+
+def test_faults_are_the_steps_that_failed_or_broke_the_contract_in_their_order():
+    events = (
+        started("r", tools={"block": ["rm"]}),
+        step("r", "mended", step_id="s", status="failed"),
+        step("r", "rm", kind="tool"),
+        step("r", "fine", kind="tool"),
+        step("r", "ask", kind="model", status="failed"),
+        step("r", "mended", step_id="s", status="completed"),
+    )
+    faults = answer(ListFaults(run="r"), *events)
+    assert [(it.number, it.name, it.why) for it in faults.steps] == [
+        (2, "rm", "tool_blocked"),
+        (4, "ask", "failed"),
+    ]
+    first = answer(ListFaults(run="r", limit=1), *events)
+    assert (first.steps, first.total) == (faults.steps[:1], 2)
+
+
+def test_a_span_that_failed_has_the_number_of_its_step():
+    events = spans.events(spans.tool(3, 1, status=spans.ERROR), spans.chat(2, 1), spans.agent(1))
+    [fault] = answer(ListFaults(run=spans.run_id(1)), *events).steps
+    assert (fault.number, fault.why) == (2, "failed")
+
+
+@pytest.mark.parametrize(
+    ("later", "unattended"),
+    [
+        (cancel_requested("next"), True),
+        (event("run.alive", "run/next"), UNSET),
+        (step("next"), UNSET),
+        (stopped("next", "cancelled"), UNSET),
+    ],
+)
+def test_a_continuation_is_unattended_until_it_shows_life_or_ends(later, unattended):
+    events = started("r"), stopped("r"), started("next", parent={"run": "r"}), later
+    assert answer(GetRun(run="next"), *events).unattended is unattended
+    assert [node.unattended for node in answer(GetLineage(run="r"), *events).nodes] == [UNSET, unattended]
+
+
+def test_each_page_knows_its_place_and_the_page_before():
+    with folded(LineageProjection, History(*(started(f"r{n}") for n in range(7))).commits) as store:
+        cursors = [None, None]
+        for newer in (0, 2, 4, 6):
+            page = store.answer("default", ListRuns(limit=2, cursor=cursors[-1], with_place=True))
+            assert (page.newer, page.previous) == (newer, cursors[-2])
+            cursors.append(page.next)
