@@ -195,6 +195,19 @@ def _stale_run(it):
     return it.evidence("refund", as_of=it.notes["early March"])
 
 
+def _stale_with_a_witness_kept_behind(it):
+    """The witness has been shown nothing since early March, so in May it still dates that checkpoint anew."""
+    text = it.notes["early March"].partition("\n\n")[0] + "\n"
+    return it.evidence("refund", as_of=NOTARY.sign(text) + WITNESS.cosign(text, int(it.now.timestamp())))
+
+
+def _stale_with_the_monitors_old_word(it):
+    old = it.notes["early March"]
+    text, by_monitor = old.partition("\n\n")[0] + "\n", old.splitlines(keepends=True)[-1]
+    anew = WITNESS.cosign(text, int(it.now.timestamp()))
+    return it.evidence("refund", as_of=NOTARY.sign(text) + anew + by_monitor)
+
+
 def _stale_bundle(it):
     return it.bundle(as_of=it.notes["early March"], closing="early March")
 
@@ -244,6 +257,12 @@ FORGED = {
         _stale_run,
         "stale",
         "as of 2026-03-05T00:00:01Z, although the log went on until 2026-05-01",
+    ),
+    "stale-witness.json": (_stale_with_a_witness_kept_behind, "stale", "none of 'm' cosigned its checkpoint"),
+    "stale-redated.json": (
+        _stale_with_the_monitors_old_word,
+        "stale",
+        "as of 2026-03-05T00:00:01Z, although",
     ),
     "stale-bundle.jsonl": (_stale_bundle, "stale", "no quorum saw after the period"),
     "backdated-out.jsonl": (lambda it: it.bundle(forge=without("run/complaint")), *NO_MONITOR),

@@ -25,7 +25,7 @@ from attestream_contracts.proof.checkpoint import (
 )
 from attestream_contracts.proof.evidence import ClaimProof, NotProven, Proof, Related, checking, place_of
 from attestream_contracts.proof.merkle import proves_consistency, proves_inclusion
-from attestream_contracts.proof.policy import Policy, Witnessed, open_witnessed
+from attestream_contracts.proof.policy import Policy, Witnessed, names_of, open_witnessed
 from attestream_contracts.times import to_datetime
 
 LEEWAY = timedelta(minutes=10)
@@ -54,7 +54,7 @@ class Vouched(msgspec.Struct, frozen=True, kw_only=True):
     root: str
     key: str
     witnessed_at: str | None
-    """When a quorum had been shown no later line. None without witnesses."""
+    """When neither a quorum nor a monitor had been shown a later line. None without witnesses."""
     witnesses: list[str]
     monitors: list[str]
     """Both by their names in the policy."""
@@ -166,15 +166,18 @@ class Standing:
 
     def _check_age(self) -> None:
         """A claim about an old checkpoint is true, and cuts off all that came after it."""
-        dates, wanted = self._own.dates, self._trust.not_before
-        if dates is None:
+        if self._policy.monitors and not self._own.is_checked:
+            cause = f"none of {names_of(self._policy.monitors)} cosigned its checkpoint"
+            raise NotProven("stale", f"{cause}, so the log may by then have been longer")
+        newest, wanted = self._own.newest, self._trust.not_before
+        if newest is None:
             if wanted:
                 raise NotProven("stale", "no witness of a policy dates it, so its age is unknown")
             return
-        seen = f"it is as of {shown(dates.newest)}"
-        if wanted and not dates.is_after(wanted.replace(microsecond=0)):
+        seen = f"it is as of {shown(newest)}"
+        if wanted and newest < wanted.replace(microsecond=0):
             raise NotProven("stale", f"{seen}, and you asked for {shown(wanted)} or later")
-        if (later := self._covering and self._covering.dates) and later.newest - dates.newest > LEEWAY:
+        if (later := self._covering and self._covering.dates) and later.newest - newest > LEEWAY:
             raise NotProven("stale", f"{seen}, although the log went on until {shown(later.newest)}")
 
     def is_after_period(self, index: int) -> bool:
@@ -196,7 +199,7 @@ class Standing:
 
     @property
     def vouched(self) -> Vouched:
-        checkpoint, dates = self.checkpoint, self._own.dates
+        checkpoint, newest = self.checkpoint, self._own.newest
         cosigners = self._covering.witnesses if self._covering else []
         return Vouched(
             completeness=self.completeness,
@@ -206,7 +209,7 @@ class Standing:
             size=checkpoint.size,
             root=to_base64(checkpoint.root),
             key=str(self.key),
-            witnessed_at=dates and shown(dates.newest),
+            witnessed_at=newest and shown(newest),
             witnesses=[each.name for each in cosigners if not each.is_monitor],
             monitors=[each.name for each in cosigners if each.is_monitor],
         )

@@ -144,11 +144,21 @@ class Witnessed(NamedTuple):
     """Those of the policy that cosigned it, monitors among them."""
     dates: Dates | None
     """None only under `quorum none`."""
+    checked_at: datetime | None
+    """When the last monitor to cosign it did so."""
 
     @property
     def is_checked(self) -> bool:
         """Whether a monitor has found every claim under it to be true."""
-        return any(witness.is_monitor for witness in self.witnesses)
+        return self.checked_at is not None
+
+    @property
+    def newest(self) -> datetime | None:
+        """When neither a quorum nor a monitor had been shown a later line.
+
+        A witness that is kept behind will date an old checkpoint anew, while the monitor has seen more.
+        """
+        return self.dates and min(self.dates.newest, self.checked_at or self.dates.newest)
 
 
 def open_witnessed(note: str, policy: Policy, *, for_claims: bool = False) -> Witnessed:
@@ -161,21 +171,22 @@ def open_witnessed(note: str, policy: Policy, *, for_claims: bool = False) -> Wi
     policy.check_origin(checkpoint)
     cosignatures = verify_cosignatures(*split_note(note), policy.keys)
     keys = {each.key for each in cosignatures}
-    found = Witnessed(
-        checkpoint, key, [w for w in policy.witnesses if w.key in keys], policy.dates(cosignatures)
-    )
+    monitors = {monitor.key for monitor in policy.monitors}
+    checked = (datetime.fromtimestamp(each.time, UTC) for each in cosignatures if each.key in monitors)
+    cosigners = [witness for witness in policy.witnesses if witness.key in keys]
+    found = Witnessed(checkpoint, key, cosigners, policy.dates(cosignatures), max(checked, default=None))
     if for_claims and policy.monitors and not found.is_checked:
         raise Invalid(
-            f"no monitor has cosigned it ({_names(policy.monitors)}): a monitor refuses a false claim and a "
-            "second history, or it may have been away"
+            f"no monitor has cosigned it ({names_of(policy.monitors)}): a monitor refuses a false claim and "
+            "a second history, or it may have been away"
         )
     if found.dates is None and policy.quorum != NO_QUORUM:
-        absent = _names(witness for witness in policy.witnesses if witness.key not in keys)
+        absent = names_of(witness for witness in policy.witnesses if witness.key not in keys)
         raise Invalid(f"it lacks the quorum {quoted(policy.quorum)}: it is not cosigned by {absent}")
     return found
 
 
-def _names(witnesses: Iterable[Witness]) -> str:
+def names_of(witnesses: Iterable[Witness]) -> str:
     return ", ".join(quoted(witness.name) for witness in witnesses)
 
 

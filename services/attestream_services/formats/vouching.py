@@ -100,8 +100,12 @@ class Vouching:
         """A checkpoint that covers every write so far, cosigned now if the clocks agree on when that is."""
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         signed = await self.client.ask(self.namespace, queries.GetCheckpoint(after=queries.LATEST))
-        size = stated_in(signed.checkpoint).size or None
-        return (await self._cosigned(size=size, since=now)).checkpoint or await self._needed(size=size)
+        size = stated_in(signed.checkpoint).size
+        found = await self._cosigned(size=size, since=now)
+        if found.checkpoint is None:
+            return await self._needed(size=size)
+        self.problem = self.problem or found.problem
+        return found.checkpoint
 
     async def _related(self, note: str, own: str) -> Related:
         old, new = sorted(stated_in(each).size for each in (note, own))

@@ -103,6 +103,8 @@ class Search:
         if query.before and (query.since or query.size):
             raise Refused(Code.INVALID_REQUEST, "`before` goes with neither `since` nor `size`")
         self._policy, self._origin, self._size = policy, origin, query.size or 0
+        self._is_bound = query.size is None and bool(query.before or query.since)
+        """Of a period, which may be older than any monitor."""
         self._before = to_datetime(query.before) if query.before else None
         self._since = to_datetime(query.since) if query.since else None
 
@@ -117,16 +119,17 @@ class Search:
     def _fits(self, each: Round) -> bool:
         return each.checkpoint.origin == self._origin and each.checkpoint.size >= self._size
 
-    def is_met_by(self, each: Round) -> bool:
+    def _is_dated(self, each: Round) -> bool:
         cosignatures = cosignatures_in(each.signatures, self._policy.keys)
         if not self._fits(each) or not (dates := self._policy.dates(cosignatures)):
             return False
         if self._before:
             return dates.is_before(self._before)
-        if self._since:
-            return dates.is_after(self._since)
-        keys, monitors = {key for key, _ in cosignatures}, self._policy.monitors
-        return not monitors or any(monitor.key in keys for monitor in monitors)
+        return not self._since or dates.is_after(self._since)
+
+    def is_met_by(self, each: Round) -> bool:
+        monitors = [] if self._is_bound else [monitor.key for monitor in self._policy.monitors]
+        return self._is_dated(each) and (not monitors or bool(cosignatures_in(each.signatures, monitors)))
 
     def in_files(self, files: RoundFiles) -> Round | None:
         if self._since:
@@ -139,7 +142,7 @@ class Search:
     def best(self, kept: Round | None, recent: Iterable[Round]) -> Round | None:
         """A bound of a period needs its quorum. Any other checkpoint is still worth what it has."""
         rounds = {each.id: each for each in (kept, *recent) if each and self._fits(each)}.values()
-        if met := list(filter(self.is_met_by, rounds)):
+        if met := list(filter(self.is_met_by, rounds)) or list(filter(self._is_dated, rounds)):
             return (min if self._since else max)(met, key=lambda each: each.id)
         partly = (each for each in rounds if each.cosignatures and not (self._before or self._since))
         return max(partly, key=lambda each: (len(each.cosignatures), each.id), default=None)

@@ -43,6 +43,17 @@ def test_the_files_thin_themselves_and_still_bound_whole_hours_closely(tmp_path)
     assert (found(files, before=0), found(files, "b", since=0)) == (None, None)
 
 
+def test_only_the_bound_of_a_period_goes_without_the_monitor(tmp_path):
+    files, since = RoundFiles(tmp_path), str(MIDNIGHT)
+    files.keep(round_at(1, A))
+    files.keep(round_at(2, A, B))
+    policy = read_policy(f"witness a {A.key}\nmonitor b {B.key}\nquorum a")
+    queries = GetCosigned(since=since), GetCosigned(since=since, size=0)
+    assert [Search(each, policy, ORIGIN).in_files(files).checkpoint.size for each in queries] == [1, 2]
+    while_it_is_away = round_at(3, A)
+    assert Search(queries[1], policy, ORIGIN).best(None, [while_it_is_away]) is while_it_is_away
+
+
 def test_a_line_that_a_crash_cut_short_costs_only_itself(tmp_path):
     files = RoundFiles(tmp_path)
     files.keep(round_at(1, A))
