@@ -140,6 +140,21 @@ def test_a_bundle_has_the_period_by_either_clock_and_nothing_else(verify):
     assert (said["opened_at"], said["closed_at"]) == ("2026-02-28T00:00:01Z", "2026-04-01T00:00:01Z")
 
 
+def test_a_run_that_is_dated_outside_the_period_is_not_passed_off_as_one_of_it(verify, tmp_path):
+    content = spring().bundle(opening=None)  # as when the witnesses came after the period began
+    said = verify(content, "--json")[1]
+    assert [run["id"] for run in said["runs"] if run["outside"]] == ["complaint", "february"]
+    lines = verify(content, "--html", tmp_path / "page")[1].splitlines()
+    assert "4 runs" in lines[0]
+    assert "(2 dated outside it)" in lines[0]
+    assert [line.split()[0] for line in lines if line.endswith("outside the period")] == [
+        "complaint:",
+        "february:",
+    ]
+    marked = re.findall(r"<tr><td>(\w+)</td>.*dated outside the period", (tmp_path / "page").read_text())
+    assert marked == ["complaint", "february"]
+
+
 def test_a_run_that_was_delivered_after_its_period_is_there_and_marked(verify):
     late = started("spooled", labels=ONE) | {"time": "2026-03-30T00:00:00Z"}
     content = spring().record(late).bundle()

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.claims.rules import RULE, node_of, record_of
-from attestream_contracts.errors import quoted
+from attestream_contracts.errors import Refused, quoted
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import is_name
 from attestream_contracts.proof.checkpoint import Invalid, open_note
@@ -29,6 +29,7 @@ from attestream_contracts.proof.evidence import (
 )
 from attestream_contracts.proof.summary import Fates, ProvenRun, Summary
 from attestream_contracts.proof.verification import ChainChecks
+from attestream_contracts.times import parse_time
 
 OPEN = "open"
 """Stands for the outcome of a run that had not stopped."""
@@ -41,6 +42,8 @@ class BundledRun(ProvenRun, frozen=True):
     """Of its chain, which for a run made from spans is the trace."""
     late: bool = False
     """Its own time is in the period, and it entered the log only after the period was witnessed."""
+    outside: bool = False
+    """Its own time is not in the period. It is below a run of the period, or no witness rules it out."""
     shared: bool = False
     """Its trace has spans of others too, which the file lacks."""
 
@@ -59,8 +62,9 @@ class ProvenBundle(Vouched, frozen=True, kw_only=True):
     outcomes: dict[str, int]
     flags: dict[str, int]
     late: int
+    outside: int
     shared: int
-    """These four count runs."""
+    """These five count runs."""
     content: Fates
     """Of sealed contents and attachments alike."""
     unsealed: int
@@ -144,9 +148,10 @@ class BundleChecks:
             for run in self.summary.runs(subject, extent, self._query.labels):
                 self._outcomes[run.outcome.stop_reason if run.outcome else OPEN] += 1
                 self._flags.update(run.flags)
-                self._counts.update(late=self._late, shared=extent.shared)
+                late, outside, shared = self._late, _is_outside(run, self._query), extent.shared
+                self._counts.update(late=late, outside=outside, shared=shared)
                 self._on_run(
-                    BundledRun(**asdict(run), content=content, late=self._late, shared=extent.shared)
+                    BundledRun(**asdict(run), content=content, late=late, outside=outside, shared=shared)
                 )
 
     def end(self) -> ProvenBundle:
@@ -167,10 +172,19 @@ class BundleChecks:
             outcomes=dict(self._outcomes.most_common()),
             flags=dict(self._flags.most_common()),
             late=self._counts["late"],
+            outside=self._counts["outside"],
             shared=self._counts["shared"],
             content=self._content,
             unsealed=self._counts["unsealed"],
         )
+
+
+def _is_outside(run: ProvenRun, period: LabelQuery) -> bool:
+    try:
+        began = parse_time(run.started or "").key
+    except Refused:
+        return False
+    return began < (period.since or "") or (period.until is not None and began >= period.until)
 
 
 def verify_lines(lines: Iterable[str], trust: Trust, on_run: Callable[[BundledRun], object]) -> ProvenBundle:

@@ -209,7 +209,7 @@ class Standing:
             size=checkpoint.size,
             root=to_base64(checkpoint.root),
             key=str(self.key),
-            witnessed_at=newest and shown(newest),
+            witnessed_at=shown(newest) if newest else None,
             witnesses=[each.name for each in cosigners if not each.is_monitor],
             monitors=[each.name for each in cosigners if each.is_monitor],
         )

@@ -86,6 +86,8 @@ def _remarks(run: ProvenRun) -> Iterator[str]:
     yield from (flag.replace("_", " ") for flag in run.flags)
     yield from wording.approvals_of(run)
     if isinstance(run, BundledRun):
+        if run.outside:
+            yield "dated outside the period"
         if run.late:
             yield "logged after the period"
         yield from (

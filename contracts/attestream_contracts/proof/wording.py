@@ -7,7 +7,7 @@ from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.errors import quoted
 from attestream_contracts.log.data import Flag
 from attestream_contracts.proof.approvals import describe_approval, describe_unapproved
-from attestream_contracts.proof.bundle import OPEN, ProvenBundle
+from attestream_contracts.proof.bundle import OPEN, BundledRun, ProvenBundle
 from attestream_contracts.proof.checkpoint import FIRST_EPOCH
 from attestream_contracts.proof.summary import ProvenRun
 from attestream_contracts.proof.verification import Proven
@@ -37,7 +37,8 @@ def subject_of(result: Result) -> str:
     if isinstance(result, Proven):
         return f"run {quoted(result.run, 300)} {where}"
     labelled = describe(LabelQuery(result.labels)).removeprefix("the runs ")
-    return f"{count(result.run_count, 'run')} {labelled} {where}, {period_of(result)}"
+    subject = f"{count(result.run_count, 'run')} {labelled} {where}, for the period {period_of(result)}"
+    return f"{subject} ({result.outside:,} dated outside it)" if result.outside else subject
 
 
 def period_of(bundle: ProvenBundle) -> str:
@@ -60,7 +61,8 @@ def describe_run(run: ProvenRun, result: Result) -> str:
     flags = f"; flags: {', '.join(run.flags)}" if run.flags else ""
     held = count(run.entries, "entry", "entries") + (" of its trace" if _is_of_spans(run) else "")
     state = "whole and unedited" if result.completeness == "checked" else "unedited"
-    return f"{run.id}: {held}, {state}; {ending}{flags}"
+    dated = "; dated outside the period" if isinstance(run, BundledRun) and run.outside else ""
+    return f"{run.id}: {held}, {state}; {ending}{flags}{dated}"
 
 
 def approvals_of(run: ProvenRun) -> Iterator[str]:
@@ -146,6 +148,11 @@ def _gaps_of_bundle(result: ProvenBundle) -> Iterator[str]:
         yield "when any run began: no witness dates the period"
     if result.late:
         yield f"the time of {count(result.late, 'run')}, which entered the log only after the period"
+    if result.outside:
+        yield (
+            f"that the {count(result.outside, 'run')} dated outside the period began in it: the file has "
+            "every run below one of the period, and every run that the witnesses cannot place outside it"
+        )
     if result.shared:
         shared = count(result.shared, "run")
         yield f"others' spans in the traces of {shared}, whose outcomes follow from their own spans alone"
