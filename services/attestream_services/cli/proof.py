@@ -123,8 +123,6 @@ def _written(writer: EvidenceWriter | BundleWriter, output: Path | None, attachm
         yield f"It covers the period {period_of(bundle)}."
         if bundle.content.withheld and not writer.content:
             yield "It has no content; --content adds it."
-        if bundle.unsealed and not writer.content:
-            yield f"Of format 1, and so with their content: {count(bundle.unsealed, 'entry', 'entries')}."
     elif writer.left_out:
         why = ", erased, lost or another run's" if attachments else "; --attachments adds them"
         yield f"Left out {count(writer.left_out, 'attachment')}{why}."

@@ -58,9 +58,11 @@ class BundleWriter:
                     if (each := await anext(entries, None)) is None:
                         break
                     record = checks.entry(line := EntryLine(each.index, each.hashes, each.entry))
-                    yield encode(line) + b"\n"
                     if self.content:
                         records.append(record)
+                    else:
+                        disclosure.check_can_be_withheld(record)
+                    yield encode(line) + b"\n"
                 if records:
                     async for text in self._content(subject, await self._disclosed(records), sealed):
                         yield text

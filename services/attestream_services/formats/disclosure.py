@@ -13,7 +13,7 @@ from more_itertools import constrained_batches
 from attestream.transport.client import Client
 from attestream.transport.link import ignoring
 from attestream_contracts.api.queries import ReadLines
-from attestream_contracts.errors import Code, Refused
+from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.attachments import SALT_BYTES
@@ -29,6 +29,14 @@ MAX_PARALLEL_ATTACHMENTS = 16
 MAX_PARALLEL_BYTES = 4 * MIB
 
 Pages = AsyncIterator[bytes]
+
+
+def check_can_be_withheld(record: Record[Any]) -> None:
+    """For a file that is to have no content. A line cannot be proven without all of it."""
+    subject = record.entry.subject
+    if record.entry.format == 1 and subject.startswith(("run/", "otel/")):
+        cause = f"entry {record.entry.seq} of {quoted(subject)} is of format 1, and holds its content itself"
+        raise Refused(Code.INVALID_REQUEST, f"{cause}; to hand that over, ask for the file with --content")
 
 
 def of_runs(records: Sequence[Record[Any]], wanted: Callable[[SpanRun, RecordedTrace], bool]) -> list[Record]:

@@ -128,6 +128,8 @@ class EvidenceWriter:
 
     def _note(self, record: Record, backlog: _Backlog) -> None:
         manifest, subject = self.checks.manifest, record.entry.subject
+        if not self._query.content:
+            disclosure.check_can_be_withheld(record)
         if pins := pins_of(record.notes):
             no_heads = (pin for pin in pins if manifest.chains.get(pin.subject) != Extent(pin.seq, pin.hash))
             backlog.add("pins", ((pin, (pin, place_of(record))) for pin in no_heads))
@@ -158,6 +160,8 @@ class EvidenceWriter:
                 for each in page:
                     record = self.checks.pinned(each, wanted)
                     if record.entry.subject not in self.checks.manifest.chains:  # or `entries` has it
+                        if not self._query.content:
+                            disclosure.check_can_be_withheld(record)
                         yield _item(each)
                         self._disclose(record, backlog, attachments=False)
                         if self._summary:

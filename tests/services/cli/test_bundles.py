@@ -5,6 +5,7 @@ import json
 import tracemalloc
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from attestream import verify_bundle
 from attestream.verify import main
 from attestream_contracts.api.queries import GetKeys, GetWitnesses
 from attestream_contracts.claims.rules import Answer
+from attestream_contracts.jsontext import encode
 from attestream_projections.notary import NotaryProjection
 from tests.support import spans
 from tests.support.api import run_cli
@@ -137,6 +139,21 @@ def test_verifying_holds_no_more_for_ten_times_the_runs(api, cli, tmp_path, monk
             tracemalloc.stop()
     assert (tmp_path / "page").read_text().count("<tr><td>") == 400
     assert peaks[2] - peaks[1] < 100_000  # their ids alone would take more
+
+
+async def test_a_line_of_format_1_is_handed_over_only_in_a_file_with_content(services, capsys, monkeypatch):
+    monkeypatch.setenv("ATTESTREAM_NATS_URL", services.settings.nats_url)
+    await services.start("ledger", "notary", "lineage")
+    log = Path(__file__).parents[2] / "compatibility/format-1/log.jsonl"
+    line = json.loads(log.read_text().partition("\n")[0])
+    line["data"]["labels"] = ONE
+    jetstream = (await services.client.link()).connection.jetstream()
+    await jetstream.publish("attest.log.default.run.triage", encode(line) + b"\n")
+    evidence = partial(asyncio.to_thread, run_cli, capsys, "evidence")
+    for what, without in ((("--label", "customer=c-1"), ()), (("triage",), ("--no-content",))):
+        code, out, err = await evidence(*what, *without)
+        assert (code, out, "is of format 1" in err) == (1, "", True), err
+        assert line["data"]["input"] in (await evidence(*what, "--content")).out
 
 
 async def test_a_real_witness_and_monitor_vouch_for_the_truth_and_not_for_a_lie(
