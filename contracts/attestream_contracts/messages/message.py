@@ -61,9 +61,13 @@ def plain(value: object) -> Any:
         return editable(whole_characters(bytes(value).decode()))
 
 
+def may_be_json(text: str) -> bool:
+    return text.lstrip()[:1] in ("{", "[", '"')
+
+
 def unpacked(value: Any) -> Any:
     """The object or array that a string holds as JSON, however often encoded. Anything else as it is."""
-    if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "[", '"'):
+    if not isinstance(value, str) or not may_be_json(value):
         return value
     text = whole_characters(value).encode(errors="replace")
     if nests_deeper(text, MAX_NESTING_LEVELS):

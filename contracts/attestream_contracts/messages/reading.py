@@ -4,10 +4,19 @@ A span's `input` or `output` is the value of one attribute, or an object of seve
 span's events under `events`. Each function takes a field as stored or as plain values, and never raises.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from attestream_contracts.messages.message import Message, Speaker, expanded, plain, unpacked, unquoted
+from attestream_contracts.messages.message import (
+    Message,
+    Speaker,
+    expanded,
+    may_be_json,
+    plain,
+    unpacked,
+    unquoted,
+)
 from attestream_contracts.messages.providers import (
     Object,
     any_messages,
@@ -67,12 +76,21 @@ _EVENT_ROLES: dict[str, Speaker] = {
 _CHOICE = "gen_ai.choice"
 _FLATTENED_WRAPPERS = {"message", "message_content", "tool_call", "prompt", "completion"}
 _MAX_FLATTENED_LEVELS = 12
+_STARTS = {
+    "user": (*_ATTRIBUTES["user"], _INSTRUCTIONS),
+    "assistant": (*_ATTRIBUTES["assistant"], _VERCEL_CALLS, _VERCEL_REASONING),
+}
+_FLATTENED = re.compile(r"\.\d")
 
 
 def messages_in(content: object, side: Side, attributes: object = None) -> list[Message]:
     """The messages of an input or an output. A span's other `attributes` are read if it has none."""
     value = plain(content)
-    if (named := _by_name(value)) is None:
+    if isinstance(value, str) and value and not may_be_json(value):
+        return [Message(side, value)]
+    if value is None:
+        found = []
+    elif (named := _by_name(value)) is None:
         found = any_messages(
             unquoted(value), "system" if side == "user" and _is_instructions(value) else side
         )
@@ -155,7 +173,13 @@ def _in_attributes(named: Object, side: Side) -> list[Message]:
     events = list(_events(named))
     for _, fields in events:  # the details event has the attributes that a span would have
         named = fields | named
-    values = [found for name in _ATTRIBUTES[side] if (found := _value(named, name)) is not None]
+    named = {key: value for key, value in named.items() if key.startswith(_STARTS[side])}
+    if not (named or events):
+        return []
+    given = {_FLATTENED.split(key, 1)[0] for key in named}
+    values = [
+        found for name in _ATTRIBUTES[side] if name in given and (found := _value(named, name)) is not None
+    ]
     # Instrumentations say the same thing twice, and a limit on attributes may have cut either short.
     versions = [_in_events(events, side), *(known_messages(value, side) or [] for value in values)]
     found = max(versions, key=lambda each: (len(each), bool(each and each[-1].finish_reason)))

@@ -38,18 +38,22 @@ class Counts(msgspec.Struct, omit_defaults=True):
     def count(self, placed: Placed, sign: int) -> None:
         """With 1 for a span that joins, and -1 for one that leaves."""
         kind, usage, failed = placed.kind, placed.usage, placed.failed
-        spent = placed.spent
-        self.spans, self.spent = self.spans + sign, self.spent.plus(spent, sign)
-        if model := counted_model(placed):
-            _tally(self.models, [model], sign)
-            self.spent_by_model[model] = self.spent_by_model.get(model, Spent()).plus(spent, sign)
-            if model not in self.models:
-                del self.spent_by_model[model]
+        self.spans += sign
+        if kind == "model" or usage:
+            self._spend(placed.span.model, placed.spent, sign)
         _tally(self.flags, placed.flags, sign)
         _tally(self.labels, placed.span.labels, sign)
         self.failed += sign * failed
         self.failed_tools += sign * (failed and kind == "tool")
         self.work += sign * (kind != "note" or usage is not None)
+
+    def _spend(self, model: str | None, spent: Spent, sign: int) -> None:
+        self.spent = self.spent.plus(spent, sign)
+        if model:
+            _tally(self.models, [model], sign)
+            self.spent_by_model[model] = self.spent_by_model.get(model, Spent()).plus(spent, sign)
+            if model not in self.models:
+                del self.spent_by_model[model]
 
 
 def _tally(counts: dict[str, int], names: Iterable[str], sign: int) -> None:
@@ -188,8 +192,8 @@ class Trace:
                     counts.count(placed, sign)
         before, after = _marks(old), _marks(new)
         self.unmarked |= before - after
-        self.marked |= after - before
         for mark in after - before:
+            self.marked.add(mark)
             self._new_marks[mark.owner, mark.sort].append(mark)
 
     def _counts(self, owner: str) -> Counts:

@@ -5,7 +5,8 @@ that it moves and their ancestors, and not the rest of the trace.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 
 import msgspec
@@ -48,7 +49,7 @@ class EarlierSpans:
     def span(self, span_id: str) -> Placed | None:
         return None
 
-    def children(self, span_id: str) -> Iterable[str]:
+    def children(self, span_id: str) -> Sequence[str]:
         """The spans that name this one as their parent."""
         return ()
 
@@ -73,10 +74,11 @@ class Tree:
         self.shape = shape
         self.changed: dict[str, Placed] = {}
         """The spans that the batch added or changed, as they are now."""
-        self._earlier = earlier
+        self._earlier, self._earlier_children = earlier, cache(earlier.children)
         self._read: dict[str, Placed | None] = {}
         self._added_children: defaultdict[str | None, list[str]] = defaultdict(list)
         self._cuts: set[str] = set()
+        self._placed: set[str] = set()
         self._followers: dict[str, list[str]] = {}
         self._revised: list[str] = []
         """Spans that pass down another ending than they did, or whose cost has begun or ceased to count."""
@@ -114,8 +116,8 @@ class Tree:
         added = [each.span for each in self.changed.values()]
         unsettled = [*self._link_series(added), *self._find_graphs(added)]
         for span_id in self._parents_first():
-            adopted = () if self.before(span_id) else self._earlier.children(span_id)
-            self._settle([span_id, *adopted])
+            adopted = () if self.before(span_id) else self._earlier_children(span_id)
+            self._settle([*adopted] if span_id in self._placed else [span_id, *adopted])
         self._settle(unsettled)
         if shape.orphans and foster_parents != (shape.root, shape.outermost):
             self._settle_orphans()
@@ -163,7 +165,7 @@ class Tree:
         """A graph within another's node shows only by its own nodes. Gives the spans directly below each."""
         below = []
         for span in (span for span in added if span.graph_task):
-            for node in (span, *(self[each].span for each in self._earlier.children(span.id))):
+            for node in (span, *(self[each].span for each in self._earlier_children(span.id))):
                 if (graph := self.get(node.parent)) and not graph.is_graph and _is_node_of(graph.span, node):
                     # Its reports may have been made, and those of an agent are others.
                     promoted = self.changed[graph.span.id] = replace(graph, is_graph=True)
@@ -173,7 +175,7 @@ class Tree:
         return below
 
     def _children(self, span_id: str) -> list[str]:
-        return [*self._earlier.children(span_id), *self._added_children[span_id]]
+        return [*self._earlier_children(span_id), *self._added_children[span_id]]
 
     def _first(self, known: str | None, span: Outline) -> str:
         return known if known and self[known].span.order < span.order else span.id
@@ -200,6 +202,7 @@ class Tree:
         waiting = span_ids[::-1]
         while waiting:
             old = self[waiting.pop()]
+            self._placed.add(old.span.id)
             if (new := self._place(old)) == old:
                 continue
             self.changed[new.span.id] = new
@@ -211,8 +214,8 @@ class Tree:
             if (new.above, new.repeats) != (old.above, old.repeats):
                 self._report(old.above, old.reports(), _NO_REPORTS)
                 self._report(new.above, _NO_REPORTS, new.reports())
-            if _passed_down(new) != _passed_down(old):
-                waiting += self._children(new.span.id)
+            if (children := self._children(new.span.id)) and _passed_down(new) != _passed_down(old):
+                waiting += children
 
     def _place(self, placed: Placed) -> Placed:
         """A span follows its parent. On or below a cycle, it is cut off if no ancestor is earlier."""

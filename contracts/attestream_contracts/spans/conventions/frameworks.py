@@ -42,6 +42,8 @@ def openai_agents(span: Seen) -> None:
 
 
 def pydantic_ai(span: Seen) -> None:
+    if span.scope != "pydantic-ai" and span.families.isdisjoint(("pydantic_ai", "agent_name")):
+        return
     if span.kind == "other" and span.text("agent_name") and span.name.endswith(" run"):  # before version 1.0
         span.note(kind="agent", agent=span.text("agent_name"))
     span.note(conversation=span.text("pydantic_ai.root_conversation_id"))
@@ -61,7 +63,7 @@ def pydantic_ai(span: Seen) -> None:
 
 
 def vercel(span: Seen) -> None:
-    if not (operation := span.text("ai.operationId")):
+    if "ai" not in span.families or not (operation := span.text("ai.operationId")):
         return
     span.note(model=span.fields.get("model") or span.text("ai.model.id"))
     span.note(provider=span.text("ai.model.provider"), response_model=span.text("ai.response.model"))
@@ -93,6 +95,8 @@ def mlflow(span: Seen) -> None:
 
 
 def traceloop(span: Seen) -> None:
+    if "traceloop" not in span.families and "llm.request.type" not in span.attributes:
+        return
     associated = "traceloop.association.properties."
     ids = (f"{associated}{name}_id" for name in ("conversation", "session", "chat", "thread"))
     span.note(conversation=span.fields.get("conversation") or span.text(*ids))
@@ -107,13 +111,15 @@ def traceloop(span: Seen) -> None:
 
 
 def strands(span: Seen) -> None:
-    span.note(error_type=span.text("strands.cancellation.type"))
-    if span.text("gen_ai.tool.status") == "error":
+    if "strands" in span.families:
+        span.note(error_type=span.text("strands.cancellation.type"))
+    if span.attributes.get("gen_ai.tool.status") == "error":
         span.note(status="error")
 
 
 def google_adk(span: Seen) -> None:
-    span.note(conversation=span.fields.get("conversation") or span.text("gcp.vertex.agent.session_id"))
+    if "gcp" in span.families and not span.fields.get("conversation"):
+        span.note(conversation=span.text("gcp.vertex.agent.session_id"))
     if span.fields.get("tool") in ("(merged tools)", "(merged)"):  # it repeats calls that ran side by side
         span.note(kind="other")
 

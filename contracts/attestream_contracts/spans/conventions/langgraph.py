@@ -7,6 +7,7 @@ from attestream_contracts.messages.message import unpacked
 from attestream_contracts.spans.conventions.endings import ending_of_output
 from attestream_contracts.spans.conventions.seen import Object, Seen, as_object, text_in
 
+_SCOPE = "openinference.instrumentation.langchain"
 _AGENT = "langchain_create_agent"
 _GRAPHS = ("langgraph", _AGENT, "deepagents")
 _JUMP = re.compile(r'"jump_to": ?"end"')
@@ -16,10 +17,12 @@ _LIMITER = re.compile(r"\w{,80}CallLimitMiddleware")
 
 
 def read(span: Seen) -> None:
+    if "metadata" not in span.attributes and span.name != "LangGraph" and span.scope != _SCOPE:
+        return
     metadata = as_object(unpacked(span.attributes.get("metadata")))
     task = text_in(metadata, "langgraph_checkpoint_ns")
     is_graph = task is None and (span.name == "LangGraph" or metadata.get("ls_integration") in _GRAPHS)
-    if not (task or is_graph or span.scope == "openinference.instrumentation.langchain"):
+    if not (task or is_graph or span.scope == _SCOPE):
         return
     output = span.output.get("output.value") if isinstance(span.output, dict) else span.output
     output = output if isinstance(output, str) else ""

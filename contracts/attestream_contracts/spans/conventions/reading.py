@@ -43,10 +43,12 @@ def read_conventions(fields: Object) -> None:
 
 def _read_own(span: Seen, attributes: Object) -> None:
     """attestream's own attributes, on the span or its resource, and those that become labels."""
-    keys = islice((key for key in attributes if key.startswith(_LABEL) and key != _LABEL), MAX_LABELS)
-    given = {key.removeprefix(_LABEL)[:MAX_FIELD_CHARS]: _label_text(attributes[key]) for key in keys}
     span.label("user", text_in(attributes, "user.id", "enduser.id"))
     span.label("conversation", span.fields.get("conversation") or text_in(attributes, "session.id"))
+    if not any(key.startswith("attestream.") for key in attributes):
+        return
+    keys = islice((key for key in attributes if key.startswith(_LABEL) and key != _LABEL), MAX_LABELS)
+    given = {key.removeprefix(_LABEL)[:MAX_FIELD_CHARS]: _label_text(attributes[key]) for key in keys}
     labels = span.fields.get("labels", {}) | {name: value for name, value in given.items() if value}
     span.note(labels=labels or None, recorded=attributes.get("attestream.recorded") is True or None)
     if (run := text_in(attributes, "attestream.run")) and is_name(run):

@@ -41,6 +41,8 @@ class Seen:
         self.scope = text_in(as_object(self.otel.get("scope")), "name") or ""
         for details in self.events(DETAILS_EVENT):
             self.attributes = details | self.attributes
+        self.families = {key.partition(".")[0] for key in self.attributes}
+        """The first part of each attribute's name. A convention that has none here reads no further."""
 
     @property
     def kind(self) -> str:
@@ -61,7 +63,9 @@ class Seen:
 
     def note(self, **fields: object) -> None:
         """What is None says nothing, so an earlier convention's value stays."""
-        self.fields.update({name: value for name, value in fields.items() if value is not None})
+        for name, value in fields.items():
+            if value is not None:
+                self.fields[name] = value
 
     def label(self, name: str, value: str | None) -> None:
         if value:

@@ -1,6 +1,6 @@
 """The conventions that many frameworks share: OpenTelemetry's for GenAI and MCP, and OpenInference."""
 
-from attestream_contracts.spans.conventions.seen import Seen
+from attestream_contracts.spans.conventions.seen import Seen, text_in
 from attestream_contracts.spans.events import SpanKind
 
 _OPERATIONS: dict[str, SpanKind] = {
@@ -27,7 +27,9 @@ _MCP_CALL = "tools/call"
 
 
 def read(span: Seen) -> None:
-    span.note(**{field: span.text(*keys) for field, keys in _NAMES.items()})
+    for field, keys in _NAMES.items():
+        if text := text_in(span.attributes, *keys):
+            span.fields[field] = text
     first_word, _, target = span.name.partition(" ")
     span.note(kind=_kind(span, first_word))
     if span.kind != "other" and (_OPERATIONS.get(first_word) == span.kind or first_word == _MCP_CALL):
