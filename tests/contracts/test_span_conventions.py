@@ -270,3 +270,17 @@ def test_no_value_of_any_attribute_costs_a_span():
             spoilt = pairs({key: random.choice(odd) for key in random.sample(keys, 3)})
             history = History(*events(one | {"attributes": one["attributes"] + spoilt}, scope=scope))
             assert len(list(recorded_run(history.read(), run_id()).steps())) <= 1
+
+
+@pytest.mark.parametrize(
+    ("more", "ends"),
+    [
+        ({"gen_ai.request.max_tokens": 10}, "budget_exhausted"),
+        ({"llm.invocation_parameters": '{"max_tokens": 10}'}, "budget_exhausted"),
+        ({"llm.invocation_parameters": '{"max_tokens": 11}'}, "completed"),
+        ({"gen_ai.request.max_tokens": 10, "llm.finish_reason": "stop"}, "completed"),
+    ],
+)
+def test_a_call_that_wrote_all_its_tokens_and_gives_no_reason_was_cut_off(more, ends):
+    call = chat(2, 1, 5, {"gen_ai.usage.output_tokens": 10, "output.value": ANSWER} | more)
+    assert told(runs_of(events(agent(1), call)))["ends"] == [ends]

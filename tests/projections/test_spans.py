@@ -296,7 +296,7 @@ def random_framework_spans(random):
             "output": f"out {number}",
             **dict.fromkeys(("call_id", "tool", "graph_task"), random.choice("xy")),
             "model": random.choice(["x", "gpt-4o"]),
-            **dict.fromkeys(("takes_over", "remote_parent", "tool_part"), True),
+            **dict.fromkeys(("takes_over", "remote_parent", "tool_part", "wraps"), True),
         }
         fields = {name: value for name, value in given.items() if random.random() < 0.5}
         fields |= {"kind": kind, "parent_span_id": f"{parent:016x}" if parent else None}

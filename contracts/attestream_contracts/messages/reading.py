@@ -53,7 +53,7 @@ _TOOL_ATTRIBUTES: dict[Side, tuple[str, ...]] = {
     "user": (
         *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "ai.toolCall.args", "ai.toolCall.input"),
         *("gcp.vertex.agent.tool_call_args", "tool_arguments", "tool_input", "full_command", "input.value"),
-        *("traceloop.entity.input", "mlflow.spanInputs"),
+        *("traceloop.entity.input", "mlflow.spanInputs", "file_path"),
     ),
     "assistant": (
         *("gen_ai.tool.call.result", "ai.toolCall.result", "ai.toolCall.output", "tool_response"),
@@ -74,6 +74,12 @@ _EVENT_ROLES: dict[str, Speaker] = {
     "gen_ai.tool.message": "tool",
 }
 _CHOICE = "gen_ai.choice"
+CLAUDE_CODE_ANSWER, _CLAUDE_CODE_RESULT = "assistant_response", "tool.output"
+# The events in which Strands and Claude Code record a tool's arguments and result, and the field of each.
+_TOOL_EVENTS: dict[Side, tuple[tuple[str, str], ...]] = {
+    "user": (("gen_ai.tool.message", "content"),),
+    "assistant": ((_CHOICE, "message"), (_CLAUDE_CODE_RESULT, "content"), (_CLAUDE_CODE_RESULT, "output")),
+}
 _FLATTENED_WRAPPERS = {"message", "message_content", "tool_call", "prompt", "completion"}
 _MAX_FLATTENED_LEVELS = 12
 _STARTS = {
@@ -128,9 +134,12 @@ def _tool_value(content: object, side: Side, attributes: object) -> Any:
     named = _with_events(attributes) if value is None else _by_name(value)
     if named is None:
         return unquoted(value)
-    # Strands records a tool's arguments as a message to it, and its result as a choice.
-    event, key = ("gen_ai.tool.message", "content") if side == "user" else (_CHOICE, "message")
-    in_events = (fields.get(key) for name, fields in _events(named) if name == event)
+    in_events = (
+        fields[key]
+        for name, fields in _events(named)
+        for event, key in _TOOL_EVENTS[side]
+        if name == event and key in fields
+    )
     found = first(named, _TOOL_ATTRIBUTES[side])
     return unquoted(next(in_events, None) if found is None else found)
 
@@ -150,8 +159,9 @@ def _by_name(value: Any) -> Object | None:
         value = {"events": value}
     if not isinstance(value, dict):
         return None
-    names = [*value, *(name for name, _ in _events(value))]
-    return value if any(name.startswith(_PREFIXES) for name in names) else None
+    events = [name for name, _ in _events(value)]
+    is_claude_codes = CLAUDE_CODE_ANSWER in events or _CLAUDE_CODE_RESULT in events
+    return value if is_claude_codes or any(name.startswith(_PREFIXES) for name in (*value, *events)) else None
 
 
 def _with_events(attributes: object) -> Object:
@@ -204,6 +214,8 @@ def _in_events(events: list[tuple[str, Object]], side: Side) -> list[Message]:
             is_message = isinstance(said, dict) and said.keys() & {"role", "content", "tool_calls"}
             reply = message_from(said if is_message else {"content": said}, side)
             found += finished(reply, reason if isinstance(reason, str) else None)
+        elif side == "assistant" and name == CLAUDE_CODE_ANSWER:
+            found += message_from({"content": fields.get("response")}, side)
     return found
 
 

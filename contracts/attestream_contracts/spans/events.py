@@ -56,7 +56,9 @@ class OtelSpan(Data, frozen=True):
     aside: bool | None = None
     """Like a guardrail or an embedding, it and the calls within it give the run no answer."""
     takes_over: bool | None = None
-    """An agent that goes on with the work of the agent before it, under the same parent."""
+    """An agent that goes on with the work of the one before it, under a parent that is no agent."""
+    wraps: bool | None = None
+    """It is an agent only if it holds more than the one that `agent` names."""
     graph_task: str | None = None
     """The execution of a graph's node that it is part of. A span with other tasks below it is a graph."""
     service: str | None = None

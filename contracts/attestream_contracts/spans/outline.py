@@ -38,6 +38,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     aside: bool = False
     takes_over: bool = False
     price: Price | None = None
+    wraps: bool = False
 
     @property
     def order(self) -> str:
@@ -66,11 +67,12 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
 def outline_of(record: Record, span: OtelSpan) -> Outline:
     span, start = as_read_now(record, span), parse_time(span.start_time).key
     labels = {"conversation": span.conversation, **(span.labels or {}), JOINED_RUN: span.run}
+    name = span.agent if span.kind == "agent" or span.wraps else span.tool if span.kind == "tool" else None
     return Outline(
         span.span_id,
         span.parent_span_id,
         span.kind or "other",
-        (span.agent if span.kind == "agent" else span.tool if span.kind == "tool" else None) or span.name,
+        name or span.name,
         start,
         max(start, parse_time(span.end_time).key),
         span.status or "unset",
@@ -89,4 +91,5 @@ def outline_of(record: Record, span: OtelSpan) -> Outline:
         bool(span.aside),
         bool(span.takes_over),
         record.notes.price if isinstance(record.notes, SpanNotes) and not span.recorded else None,
+        bool(span.wraps),
     )

@@ -118,7 +118,9 @@ class Placed(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
         """A model call that does not say how it ended takes that from another span of the same call."""
         if self.failed and self.span.ending in (None, "completed", "unknown"):
             return "error"
-        return self.span.ending or (self.inside.ending if self.span.kind == "model" else None)
+        if self.span.kind == "model" and self.span.ending in (None, "returned"):
+            return self.inside.ending or self.span.ending
+        return self.span.ending
 
     @property
     def usage(self) -> Usage | None:

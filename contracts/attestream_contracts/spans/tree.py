@@ -101,7 +101,7 @@ class Tree:
         raise KeyError(span_id)
 
     def _add(self, batch: Iterable[Outline]) -> None:
-        shape, foster_parents = self.shape, (self.shape.root, self.shape.outermost)
+        shape, foster_parents = self.shape, self._foster_parents()
         for span in batch:
             self._read[span.id], self.changed[span.id] = None, Placed(span)
             self._added_children[span.parent].append(span.id)
@@ -119,8 +119,12 @@ class Tree:
             adopted = () if self.before(span_id) else self._earlier_children(span_id)
             self._settle([*adopted] if span_id in self._placed else [span_id, *adopted])
         self._settle(unsettled)
-        if shape.orphans and foster_parents != (shape.root, shape.outermost):
+        if shape.orphans and foster_parents != self._foster_parents():
             self._settle_orphans()
+
+    def _foster_parents(self) -> tuple[object, ...]:
+        root = self.get(self.shape.root)
+        return self.shape.root, root and root.is_graph, self.shape.outermost
 
     def _end(self, endings: Mapping[str, Ending | None]) -> None:
         """Give spans the endings that their log records show, which others of the same call take."""
@@ -162,10 +166,11 @@ class Tree:
         return relinked
 
     def _find_graphs(self, added: list[Outline]) -> list[str]:
-        """A graph within another's node shows only by its own nodes. Gives the spans directly below each."""
+        """Some graphs show only by their nodes, as one does in another's. Gives the spans below each."""
         below = []
-        for span in (span for span in added if span.graph_task):
-            for node in (span, *(self[each].span for each in self._earlier_children(span.id))):
+        for span in added:
+            earlier = self._earlier_children(span.id) if span.graph_task or span.wraps else ()
+            for node in (span, *(self[each].span for each in earlier)):
                 if (graph := self.get(node.parent)) and not graph.is_graph and _is_node_of(graph.span, node):
                     # Its reports may have been made, and those of an agent are others.
                     promoted = self.changed[graph.span.id] = replace(graph, is_graph=True)
@@ -230,7 +235,7 @@ class Tree:
             inside = replace(inside, labels=others)
         previous, repeats = self.get(placed.previous), None
         if previous and span.kind == "agent":
-            if span.takes_over and not cycle:
+            if span.takes_over and not (cycle or (parent and parent.is_agent)):
                 agent, inside = (
                     previous.span.id,
                     Inside(inside.labels, in_agent=inside.in_agent, paid=inside.paid),
@@ -276,6 +281,8 @@ def _pays_for(repeat: Outline, call: Outline) -> bool:
 
 
 def _is_node_of(graph: Outline, node: Outline) -> bool:
+    if graph.wraps:
+        return graph.kind == "other" and (node.kind, node.name) != ("agent", graph.name)
     within_a_node = graph.kind == "other" and graph.parent is not None and graph.graph_task is not None
     return within_a_node and node.graph_task not in (None, graph.graph_task)
 

@@ -32,6 +32,8 @@ from attestream_contracts.times import elapsed_ms
 
 MAX_SUMMARY_CHARS = 700
 MAX_ERROR_CHARS = 500
+MAX_PROMPT_LEVELS = 8
+"""Of sub-agents, through which a run that has no prompt of its own looks for one."""
 
 _STEP_FIELDS = ("input", "output", "attributes", "parent_span_id")
 _CONTENT = ("input", "output", "attributes")
@@ -72,8 +74,8 @@ def content_of(record: Record, span: OtelSpan, outline: Outline) -> Content:
 
 def content_of_log(record: Record, log: OtelLog) -> Content:
     sides = {"input": log.input, "output": log.output, **(record.attached or {})}
-    asked = [each for each in messages_in(sides["input"], "user") if each.role == "user" and each.text]
-    said = messages_in(sides["output"], "assistant")
+    asked = [each for each in real(messages_in(sides["input"], "user")) if each.role == "user" and each.text]
+    said = real(messages_in(sides["output"], "assistant"))
     return Content(_as_said(asked[-1]) if asked else NULL, _as_said(said[-1]) if answer_of(said) else NULL)
 
 
@@ -123,9 +125,10 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
     )
     # A turn may be a wrapper, whose messages are on the call within it.
     call = next((each for each in first_calls if not (each.span.aside or each.inside.aside)), None)
-    prompt = _prompt(
-        [content(each).prompt for each in (run.own, trace.first(run.owner, "turn"), call) if each]
-    )
+    turn, *inner = islice(_first_turns(trace, run.owner), MAX_PROMPT_LEVELS)
+    prompt = _prompt([content(each).prompt for each in (run.own, turn, call) if each])
+    if prompt == NULL:
+        prompt = _prompt([content(each).prompt for each in inner if each])
     named = {"input": prompt, "role": raw(view.role), "model": raw(view.model)}
     view.contract = without_nulls(named)
     if run.verdict and (outcome := run.outcome):
@@ -137,9 +140,16 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
         )
         failed = (each.span.error_type for each in (run.verdict.by, run.verdict.step) if each and each.failed)
         view.error_type = next(filter(None, failed), None) if outcome.stop_reason in FAILURES else None
-        view.result = _result(run.own, run.verdict, content)
+        view.result = _result(trace, run.own, run.verdict, content)
         view.summary = _explanation(run.verdict, content) or _beginning(view.result)
     return view
+
+
+def _first_turns(trace: Trace, owner: str) -> Iterator[Placed | None]:
+    """A run's first turn, and while that is a sub-agent, the first turn of that."""
+    yield (turn := trace.first(owner, "turn"))
+    while turn and turn.is_agent:
+        yield (turn := trace.first(turn.span.id, "turn"))
 
 
 def _in_words(own: Outline | None, reason: StopReason) -> str:
@@ -166,21 +176,30 @@ def _prompt(prompts: list[Raw]) -> Raw:
     return next((prompt for prompt in prompts if prompt != NULL), NULL)
 
 
-def _result(own: Placed | None, verdict: Verdict, content: Callable[[Placed], Content]) -> Raw:
+def _result(trace: Trace, own: Placed | None, verdict: Verdict, content: Callable[[Placed], Content]) -> Raw:
     """A run's own answer comes first, since it may have reworked what the model said."""
     by, own_answer = verdict.by, content(own).answer if own else NULL
     if verdict.reason not in _WITH_A_RESULT or (own and own.failed) or (by and by.failed):
         return NULL
+    said = content(by).answer if by else NULL
+    if (
+        said == NULL
+        and by
+        and (wrapper := trace.tree.get(by.above))
+        and wrapper.span.kind == by.span.kind == "model"
+    ):
+        said = content(wrapper).answer
     if verdict.reason != "completed":
         is_cut_off = verdict.reason == "budget_exhausted" and by and (by.is_agent or by.span.kind == "model")
-        return content(by).answer if by and is_cut_off else NULL
-    answers = [own_answer, content(by).answer if by else NULL]
+        return said if is_cut_off else NULL
+    answers = [own_answer, said]
     return next((each for each in (*filter(_is_text, answers), *reversed(answers)) if each != NULL), NULL)
 
 
 def _explanation(verdict: Verdict, content: Callable[[Placed], Content]) -> str | None:
     """The error, in its own words if they are kept, and the step at which the run ended."""
     failed = [each for each in (verdict.by, verdict.step) if each and each.failed]
+    failed.sort(key=lambda each: content(each).error is None)
     described = (_describe(each.span.error_type, content(each).error) for each in failed)
     error = next(filter(None, described), None)
     return f"{error or verdict.reason} (at step {quoted(verdict.step.span.name)})" if verdict.step else error

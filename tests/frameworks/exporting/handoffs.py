@@ -6,6 +6,7 @@ from agents import (
     Agent,
     AgentsException,
     GuardrailFunctionOutput,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     RunConfig,
     Runner,
@@ -54,6 +55,15 @@ async def streamed():
 )
 async def cut_off():
     await Runner.run(assistant(), PROMPT)
+
+
+@scenario(SAY.but(cut_short="length"), ends="budget_exhausted")
+async def cut_off_over_chat_completions():
+    """Its span has no finish reason."""
+    model = OpenAIChatCompletionsModel("gpt-4o-mini", AsyncOpenAI())
+    await Runner.run(
+        assistant(model=model, model_settings=ModelSettings(max_tokens=SAY.output_tokens)), PROMPT
+    )
 
 
 @scenario(LOOK, SAY, tools=["weather"], prompt=None, answer=None)

@@ -12,6 +12,7 @@ _CONTENT = {
         r"|input\.value|llm\.(?:input_messages|prompts|prompt_template\.variables)(?:\..*)?"
         r"|gcp\.vertex\.agent\.(?:llm_request|tool_call_args)|traceloop\.entity\.input|mlflow\.spanInputs"
         r"|ai\.(?:prompt(?:\.messages)?|toolCall\.(?:args|input))|user_prompt|tool_(?:arguments|input)"
+        r"|full_command"
     ),
     "output": re.compile(
         r"gen_ai\.(?:output(?:\.messages)?|completion(?:\.\d.*)?|tool\.call\.result|retrieval\.documents"
@@ -19,7 +20,7 @@ _CONTENT = {
         r"|output\.value|(?:llm\.(?:output_messages|choices)|retrieval\.documents)(?:\..*)?"
         r"|gcp\.vertex\.agent\.(?:llm_response|tool_response)|traceloop\.entity\.output|mlflow\.spanOutputs"
         r"|ai\.(?:response\.(?:text|object|toolCalls|reasoning)|toolCall\.(?:result|output))"
-        r"|final_result|tool_response|response\.model_output"
+        r"|final_result|tool_response|response\.model_output|tool\.output|assistant_response"
     ),
 }
 _NEED_THEIR_NAMES = {"ai.response.toolCalls", "ai.response.reasoning"}

@@ -2,8 +2,8 @@
 
 import re
 
-from attestream_contracts.messages.message import answer_of
-from attestream_contracts.spans.conventions.seen import MAX_FIELD_CHARS, Seen, text_in
+from attestream_contracts.messages.message import answer_of, unpacked
+from attestream_contracts.spans.conventions.seen import MAX_FIELD_CHARS, Seen, as_object, text_in
 from attestream_contracts.spans.events import Ending
 
 _FINISH_REASONS: dict[Ending, str] = {
@@ -23,6 +23,12 @@ _FINISH_ATTRIBUTES = (
     *("llm.finish_reason", "llm.response.finish_reason", "llm.response.stop_reason"),
     *("ai.response.finishReason", "ai.finishReason", "stop_reason"),
 )
+_TOKEN_LIMITS = (
+    *("gen_ai.request.max_tokens", "ai.settings.maxOutputTokens"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+)
+_STOPS_FOR_TOOLS = re.compile("gemini|ollama")
+"""Providers and models whose finish reason is the same after an answer and after asking for a tool."""
 
 # By the name of the class, without its module. The first three are control flow, and no failure.
 _EXCEPTIONS: dict[Ending, str] = {
@@ -72,14 +78,18 @@ def finish_reasons(span: Seen) -> list[str]:
 
 
 def ending_of_output(span: Seen) -> Ending | None:
-    """Of a model call or an agent. Some providers say `stop` when they ask for a tool."""
+    """Of a model call or an agent."""
     endings = [ending_of_finish_reason(reason) for reason in finish_reasons(span)]
     if other := next((ending for ending in endings if ending != "completed"), None):
         return other
     if (span.said and span.said[-1].tool_calls) or span.attributes.get("response.has_tool_call") is True:
         return "unknown"
     if endings:
-        return "completed"
+        maker = f"{span.fields.get('provider')} {span.fields.get('model')}"
+        is_in_doubt = span.kind == "model" and not span.said and _STOPS_FOR_TOOLS.search(maker)
+        return "returned" if is_in_doubt else "completed"
+    if has_used_all_tokens(span):
+        return "budget_exhausted"
     # A stream that is left early has text too. Its usage would have come last.
     whole = span.kind == "agent" or span.fields.get("status") == "ok" or has_output_tokens(span)
     return "completed" if whole and answer_of(span.said) else None
@@ -87,6 +97,15 @@ def ending_of_output(span: Seen) -> Ending | None:
 
 def has_output_tokens(span: Seen) -> bool:
     return bool(span.fields.get("usage", {}).get("output_tokens"))
+
+
+def has_used_all_tokens(span: Seen) -> bool:
+    """Where a call gives no finish reason, only this shows that it was cut off."""
+    if span.kind != "model" or not has_output_tokens(span):
+        return False
+    asked = span.attributes | as_object(unpacked(span.attributes.get("llm.invocation_parameters")))
+    limits = (limit for name in _TOKEN_LIMITS if type(limit := asked.get(name)) is int)
+    return any(0 < limit <= span.fields["usage"]["output_tokens"] for limit in limits)
 
 
 def error_type(span: Seen) -> str | None:

@@ -3,9 +3,14 @@
 import re
 
 from attestream_contracts.messages.message import unpacked, unquoted
-from attestream_contracts.spans.conventions.endings import finish_reasons, has_output_tokens
+from attestream_contracts.messages.reading import result_in
+from attestream_contracts.spans.conventions.endings import (
+    finish_reasons,
+    has_output_tokens,
+    has_used_all_tokens,
+)
 from attestream_contracts.spans.conventions.seen import Seen, as_object, text_in
-from attestream_contracts.spans.events import SpanKind
+from attestream_contracts.spans.events import Ending, SpanKind
 
 _VERCEL_AGENT = re.compile(r"ai\.(?:generate|stream)(?:Text|Object)")
 _MLFLOW: dict[str, SpanKind] = {
@@ -14,6 +19,9 @@ _MLFLOW: dict[str, SpanKind] = {
     "TOOL": "tool",
 }
 _TRACELOOP: dict[str, SpanKind] = {"workflow": "agent", "agent": "agent", "tool": "tool", "task": "other"}
+_ADK_SCOPE = "gcp.vertex.agent"
+_ADK_TOOLS: dict[str, Ending] = {"transfer_to_agent": "handed_over", "exit_loop": "completed"}
+_ADK_UNCONFIRMED = "This tool call requires confirmation"
 _CLAUDE_CODE: dict[str, SpanKind] = {
     **dict.fromkeys(("tool", "tool.execution"), "tool"),
     "interaction": "agent",
@@ -38,7 +46,8 @@ def openai_agents(span: Seen) -> None:
     elif span.kind == "tool" and span.output is None and "input" in span.fields:
         span.note(ending="unknown")  # it waits for an approval, or returned None
     elif span.kind == "model" and not (span.said or finish_reasons(span)) and has_output_tokens(span):
-        span.note(ending="returned")  # content is off, and each tool that it asked for would have a span
+        # Content is off, and each tool that it asked for would have a span.
+        span.note(ending="budget_exhausted" if has_used_all_tokens(span) else "returned")
 
 
 def pydantic_ai(span: Seen) -> None:
@@ -122,6 +131,28 @@ def google_adk(span: Seen) -> None:
         span.note(conversation=span.text("gcp.vertex.agent.session_id"))
     if span.fields.get("tool") in ("(merged tools)", "(merged)"):  # it repeats calls that ran side by side
         span.note(kind="other")
+    if span.scope != _ADK_SCOPE:
+        return
+    if span.kind == "tool":
+        _google_adk_tool(span)
+    elif span.text("gen_ai.operation.name") == "invoke_agent":
+        span.note(takes_over=True)  # the agents of one turn follow each other by transfers
+    elif span.kind == "agent":
+        span.note(kind="other", wraps=True)  # the runner calls each turn a workflow
+
+
+def _google_adk_tool(span: Seen) -> None:
+    tool, result = span.fields.get("tool") or "", result_in(span.output)
+    if span.fields.get("call_id") == "<not specified>":  # no response has been made
+        del span.fields["call_id"]
+    if result and result.text.startswith(_ADK_UNCONFIRMED):
+        span.note(ending="awaiting_input")
+    elif span.text("gen_ai.tool.type") == "LongRunningFunctionTool" and "call_id" not in span.fields:
+        span.note(ending="unknown")
+    elif tool == "set_model_response":  # the form of the model's answer
+        span.note(kind="other", ending="completed")
+    else:
+        span.note(ending=_ADK_TOOLS.get(tool))
 
 
 def llamaindex(span: Seen) -> None:
@@ -149,7 +180,12 @@ def claude_code(span: Seen) -> None:
         span.note(error_type=span.text("error_class") or "failed")
     if span.text("decision") in ("reject", "cancelled"):  # the part of a tool call that waits for permission
         span.note(kind="tool", error_type="PermissionDenied")
-    span.note(tool_part=span.name.startswith("claude_code.tool.") or None)
+    # A sub-agent has no span but its tool's execution. If that fails, it stays the tool's failure.
+    is_agent = span.name.endswith(".execution") and span.fields.get("tool") in ("Agent", "Task")
+    if is_agent and "error_type" not in span.fields and span.fields.get("status") != "error":
+        span.note(kind="agent", agent="sub-agent")
+    elif span.name.startswith("claude_code.tool."):
+        span.note(tool_part=True)
 
 
 READERS = (

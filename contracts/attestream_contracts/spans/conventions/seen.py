@@ -12,8 +12,8 @@ Object = dict[str, Any]
 MAX_FIELD_CHARS = 1000
 """Of a name that becomes a field. A field cannot be an attachment, so a long one could cost the span."""
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
-_PLACEHOLDERS = ("__REDACTED__", "<REDACTED>", "StopEvent(")
-"""OpenInference's and Claude Code's for hidden content, and LlamaIndex's for a workflow's result."""
+_PLACEHOLDERS = ("__REDACTED__", "<REDACTED>", "<elided>", "StopEvent(")
+"""For hidden content, and LlamaIndex's for a workflow's result."""
 
 
 def real(messages: list[Message]) -> list[Message]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import raw
 from attestream_contracts.log.kind import Event
+from attestream_contracts.messages.reading import CLAUDE_CODE_ANSWER
 from attestream_contracts.spans.conventions.content import field_of
 from attestream_contracts.spans.conventions.endings import ending_of_output
 from attestream_contracts.spans.conventions.seen import DETAILS_EVENT, Seen, as_object, text_in
@@ -66,9 +67,7 @@ def _read(record: LogRecord) -> tuple[tuple[str, str, int], Object]:
     """Its span and its instant, and what it adds to `input`, `output` and `attributes`."""
     attributes = record.masked()
     name = record.event_name or text_in(attributes, "event.name") or ""
-    if not (
-        name.startswith("gen_ai.") or any(key.startswith("gen_ai.") and field_of(key) for key in attributes)
-    ):
+    if not _is_genai(name, attributes):
         raise OrdinaryLog(Code.INVALID_DATA, "it is no GenAI event, and other logs are not kept")
     if len(ids := record.ids()) < 2:
         raise invalid(
@@ -77,6 +76,14 @@ def _read(record: LogRecord) -> tuple[tuple[str, str, int], Object]:
     whole = safe(present(name=name or DETAILS_EVENT, attributes=attributes, body=record.body.plain()))
     key = ids["trace_id"], ids["span_id"], record.time_unix_nano or record.observed_time_unix_nano
     return key, {side: whole} if (side := field_of(name)) else _by_side(whole)
+
+
+def _is_genai(name: str, attributes: Object) -> bool:
+    if name == CLAUDE_CODE_ANSWER:  # it also asks models for titles and the like, which answer no prompt
+        return (text_in(attributes, "query_source") or "").startswith(("sdk", "repl_main_thread", "agent:"))
+    return name.startswith("gen_ai.") or any(
+        key.startswith("gen_ai.") and field_of(key) for key in attributes
+    )
 
 
 def _by_side(whole: Object) -> Object:
