@@ -10,7 +10,8 @@ from attestream_contracts.log.erasure import MAX_ERASURE_REASON_CHARS
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, Common, Repeated, UsageError
 from attestream_services.cli.printing import EXIT_REFUSED, Part, Table, complain, confirmed, say
-from attestream_services.ops.erase import Plan, Request, carry_out, plan_erasure
+from attestream_services.formats.erasing import Plan, Scope
+from attestream_services.ops.erase import carry_out, plan_erasure
 
 MAX_LISTED_ROWS = 50
 _ON_A_CLUSTER = (
@@ -52,8 +53,8 @@ def erase(
     if not reason.strip() or len(reason) > MAX_ERASURE_REASON_CHARS:
         raise UsageError(f"--reason must say why, in up to {MAX_ERASURE_REASON_CHARS:,} characters")
     # The question is asked outside any event loop, which would hold back Ctrl-C until the answer.
-    settings, request = common.settings(), Request(run, label, chain, alone, whole_traces)
-    plan = asyncio.run(common.run(plan_erasure, settings, request))
+    settings, scope = common.settings(), Scope(run, label, chain, alone, whole_traces)
+    plan = asyncio.run(common.run(plan_erasure, settings, scope))
     asks = plan.has_work and not (yes or dry_run)
     if asks or not common.json:
         with redirect_stdout(sys.stderr if common.json else sys.stdout):
@@ -64,7 +65,7 @@ def erase(
     if dry_run:
         common.show(plan)
         return 0
-    asyncio.run(common.run(carry_out, settings, request, plan, reason))
+    asyncio.run(common.run(carry_out, settings, scope, plan, reason))
     unsent = f"Dropped {count(plan.unsent, 'event')} from the home's spool." if plan.unsent else None
     common.show(
         plan,

@@ -14,6 +14,8 @@ from attestream_contracts.api.access import NewToken
 from attestream_contracts.api.queries import QUERIES
 from attestream_contracts.api.schemas import Schema, event_schema, event_types, schemas_of
 from attestream_contracts.log.subjects import NAMESPACE_PATTERN
+from attestream_services.formats.erasing import Scope
+from attestream_services.gateway.erasures import NewErasure
 from attestream_services.gateway.request import GatewayRequest
 from attestream_services.gateway.responses import BYTES, JSON, JSON_LINES, PROBLEM, PROTOBUF, Problem
 
@@ -56,7 +58,7 @@ def describe(routes: Sequence[ControllerRouterHandler]) -> Schema:
         routes, openapi_config=config, plugins=[plugin], request_class=GatewayRequest, logging_config=None
     )
     described = app.openapi_schema
-    types = [*plugin.to_fill, *event_types(), *QUERIES, NewToken, Problem]
+    types = [*plugin.to_fill, *event_types(), *QUERIES, NewToken, Scope, NewErasure, Problem]
     schemas, definitions = schemas_of(types, "#/components/schemas/")
     for shape, schema in plugin.to_fill.items():
         schema.all_of = [schemas[shape]]  # type: ignore[list-item]
@@ -92,5 +94,7 @@ def _request_bodies(schemas: dict[Any, Schema]) -> dict[str, Schema]:
         },
         "named_query": {JSON: {"schema": {"anyOf": [schemas[query] for query in QUERIES]}}},
         "create_token": {JSON: {"schema": schemas[NewToken]}},
+        "preview_erasure": {JSON: {"schema": schemas[Scope]}},
+        "erase": {JSON: {"schema": schemas[NewErasure]}},
         "export_spans": {JSON: {}, PROTOBUF: {}},
     }

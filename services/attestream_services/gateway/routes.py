@@ -37,6 +37,7 @@ from attestream_services.gateway import responses
 from attestream_services.gateway.access import policy
 from attestream_services.gateway.access.policy import allow
 from attestream_services.gateway.cloudevents import from_binary_mode
+from attestream_services.gateway.erasures import erase, preview_erasure
 from attestream_services.gateway.openapi import gives
 from attestream_services.gateway.request import (
     PARAMETERS,
@@ -274,6 +275,7 @@ ROUTES = (
     view("/runs", queries.ListRuns),
     view("/runs/{run:str}", queries.GetRun),
     view("/runs/{run:str}/steps", queries.ListSteps),
+    view("/runs/{run:str}/faults", queries.ListFaults),
     view("/runs/{run:str}/messages", queries.ListMessages),
     view("/conversations/{conversation:str}", queries.GetConversation),
     view("/runs/{run:str}/lineage", queries.GetLineage),
@@ -296,7 +298,7 @@ ROUTES = (
     view("/profiles/{profile:str}/policies/{policy:str}", queries.GetPolicyHistory),
     view("/profiles/{profile:str}", queries.GetProfile),
     view("/approvals", queries.ListApprovals),
-    view("/holds", queries.ListHolds),
+    *(view("/holds", queries.ListHolds), preview_erasure, erase),
     *(view("/webhooks", queries.ListWebhooks), add_webhook, remove_webhook),
     view("/settings", queries.GetSettings),
     view("/rates", queries.GetRates),

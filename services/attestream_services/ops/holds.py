@@ -1,12 +1,9 @@
-"""Placing and releasing holds, and asking what they cover."""
+"""Placing a hold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from attestream_contracts.api.queries import GetCovers, ListRuns
+from attestream_contracts.api.queries import ListRuns, SelectRuns
 from attestream_contracts.api.wire import Receipt
-from attestream_contracts.holds.cover import MAX_COVERED_CHAINS, held_refusal
-from attestream_contracts.namespaces.erasure import in_batches
-from attestream_services.ops.selection import select_runs
 from attestream_services.ops.session import Session, whoami
 
 
@@ -17,16 +14,6 @@ async def place_hold(
     if run is None:
         held = (await session.read(ListRuns(label=tuple(labels), limit=1))).total
     else:
-        selected = (await select_runs(session, runs=[run])).runs
-        held = len(selected)
+        held = len((await session.read(SelectRuns(runs=(run,)))).runs)
     data = {"run": run, "labels": list(labels) or None, "reason": reason, "by": whoami()}
     return await session.append("hold.placed", f"hold/{hold_id}", data), held
-
-
-async def check_not_held(session: Session, subjects: Iterable[str]) -> None:
-    """So that an erasure is refused whole, before it begins. The ledger still checks each of its events."""
-    covered: dict[str, list[str]] = {}
-    for batch in in_batches(subjects, MAX_COVERED_CHAINS):
-        covered |= (await session.read(GetCovers(subjects=batch))).covered
-    if covered:
-        raise held_refusal(covered)

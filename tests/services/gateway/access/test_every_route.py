@@ -33,6 +33,7 @@ ALLOWED = {
     **dict.fromkeys(("POST /queries/messages", "POST /queries/conversation"), ROLES),
     "GET /metrics": set(),
     "POST /queries/cosign": {"operator", "admin"},
+    **dict.fromkeys(("POST /erasures/preview", "POST /erasures"), frozenset({"operator", "admin"})),
 }
 NO_NAMESPACE = {"GET /api/v1/whoami", "GET /api/v1/namespaces"}
 
