@@ -102,6 +102,11 @@ export class Api {
     return requestJson(this.url(path, params));
   }
 
+  post(path, value) {
+    const headers = { "Content-Type": "application/json" };
+    return requestJson(this.url(path), { method: "POST", headers, body: JSON.stringify(value) });
+  }
+
   async checkpoint() {
     const { text, headers } = await request(this.url(["checkpoint"]));
     return { note: text, signingStopped: headers.get("Attestream-Signing") === "stopped" };
@@ -118,9 +123,7 @@ export class Api {
 
   /** Gives the event's receipt, or throws its refusal. */
   async append(event) {
-    const body = JSON.stringify({ source: "attestream-dashboard", ...event });
-    const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
-    const [result] = (await requestJson(this.url(["events"]), options)).results;
+    const [result] = (await this.post(["events"], { source: "attestream-dashboard", ...event })).results;
     if (result.error) throw new ApiError(result.error);
     return result;
   }

@@ -7,8 +7,10 @@ import { subscribe } from "./live.js";
 import { ApprovalsPage } from "./pages/approvals.js";
 import { AxesPage } from "./pages/axes/page.js";
 import { ConversationPage } from "./pages/conversation/page.js";
+import { InsightsPage } from "./pages/insights.js";
 import { KnowledgePage } from "./pages/knowledge/page.js";
 import { OverviewPage } from "./pages/overview/page.js";
+import { PrivacyPage } from "./pages/privacy/page.js";
 import { RunPage } from "./pages/run/page.js";
 import { RunsPage } from "./pages/runs/page.js";
 import { TrackingPage } from "./pages/tracking.js";
@@ -31,6 +33,10 @@ function pageFor({ path: [section, id, part], params }) {
       return id ? html`<${ConversationPage} id=${id} />` : html`<${RunsPage} params=${params} />`;
     case "approvals":
       return html`<${ApprovalsPage} />`;
+    case "insights":
+      return html`<${InsightsPage} params=${params} />`;
+    case "privacy":
+      return html`<${PrivacyPage} params=${params} />`;
     case "axes":
       return html`<${AxesPage} id=${id} axis=${part} params=${params} />`;
     case "tracking":

@@ -107,7 +107,7 @@ export const STEP_STATUSES = {
   failed: outcome("Failed", "bad", "cross"),
 };
 
-const FLAGS = {
+export const FLAGS = {
   over_max_steps: "A step ran after the budget of steps was used up.",
   over_max_tool_calls: "A tool ran after the budget of tool calls was used up.",
   over_max_depth: "The run is nested deeper than a run above it allows.",

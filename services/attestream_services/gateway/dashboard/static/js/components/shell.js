@@ -17,9 +17,11 @@ const SECTIONS = [
   ["Overview", []],
   ["Runs", ["runs"]],
   ["Approvals", ["approvals"]],
+  ["Insights", ["insights"]],
   ["Axes", ["axes"]],
   ["Tracking", ["tracking"]],
   ["Knowledge", ["knowledge"]],
+  ["Privacy", ["privacy"]],
 ];
 const CONNECTIONS = { connecting: "Connecting", live: "Live", away: "Offline", refused: "Not live" };
 

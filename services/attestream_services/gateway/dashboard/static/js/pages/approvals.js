@@ -11,13 +11,13 @@ import { Arguments, DecideDialog, Decisions } from "./run/approvals.js";
 const FIRST_LISTED = 20;
 const MAX_LISTED = 320;
 
-/** A run's question and role do not change, so each is read once, unless something was erased. */
+/** A run's question and role do not change, so each is read once. One whose question may have been erased is read again. */
 function inboxReader() {
   const runs = new Map();
   return async (api, limit) => {
     const page = await api.get(["approvals"], { limit });
     for (const { run, erased } of page.approvals)
-      if (erased || !runs.has(run)) runs.set(run, await api.get(["runs", run]));
+      if (erased || !runs.has(run) || runs.get(run).attachments.input) runs.set(run, await api.get(["runs", run]));
     return { ...page, runs };
   };
 }
@@ -44,7 +44,7 @@ export function ApprovalsPage() {
   const [limit, setLimit] = useState(FIRST_LISTED);
   const [deciding, setDeciding] = useState(null);
   const read = useMemo(inboxReader, []);
-  const query = useQuery((api) => read(api, limit), [limit], { on: orErasures(changesOf("lineage")) });
+  const query = useQuery((api) => read(api, limit), [limit], { on: orErasures(changesOf("lineage")), restMs: 500 });
 
   function draw({ approvals, runs, total, next }) {
     if (total === 0) {

@@ -62,7 +62,7 @@ function Call({ item: { message, call, result }, awaited }) {
     <span class="line returned">
       ${result?.failed && html`<${Badge} label="Failed" tone="bad" icon="cross" />`}
       ${result && !result.failed && html`<${Icon} name="continues" />`}
-      ${result ? html`<span class="clip">${brief(result.text, 120)}</span>` : html`<i class="muted">${awaited ? "No result yet" : "No result was recorded"}</i>`}
+      ${result ? html`<span class="clip">${brief(inWords(result.data ?? result.text), 120)}</span>` : html`<i class="muted">${awaited ? "No result yet" : "No result was recorded"}</i>`}
     </span>
   `;
   return html`

@@ -110,7 +110,8 @@ function ContinueDialog({ run, relatives: { continuations }, onClose }) {
 
 export function Actions({ run, relatives }) {
   const [Open, setOpen] = useState(null);
-  const writable = useMayAct() && !isOfSpans(run);
+  const mayAct = useMayAct();
+  const writable = mayAct && !isOfSpans(run);
   const button = (dialog, icon, text) =>
     writable && html`<button onClick=${() => setOpen(() => dialog)}><${Icon} name=${icon} />${text}</button>`;
   const [stopped, { unfinished }] = [run.state === "stopped", relatives];
@@ -122,6 +123,7 @@ export function Actions({ run, relatives }) {
       ${stopped && button(ContinueDialog, "continues", "Continue")}
       ${isOfSpans(run) && html`<span class="tag" title="It is derived from OpenTelemetry spans"><${Icon} name="lock" />read-only</span>`}
       <${Download} path=${["runs", run.id, "evidence"]} name=${fileName(run.id, ".evidence.json")}>Evidence<//>
+      ${mayAct && html`<a class="button" href=${href(["privacy"], { run: run.id })}><${Icon} name="lock" />Hold or erase</a>`}
     </div>
     ${Open && html`<${Open} run=${run} relatives=${relatives} onClose=${() => setOpen(null)} />`}
   `;

@@ -16,6 +16,7 @@ import { lastList } from "../runs/page.js";
 import { Actions } from "./actions.js";
 import { Approvals } from "./approvals.js";
 import { Cautions } from "./cautions.js";
+import { CompareTab } from "./compare.js";
 import { ContractTab } from "./contract.js";
 import { ProfileTab } from "./profile.js";
 import { EntriesTab, TraceTab } from "./record.js";
@@ -28,6 +29,7 @@ const TABS = [
   { name: "Conversation", key: "conversation", View: ConversationTab },
   { name: "Timeline", key: "timeline", View: TimelineTab, totalOf: (run) => run.step_count },
   { name: "Lineage", key: "lineage", View: LineageTab },
+  { name: "Compare", key: "compare", View: CompareTab },
   { name: "Contract", key: "contract", View: ContractTab },
   { name: "Profile", key: "profile", View: ProfileTab },
   { name: "Trace file", key: "trace", View: TraceTab },

@@ -5,14 +5,14 @@ import { Icon } from "../../components/icon.js";
 import { MINUTE, instant } from "../../format.js";
 import { amend, href } from "../../router.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "../../ui.js";
-import { OUTCOMES, outcomeNamed } from "../../words.js";
+import { CLAIMS, FLAGS, OUTCOMES, TRACE_STATUSES, outcomeNamed } from "../../words.js";
 
 const TYPING_MS = 250;
 const STATES = ["running", "waiting", "cancelling", "lost", "open"];
-const MORE = ["role", "model", "profile", "parent", "label", "since", "until"];
+const MORE = "claim trace_status flag error tool role model profile parent label since until".split(" ");
 
 /** The parameters of an address that the list is filtered by. */
-export const FILTERS = ["q", "state", "stop_reason", "error", "claim", "trace_status", "flag", "tool", ...MORE];
+export const FILTERS = ["q", "state", "stop_reason", ...MORE];
 
 const labelled = (names) => names.map((name) => [name, OUTCOMES[name].label]);
 const STATE_OPTIONS = [["", "Any state"], ...labelled(STATES), ["stopped", "Stopped"]];
@@ -81,6 +81,14 @@ function MoreFilters({ params }) {
       />
     </label>
   `;
+  // A value of the address that is no option, such as a newer flag, must still show.
+  const oneOf = (name, title, words) => {
+    const value = params.get(name) ?? "";
+    const options = [...new Set(["", ...Object.keys(words), value])].map((key) => [key, key || "Any"]);
+    return html`
+      <label>${title}<${Select} label=${title} value=${value} options=${options} onChange=${(to) => filter({ [name]: to })} /></label>
+    `;
+  };
   const labels = params.getAll("label");
   const label = (value, at) => html`
     <label key=${at}>
@@ -90,6 +98,8 @@ function MoreFilters({ params }) {
   `;
   return html`
     <div class="more-filters">
+      ${oneOf("claim", "Claim", CLAIMS)}${oneOf("trace_status", "Record", TRACE_STATUSES)}${oneOf("flag", "Flag", FLAGS)}
+      ${text("error", "Cause of failure")}${text("tool", "Tool")}
       ${text("role", "Role")}${text("model", "Model")}${text("profile", "Profile")}${text("parent", "Parent")}
       ${[...labels, ""].map(label)}${time("since", "Started from")}${time("until", "Started before")}
     </div>
