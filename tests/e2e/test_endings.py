@@ -235,6 +235,15 @@ def test_the_demo_has_something_to_watch_and_to_cancel(tmp_path, nats_server):
         wait_until(
             lambda: any(each["items"] and each["pending"] for each in api.read("/knowledge")["chains"])
         )
+        [asked] = wait_until(lambda: api.read("/approvals")["approvals"])
+        assert demo.cli("approve", asked["run"], asked["approval_id"]).returncode == 0
+        wait_until(lambda: states(api)[asked["run"]] == "completed")
+        said = api.read("/conversations/chat-8841")["messages"]
+        assert [each["name"] for each in said if each["role"] == "tool"] == [
+            "find_order",
+            "track_parcel",
+            "refund",
+        ]
         assert demo.cli("cancel", "watcher-1").returncode == 0
         wait_until(lambda: states(api)["watcher-1"] == "user_cancelled")
     assert not demo.home.exists()

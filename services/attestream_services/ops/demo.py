@@ -14,7 +14,7 @@ from random import Random
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from attestream import AsyncLedger, BoundExceeded, Run, RunCancelled, Usage, research
+from attestream import ApprovalRejected, AsyncLedger, BoundExceeded, Run, RunCancelled, Usage, research
 from attestream.transport.client import Client
 from attestream.transport.settings import Settings
 from attestream_contracts.api.queries import LATEST, GetRun, GetStats
@@ -305,6 +305,45 @@ async def overreach(ledger: AsyncLedger, number: int) -> None:
                     raise AssertionError("a read-only run never gets here")
 
 
+async def _ask_for_tool(run: Run, tool: str, arguments: dict[str, object], result: object) -> None:
+    async with run.model(LARGE) as call:
+        await _pause(0.4)
+        call.output = {
+            "role": "assistant",
+            "text": "",
+            "tool_calls": [{"name": tool, "arguments": arguments}],
+        }
+        call.usage = usage_of(LARGE, _chance)
+    async with run.tool(tool, input=arguments) as call:
+        await _pause(0.2)
+        call.output = result
+
+
+async def assist(ledger: AsyncLedger, number: int) -> None:
+    """A conversation of two runs. The second waits until a person approves or rejects its refund."""
+    order = 8841 + number
+    labels = {"conversation": f"chat-{order}", "customer": f"c-{1042 + number}"}
+    turn = partial(ledger.run, role="support", model=LARGE, labels=labels, approve_tools=["refund"])
+    question = f"Where is my order {order}? It was due on Monday."
+    async with turn(question, id=f"order-{order}") as run:
+        await _ask_for_tool(run, "find_order", {"order": order}, {"item": "desk lamp", "parcel": "P-20417"})
+        await _ask_for_tool(
+            run, "track_parcel", {"parcel": "P-20417"}, "Lost at the sorting centre on Sunday"
+        )
+        answer = "I am sorry: your desk lamp was lost on its way. I can send another, or refund the $40."
+        await _think(run, LARGE, question, answer)
+        run.finish(answer)
+    question = "Please refund it."
+    async with turn(question, id=f"refund-{order}") as run:
+        try:
+            await _ask_for_tool(run, "refund", {"order": order, "amount": 40, "currency": "USD"}, "Refunded")
+            answer = "The $40 are on their way back to your card."
+        except ApprovalRejected:
+            answer = "I may not refund this order. A colleague will write to you today."
+        await _think(run, LARGE, question, answer)
+        run.finish(answer)
+
+
 async def tune(ledger: AsyncLedger) -> None:
     old = RISK_TOLERANCE
     while True:
@@ -367,7 +406,7 @@ async def study(ledger: AsyncLedger, number: int) -> None:
 async def main() -> None:
     await record_past(datetime.now(UTC))
     ledger = AsyncLedger(source=SOURCE)
-    pauses_s = {watch: 3, investigate: 20, overreach: 30, follow_up: 20, study: 120}
+    pauses_s = {watch: 3, assist: 15, investigate: 20, overreach: 30, follow_up: 20, study: 120}
     await asyncio.gather(tune(ledger), *(repeat(ledger, job, pause_s) for job, pause_s in pauses_s.items()))
 
 
