@@ -1,10 +1,11 @@
-import os
 import shutil
 
 import pytest
+from platformdirs import user_cache_path
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Tab
+from tests.support.debian import NotFetched, fetched_program
 from tests.support.waiting import TIMEOUT_S
 
 CHROMIUM_FLAGS = (
@@ -18,12 +19,26 @@ CHROMIUM_FLAGS = (
 )
 
 
+def find_browser(names, package, program):
+    """The one on PATH, or else Debian's. Without either the tests fail, and never skip."""
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    try:
+        return fetched_program(package, program, user_cache_path("attestream", appauthor=False))
+    except NotFetched as error:
+        why = f"the dashboard's tests need `{names[0]}` on PATH, and apt gave no {package}: {error}"
+        return pytest.fail(why, pytrace=False)
+
+
 @pytest.fixture(scope="session")
 def chromium():
-    if program := shutil.which("chromium") or shutil.which("chromium-browser"):
-        return program
-    missing = "the dashboard's tests need `chromium` on PATH; on Debian, `apt-get install chromium`"
-    return pytest.fail(missing) if os.environ.get("CI") else pytest.skip(missing)
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return find_browser(names, "chromium-headless-shell", "usr/lib/chromium/chromium-headless-shell")
+
+
+@pytest.fixture(scope="session")
+def firefox():
+    return find_browser(("firefox-esr", "firefox"), "firefox-esr", "usr/lib/firefox-esr/firefox-esr")
 
 
 @pytest.fixture(scope="module")
