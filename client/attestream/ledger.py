@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, wait
 from datetime import datetime
 from pathlib import Path
@@ -147,6 +147,23 @@ class Recording:
     ) -> Recorded:
         """Keep a call from running. Its agent is told the reason."""
         return self._decide(run_id, texts(approval_id=approval_id, decision="reject", by=by, reason=reason))
+
+    @waits
+    def annotate(
+        self,
+        run_id: str,
+        note: str | None = None,
+        *,
+        score: float | None = None,
+        name: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        by: str | None = None,
+    ) -> Recorded:
+        """Add a note, a score or labels to a run, also after its stop. Raises `Refused` if there is none."""
+        data = texts(note=note, name=name, by=by)
+        data |= {} if score is None else {"score": float(score)}
+        data |= {"labels": {text(key): text(value) for key, value in labels.items()}} if labels else {}
+        return self._recorder.put("run.annotated", f"run/{text(run_id)}", data, wait=True)
 
     def _decide(self, run_id: str, data: dict[str, Any]) -> Recorded:
         return self._recorder.put("run.approval_decided", f"run/{text(run_id)}", data, wait=True)

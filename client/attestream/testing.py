@@ -274,7 +274,9 @@ class _MemoryRecorder(Recorder):
             {name: value_of(it[name]) for name in ("name", "kind", "status")}
             for it in self._ledger.steps(run.id)
         )
-        has["tool"] = {it["name"] for it in steps if it["kind"] == "tool" and it["status"] not in NOT_RUN}
+        has["tool"] = {
+            str(it["name"]) for it in steps if it["kind"] == "tool" and it["status"] not in NOT_RUN
+        }
         has["flag"] = set(run.flags)
         return all(has[name].intersection(wanted) for name in has if (wanted := query.wanted(name)))
 

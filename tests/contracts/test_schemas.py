@@ -64,6 +64,8 @@ EVENTS = [
     *spans.events(spans.chat(2, 1, used=7)),
     event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 1}),
     event("otel.log", f"otel/{spans.TRACE}", {"trace_id": spans.TRACE, "span_id": f"{2:016x}"}),
+    event("run.annotated", "run/r", {"note": "Too curt.", "score": 0.4, "labels": {"reviewed": "yes"}}),
+    event("run.annotated", f"run/{spans.run_id(2)}", {"score": 1}),
     event("x.note", "notes/n", {"any": [1]}),
 ]
 

@@ -159,6 +159,8 @@ def test_the_words_that_close_a_lost_run_are_not_its_report_and_can_be_erased():
             for by in ("error", "tool", "model", "label:team")
         ),
         GetStats(by=("tool",), label=("team=x",)),
+        GetStats(by=("label:grade", "label:team")),
+        ListRuns(label=("grade=good",)),
         GetStats(by=("label:user",), label=("team=x",)),
         ListRuns(stop_reason=("error", "timed_out"), since="2026-05-01"),
         ListRuns(claim="complete", trace_status="trace-conflicted"),
@@ -166,7 +168,8 @@ def test_the_words_that_close_a_lost_run_are_not_its_report_and_can_be_erased():
     ],
 )
 def test_no_question_scans_a_table(query):
-    events = started("r", labels={"team": "x"}), step("r", "t", kind="tool", elapsed_ms=1), stopped("r")
+    events = [started("r", labels={"team": "x"}), step("r", "t", kind="tool", elapsed_ms=1), stopped("r")]
+    events.append(event("run.annotated", "run/r", {"labels": {"grade": "good"}}))
     with folded(LineageProjection, History(*events).commits) as store:
         db, statements = store.db, []
         db.set_trace_callback(statements.append)
@@ -176,3 +179,4 @@ def test_no_question_scans_a_table(query):
         plans = [row[3] for each in statements for row in db.execute(f"EXPLAIN QUERY PLAN {each}")]
     assert any(line.startswith("SEARCH") for line in plans)
     assert [line for line in plans if line.startswith("SCAN") and line.split()[1] in tables] == []
+    assert [line for line in plans if line.startswith("SCAN") and "LEFT-JOIN" in line] == []

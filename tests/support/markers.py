@@ -63,6 +63,7 @@ def marked_run(run, **start):
         of("cancel_requested", reason=marks.reason),
         of("stopped", reason=f"failed {marks.reason}", claim=marks.claim, missing=missing, **report),
         event("x.note", f"run/{run}", marks.own()),
+        of("annotated", note=marks.note, score=0.5, labels={"reviewed": "yes"}),
     ]
 
 
@@ -135,4 +136,7 @@ def marked_events(owner, namespace):
         *spans.events(*marked_spans(f"{owner}span")),
         event("otel.log", f"otel/{spans.TRACE}", logged),
         event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 4, **Marks(f"{owner}lost").own()}),
+        event(
+            "run.annotated", f"otel/{spans.TRACE}", {"span_id": f"{1:016x}", "note": Marks(owner).spannote}
+        ),
     ]

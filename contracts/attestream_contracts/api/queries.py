@@ -183,6 +183,13 @@ class ListApprovals(Paged[Approvals], frozen=True, kw_only=True):
     producer: Producer = None
 
 
+@_served("annotations", by="lineage")
+class ListAnnotations(Paged[runs.Annotations], frozen=True, kw_only=True):
+    """The notes, scores and labels that were added to a run."""
+
+    run: str
+
+
 @_served("covers", by="lineage")
 class GetCovers(Query[Covers], frozen=True, kw_only=True):
     """Which holds keep each of some chains from being erased."""

@@ -42,7 +42,8 @@ def entry_types() -> list[Any]:
 def _when(name: str, known: EventType, data: Schema, *, stored: bool) -> Schema:
     then: Schema = {"properties": {"data": data}}
     if known.kind:
-        then["properties"]["subject"] = {"pattern": f"^{known.kind}/."}
+        kinds = f"({known.kind}|{known.also_on})" if known.also_on else known.kind
+        then["properties"]["subject"] = {"pattern": f"^{kinds}/."}
     if not stored and any(field.required for field in msgspec.structs.fields(known.data)):
         then["required"] = ["data"]
     return {"if": {"properties": {"type": _type_named(name)}}, "then": then}

@@ -133,7 +133,7 @@ def _destination(namespace: str, subject: str, name: str) -> tuple[ChainName, Ev
         raise Refused(
             Code.UNKNOWN_TYPE, f"unknown type {quoted(name)}; {guess}a type of your own begins with 'x.'"
         )
-    if known.kind not in (None, chain.kind):
+    if known.kind and chain.kind not in (known.kind, known.also_on):
         raise Refused(
             Code.WRONG_CHAIN, f"{name} belongs on a subject {known.kind}/<id>, not on {quoted(chain.subject)}"
         )

@@ -15,6 +15,7 @@ from attestream_contracts.namespaces import events
 from attestream_contracts.namespaces.erasure import check_attachment_erasure
 from attestream_contracts.profiles.decide import decide_profile
 from attestream_contracts.profiles.events import PROFILE_EVENTS
+from attestream_contracts.runs.annotations import check_annotation
 from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_ending
 from attestream_contracts.runs.events import RUN_EVENTS
 from attestream_contracts.runs.fold import evolve_run
@@ -34,14 +35,20 @@ from attestream_contracts.tracking.fold import Tracking, evolve_tracking
 KINDS = {
     "run": Kind(
         RUN_EVENTS,
-        [check_run_ids, check_not_read_only],
+        [check_run_ids, check_annotation, check_not_read_only],
         evolve=evolve_run,
         gather=gather_relatives,
         decide=decide_run,
         repeated=repeated_ending,
     ),
     "otel": Kind(
-        SPAN_EVENTS, [identify_span], 0, last_seq, gather_terms, decide_span, read_anew=is_read_anew
+        SPAN_EVENTS,
+        [identify_span, check_annotation],
+        0,
+        last_seq,
+        gather_terms,
+        decide_span,
+        read_anew=is_read_anew,
     ),
     "profile": Kind(PROFILE_EVENTS, decide=decide_profile),
     "tracking": Kind(TRACKING_EVENTS, initial=Tracking(), evolve=evolve_tracking, decide=decide_tracking),

@@ -13,7 +13,7 @@ from attestream_contracts.log.attachments import ATTACHABLE, can_attach
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.kind import Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName
-from attestream_contracts.runs.events import RunStarted, RunStopped
+from attestream_contracts.runs.events import RunAnnotated, RunStarted, RunStopped
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.runs.outcome import normalise_reason
 from attestream_contracts.spans.decide import trace_of_run
@@ -98,10 +98,12 @@ def _reports_an_error(sent: Submission) -> bool:
 
 def check_private_fields(names: Collection[str]) -> None:
     """A name that cannot take effect would let the real field into indexes and trace files."""
+    # An annotation is in no index or trace file, and `note` and `score` are also keys of producers' own.
+    types = [known.data for known in EVENT_TYPES.values() if known.data is not RunAnnotated]
     for name in names:
         if name in (*ATTACHABLE, *QUOTING, EVERY_FIELD):
             continue
-        if any(name in known.data.__struct_fields__ for known in EVENT_TYPES.values()):
+        if any(name in each.__struct_fields__ for each in types):
             raise Refused(
                 Code.NOT_ATTACHABLE,
                 f"private_fields: {quoted(name)} cannot be private, because the ledger's rules read it; "

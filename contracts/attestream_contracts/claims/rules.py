@@ -25,7 +25,7 @@ RULE = 1
 
 _OF_TRACE = re.compile("otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?")
 _LABEL = "attestream.label."
-_NODE_TYPES = {"run.started": "run/", "otel.span": "otel/", "otel.log": "otel/"}
+_NODE_TYPES = {"run.started": "run/", "otel.span": "otel/", "otel.log": "otel/", "run.annotated": "otel/"}
 
 ValueT = TypeVar("ValueT")
 
@@ -40,7 +40,7 @@ class Extent(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 
 class Node(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """All that the rules read of a run's start, of a span, or of a span's log record."""
+    """All that the rules read of a run's start, of a span, or of a span's log record or annotation."""
 
     number: int
     """Its index in the log."""
@@ -98,7 +98,7 @@ def node_of(entry: Entry, number: int) -> Node | None:
         data = _FIELDS.decode(entry.data)
     except UNREADABLE:
         return None
-    if entry.type == "otel.log":
+    if entry.type in ("otel.log", "run.annotated"):
         return Node(number, "", _text(data.span_id), is_log=True)
     stated = _object(data.labels)
     if prefix == "otel/" and entry.format == 1:

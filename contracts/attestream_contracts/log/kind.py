@@ -93,6 +93,8 @@ class EventType(NamedTuple):
     """Fields that a rule must read, although their names could be attachments elsewhere."""
     kind: str | None = None
     """The kind of chain that takes it, which the table fills in. None for any."""
+    also_on: str | None = None
+    """A second kind that takes it."""
 
 
 class Need(NamedTuple):

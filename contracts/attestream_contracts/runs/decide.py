@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import is_null, text_of, value_of
-from attestream_contracts.log.data import Data, Flag, NamespaceSettings, Pin
+from attestream_contracts.log.data import NO_NOTES, Data, Flag, NamespaceSettings, Notes, Pin
 from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_ids
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs import approval_rules as approvals
@@ -61,9 +61,11 @@ def repeated_ending(run: Run | None, sent: Submission) -> tuple[str, str] | None
     return None
 
 
-def decide_run(run: Run | None, sent: Submission, facts: Facts) -> events.RunNotes:
+def decide_run(run: Run | None, sent: Submission, facts: Facts) -> Notes:
     if run and reuse.RUN in sent.id:
         reuse.check_mark(sent.id, reuse.RUN, run.id, run.mark)
+    if run and isinstance(sent.event, events.RunAnnotated):
+        return NO_NOTES  # it is never late
     notes = _decide(run, sent, facts)
     if "flagged" in sent.inline and isinstance(named := value_of(sent.inline["flagged"]), list):
         return replace(notes, flags=notes.flags + tuple(flag for flag in PRODUCERS_FLAGS if flag in named))

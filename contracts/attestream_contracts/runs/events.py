@@ -21,12 +21,16 @@ ApprovalFault = Literal[
     "no_approval", "rejected", "other_tool", "other_arguments", "arguments_erased", "used_twice"
 ]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
+Word = Annotated[str, Meta(min_length=1, max_length=256)]
 ReportedReason = Annotated[str, Content(but=STOP_REASONS)]
 ReportedClaim = Annotated[str | bool | None, Content(but=CLAIMS)]
 
 
 DEFAULT_LEASE_S = 900.0
 DEFAULT_APPROVAL_TIMEOUT_S = 7 * 24 * 3600.0
+MAX_NOTE_CHARS = 10_000
+MAX_ADDED_LABELS = 32
 
 
 class Budget(Data, frozen=True):
@@ -172,6 +176,19 @@ class RunApprovalWithdrawn(Data, frozen=True):
 
     approval_id: Text
     reason: Prose | None = None
+
+
+class RunAnnotated(Data, frozen=True):
+    """Someone added a note, a score or labels to a run, also one that has stopped or is made from spans."""
+
+    note: Annotated[Prose, Meta(max_length=MAX_NOTE_CHARS)] | None = None
+    score: Annotated[float, Meta(ge=-(2**53), le=2**53)] | None = None
+    name: Word | None = None
+    """What the note or the score is about."""
+    labels: Annotated[dict[Word, Word], Meta(max_length=MAX_ADDED_LABELS)] | None = None
+    by: Annotated[str, Meta(max_length=256)] | None = None
+    span_id: SpanId | None = None
+    """The ledger sets it as it moves the event to the chain of the run's trace."""
 
 
 class RunCancelRequested(Data, frozen=True):
@@ -320,6 +337,7 @@ RUN_EVENTS = {
     "run.approval_requested": EventType(RunApprovalRequested, notes=RunNotes),
     "run.approval_decided": EventType(RunApprovalDecided, "operator", RunNotes),
     "run.approval_withdrawn": EventType(RunApprovalWithdrawn, notes=RunNotes),
+    "run.annotated": EventType(RunAnnotated, also_on="otel"),
     "run.cancel_requested": EventType(RunCancelRequested, "operator", RunNotes),
     "run.stopped": EventType(RunStopped, notes=RunNotes),
     "run.alive": EventType(RunAlive, notes=RunNotes),

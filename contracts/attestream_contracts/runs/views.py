@@ -69,6 +69,28 @@ class Faults(msgspec.Struct, frozen=True):
     total: int
 
 
+class Annotation(msgspec.Struct, frozen=True):
+    """`by` is a name that its sender gave, and `authid` is who that was."""
+
+    seq: int
+    time: str
+    authid: str
+    by: str | None
+    note: Prose | None
+    name: str | None
+    score: float | None
+    labels: dict[str, str]
+    erased: Erased | msgspec.UnsetType = msgspec.UNSET
+
+
+class Annotations(msgspec.Struct, frozen=True):
+    """Oldest first."""
+
+    annotations: list[Annotation]
+    total: int
+    next: str | None
+
+
 class RunView(msgspec.Struct, kw_only=True):
     """One run. `usage` leaves out its children's."""
 
@@ -85,6 +107,10 @@ class RunView(msgspec.Struct, kw_only=True):
     model: str | None = None
     profile: str | None = None
     labels: dict[str, str] = {}
+    added_labels: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """By annotations. Lists and statistics go by these too; holds, erasure and evidence do not."""
+    annotations: tuple[Annotation, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The last ones. A list of runs leaves them out."""
     stop_reason: StopReason | None = None
     completion_claim: Claim | None = None
     trace_status: TraceStatus | None = None

@@ -12,7 +12,7 @@ from attestream_contracts.log.kind import Facts, Found, Need, Submission, check_
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.contract import Call, step_breaches
 from attestream_contracts.runs.cost import price_call
-from attestream_contracts.runs.events import RunStarted
+from attestream_contracts.runs.events import RunAnnotated, RunStarted
 from attestream_contracts.spans.conventions.reading import read_if_unread
 from attestream_contracts.spans.events import OtelLog, OtelLost, OtelSpan, SpanNotes
 from attestream_contracts.times import parse_time
@@ -135,6 +135,10 @@ def decide_span(seq: int, sent: Submission, facts: Facts) -> Notes:
     if isinstance(span, OtelLost) and (span.last_seq != seq or not seq):
         message = f"trace {sent.chain.id} is not lost: its chain does not end at entry {span.last_seq}"
         raise Refused(Code.RUN_NOT_LOST, message)
+    if isinstance(span, RunAnnotated) and not seq:
+        raise Refused(
+            Code.RUN_NOT_STARTED, f"no span of trace {quoted(sent.chain.id)} has come; send this after them"
+        )
     if not isinstance(span, OtelSpan):
         return NO_NOTES
     blocked = facts.settings.blocked_models

@@ -10,7 +10,7 @@ from attestream_contracts.log.data import Flag
 from attestream_contracts.runs.failures import FACETS
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
-from attestream_projections.runs import ancestry, spending, tables
+from attestream_projections.runs import annotations, spending, tables
 from attestream_projections.search import runs as search
 
 SCHEMA = """
@@ -49,7 +49,7 @@ def conditions(db: Connection, namespace: str, query: ListRuns) -> Iterator[tupl
         select = f"SELECT run FROM calls WHERE namespace = ? AND name IN {_slots(tools)} AND bin IS NOT NULL"
         yield f"run IN ({select})", namespace, *tools
     if query.label:
-        select, *labels = ancestry.having(namespace, *query.label)
+        select, *labels = annotations.having(db, namespace, *query.label)
         yield f"run IN ({select})", *labels
     yield from search.conditions(db, namespace, query.q or "")
     if query.since is not None:

@@ -11,12 +11,13 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec.structs import replace
 
-from attestream_contracts.api.producer_reads import shown_run, shown_step
+from attestream_contracts.api.producer_reads import may_read, shown_run, shown_step
 from attestream_contracts.api.queries import (
     GetCovers,
     GetLineage,
     GetRun,
     GetStats,
+    ListAnnotations,
     ListApprovals,
     ListFaults,
     ListHolds,
@@ -31,14 +32,16 @@ from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.erasure import erasure_of
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces.events import AttachmentErased
+from attestream_contracts.runs.events import RunAnnotated
 from attestream_contracts.runs.failures import FACETS, facets_of
-from attestream_contracts.runs.views import Lineage, Node, RunPage, RunState, RunView, StepPage
+from attestream_contracts.runs.views import Annotations, Lineage, Node, RunPage, RunState, RunView, StepPage
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
 from attestream_projections.runs import (
     ancestry,
+    annotations,
     approvals,
     calls,
     changes,
@@ -76,7 +79,16 @@ def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
     calls.name_verdict_steps(db, stored.key, run := stored.run)
     spending.add_tree_usage(db, namespace, [run])
     shown = shown_run(query.producer, run)
-    return ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
+    shown = ancestry.with_inherited(ancestry.labels_in(db, namespace, query.producer), shown)
+    if not may_read(query.producer, run.started_by):
+        return shown
+    annotations.add_newest(db, namespace, shown)
+    return annotations.with_added_labels(db, namespace, shown)
+
+
+def list_annotations(db: Connection, namespace: str, query: ListAnnotations) -> Annotations:
+    stored = tables.require_run(db, namespace, spans.current_id(db, namespace, query.run))
+    return annotations.page(db, namespace, stored.run.id, query)
 
 
 async def list_steps(log: LogReader, db: Connection, namespace: str, query: ListSteps) -> StepPage:
@@ -124,7 +136,8 @@ def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
 
     def shown(view: bytes, started: str, key: int) -> tuple[bytes, str, int]:
         calls.name_verdict_steps(db, key, run := _RUN.decode(view))
-        return encode(ancestry.with_inherited(labels, run)), started, key
+        run = annotations.with_added_labels(db, namespace, ancestry.with_inherited(labels, run))
+        return encode(run), started, key
 
     runs, cursor = take_page(starmap(shown, rows), query.limit, RunView)  # all of it counts towards its size
     spending.add_tree_usage(db, namespace, runs)
@@ -203,7 +216,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 19
+    layout = 20
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -219,6 +232,7 @@ class LineageProjection(Projection):
         {faults.SCHEMA}
         {filters.SCHEMA}
         {approvals.SCHEMA}
+        {annotations.SCHEMA}
         CREATE TABLE facets (
             run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
             {", ".join(f"{facet} TEXT" for facet in FACETS)}
@@ -245,6 +259,7 @@ class LineageProjection(Projection):
             ListRunDigests: list_run_digests,
             SelectRuns: select_runs,
             ListApprovals: approvals.list_approvals,
+            ListAnnotations: list_annotations,
             ListHolds: holds.list_holds,
             GetCovers: holds.get_covers,
         }
@@ -262,6 +277,7 @@ class LineageProjection(Projection):
                     large.erase(db, chain.namespace, record.event.digests)
         else:
             self._fold(db, chain, position, records)
+            annotations.fold(db, chain, records)
             large.note(db, chain, position, records)
             self._unindexed.append((chain, records))
 
@@ -273,7 +289,7 @@ class LineageProjection(Projection):
         if chain.kind == "otel":
             spans.add_spans(db, chain, position, records)
             span_labels.index(db, chain, records)
-            if not erasure_of(records[-1]):
+            if not all(erasure_of(each) or isinstance(each.event, RunAnnotated) for each in records):
                 changes.note(db, chain.namespace, chain.subject, position)
             for change in spans.flag_joined_runs(db, chain.namespace, records):
                 _index(db, chain.namespace, change.key, change.before, change.after)
@@ -299,6 +315,7 @@ class LineageProjection(Projection):
             return
         self._index_words(db)
         words.erase(db, chain, erased.through or 0)
+        annotations.erase(db, chain, erased)
         if chain.kind == "run" and (stored := tables.erase_stored_run(db, chain, erased)):
             search.describe(db, stored.key, stored.run)
             approvals.erase(db, chain, erased)

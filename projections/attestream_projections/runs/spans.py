@@ -30,7 +30,7 @@ from attestream_contracts.spans.views import content_of, run_view, step_view
 from attestream_projections.paging import Serial, first, is_full, read_cursor, write_cursor
 from attestream_projections.places import LogReader, Place, place_of
 from attestream_projections.projection import erasure_in
-from attestream_projections.runs import calls, span_contents, span_logs, tables
+from attestream_projections.runs import annotations, calls, span_contents, span_logs, tables
 
 SCHEMA = f"""
 CREATE TABLE traces (
@@ -129,6 +129,7 @@ def place_new_spans(db: Connection) -> Iterator[tuple[str, list[Change]]]:
         batch = [_decode_placed(row).span for row in stored.select("placed", "owner IS NULL")]
         trace = stored.trace(batch, span_logs.take_joinable(db, key))
         stored.save(trace)
+        annotations.follow_trace(db, stored.namespace, stored.id, trace.leads_to)
         owners = trace.affected().union(stored.owners() if trace.touches_all else ())
         yield stored.namespace, stored.write_runs(trace, owners)
 

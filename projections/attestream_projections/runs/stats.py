@@ -17,7 +17,7 @@ from attestream_contracts.runs.cost import Spent
 from attestream_contracts.runs.standing import by_outcome
 from attestream_contracts.runs.views import Stats, Tally
 from attestream_projections.paging import first
-from attestream_projections.runs import ancestry
+from attestream_projections.runs import annotations
 from attestream_projections.runs.calls import UNTIMED
 from attestream_projections.runs.periods import Period, to_text
 from attestream_projections.runs.tallies import Sums, total
@@ -49,17 +49,18 @@ class _Question(NamedTuple):
         labels = (f"ifnull(label{number}.value, x'')" for number in range(len(self.keys)))
         return ", ".join((self.period.start_of(time), *of_runs, *labels))
 
-    def over_shares(self, joined: str, time: str) -> tuple[str, list[object]]:
+    def over_shares(self, db: Connection, joined: str, time: str) -> tuple[str, list[object]]:
         """SQL from FROM on, and its values, for the shares of the runs that it is about."""
         sql, values = "shares", list[object]()
         for number, key in enumerate(self.keys):
-            select, *more = ancestry.values_of(self.namespace, key)
+            select, *more = annotations.values_of(db, self.namespace, key)
             sql, values = f"{sql} LEFT JOIN ({select}) AS label{number} USING (run)", [*values, *more]
-        namespace = "+shares.namespace" if self.having else "shares.namespace"  # a label finds fewer runs
-        sql += f" {joined} WHERE {namespace} = ? AND {time} >= ? AND {time} < ?{self.only_failures}"
+        # Told nothing, SQLite expects so few shares that it scans all the labels again for each of them.
+        namespace = "+shares.namespace = ?" if self.having else "likelihood(shares.namespace = ?, 0.9)"
+        sql += f" {joined} WHERE {namespace} AND {time} >= ? AND {time} < ?{self.only_failures}"
         values += self.namespace, self.period.since, self.period.until
         if self.having:
-            select, *more = ancestry.having(self.namespace, *self.having)
+            select, *more = annotations.having(db, self.namespace, *self.having)
             return f"{sql} AND shares.run IN ({select})", [*values, *more]
         return sql, values
 
@@ -105,7 +106,7 @@ def _grouped(db: Connection, columns: str, figures: str, rest: str, values: Any,
 def _of_runs(db: Connection, asked: _Question) -> Stats:
     values: object
     if asked.keys or asked.having:
-        rest, values = asked.over_shares("", "start")
+        rest, values = asked.over_shares(db, "", "start")
     else:
         rest, values = asked.period.rows_of("tallies") + asked.only_failures, {"namespace": asked.namespace}
     columns, width = f"{asked.columns('start')}, outcome", len(asked.keys) + 5
@@ -192,7 +193,7 @@ def _counted_tools(db: Connection, asked: _Question) -> list[_Tool]:
     joined = f"CROSS JOIN calls ON calls.run = shares.run AND outcome != '' AND +bin >= {UNTIMED}"
     figures = "count(*), sum(status = 'failed'), '[' || ifnull(group_concat(us), '') || ']'"
     rows = _grouped(
-        db, f"{asked.columns('at')}, name", figures, *asked.over_shares(joined, "at"), len(asked.keys) + 5
+        db, f"{asked.columns('at')}, name", figures, *asked.over_shares(db, joined, "at"), len(asked.keys) + 5
     )
     found: list[_Tool] = []
     for *group, tool, calls, failed, listed in rows:

@@ -51,6 +51,7 @@ COMMANDS = {
     "approvals": (DECIDE, "approvals:approvals", "List the calls that wait for a person."),
     "approve": (DECIDE, "approvals:approve", "Let a call run once, with the arguments shown."),
     "reject": (DECIDE, "approvals:reject", "Keep a call from running."),
+    "annotate": (DECIDE, "annotate:annotate", "Add a note, a score or labels to a run."),
     "history": (CHAINS, "history:history", "Read and record a profile's history."),
     "profile": (CHAINS, "profile:app", "Show a profile, or record how a file differs from it."),
     "tracking": (CHAINS, "tracking:tracking", "Track items that only evidence can resolve."),

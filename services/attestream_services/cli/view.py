@@ -10,7 +10,7 @@ from attestream_contracts.errors import quoted
 from attestream_contracts.jsontext import encode, text_of
 from attestream_contracts.runs.cost import cost_in_words
 from attestream_contracts.runs.events import CancelRequest
-from attestream_contracts.runs.views import Lineage, Node, RunView, StepView, UsageTotals
+from attestream_contracts.runs.views import Annotation, Lineage, Node, RunView, StepView, UsageTotals
 from attestream_contracts.text import count
 from attestream_services.cli.common import DEFAULTS, NOT_NEGATIVE, PAGE_SIZE, Common, RunId, UsageError
 from attestream_services.cli.files import Output, print_document, write_output
@@ -91,6 +91,13 @@ def overview(
     yield _which(shown, len(steps))
 
 
+def _annotation(added: Annotation) -> str:
+    about = " ".join(filter(None, (added.name, None if added.score is None else f"{added.score:g}")))
+    note = added.erased.stand_in if added.erased else brief(added.note or "", 400)
+    said = filter(None, (about, *(f"{key}={value}" for key, value in added.labels.items()), note))
+    return f"{added.by or added.authid}: {'; '.join(said)}"
+
+
 def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | None]]:
     yield "run", run.id
     yield "outcome", outcome_of(run)
@@ -115,6 +122,8 @@ def _facts(run: RunView, steps: list[StepView]) -> Iterator[tuple[str, str | Non
     yield "trace file", run.trace_file
     for name, value in run.contract.items():
         yield name, brief(text_of(value), 200) + ("  (inherited)" if name in run.inherited else "")
+    for each in run.annotations or ():
+        yield "annotation", _annotation(each)
     groups = (run.attachments, *map(attachments_of, steps))
     fields = Counter(item.erased for group in groups for item in group.values() if item.erased)
     gone = {erased: count(number, "field") for erased, number in fields.items()}

@@ -11,7 +11,13 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.knowledge.fold import entries_of_runs
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.sealing import data_of
-from attestream_contracts.runs.events import CancelRequest, Carried, RunCancelRequested, RunNotes
+from attestream_contracts.runs.events import (
+    CancelRequest,
+    Carried,
+    RunAnnotated,
+    RunCancelRequested,
+    RunNotes,
+)
 from attestream_contracts.runs.labels import below, has_labels
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.spans.decide import span_run_id, trace_of_run
@@ -47,7 +53,7 @@ class Scope:
         """Only those of its spans that have the labels themselves, if the run has not."""
         self.chains[run.chain] = None
         if trace_of_run(run.id):
-            self._labels[run.id] = run.labels
+            self._labels[run.id] = (run.added_labels or {}) | run.labels
 
     @cached_property
     def _foreign(self) -> dict[str, set[str]]:
@@ -114,7 +120,9 @@ class Scope:
         spans = {record.entry.seq: getattr(record.event, "span_id", None) for record in records}
         if all(placed.span.id in own for run in trace.runs for placed in by_run[run]):
             return set(spans)  # with the spans around the runs, such as a web request's
-        return {seq for seq, span in spans.items() if span is None or span in own}
+        # An annotation of the whole trace may speak of any customer in it.
+        notes = {record.entry.seq for record in records if isinstance(record.event, RunAnnotated)}
+        return {seq for seq, span in spans.items() if span in own or (span is None and seq not in notes)}
 
     def _own_spans(self, run_id: str, spans: Sequence[Placed]) -> Iterator[str]:
         """Where a run's spans differ in a label, one without it may speak of any of them."""
