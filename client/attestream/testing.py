@@ -41,6 +41,7 @@ from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
+from attestream_contracts.runs.annotations import add_annotations
 from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to_compare
 from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending
@@ -103,6 +104,7 @@ class MemoryLedger:
             raise Refused(Code.NOT_FOUND, f"this recording ledger has no run {quoted(run_id)}")
         view = replace(run.view(), labels=dict(sorted(Labels(self._link).of(run_id).items())))
         view.tree_usage = self._tree_usage(run)
+        add_annotations(view, self.records[view.chain])
         if kinds := kinds_in_verdict(view):
             view.verdict_steps = verdict_steps_in(self.records[view.chain], kinds)
         runs = (chain.state for chain in self.chains.values() if isinstance(chain.state, Run))

@@ -120,6 +120,12 @@ def test_a_run_shows_its_last_annotations_and_pages_have_all():
     assert (paged, shown) == (list(scores), list(scores[5:]))
 
 
+def test_a_ledger_in_memory_shows_the_same():
+    events = [started("r", labels={"a": "own"}), annotated("r", note="Gone.", labels={"a": "1", "b": "1"})]
+    events += event("content.erased", "run/r", {"reason": "asked"}), annotated("r", labels={"b": "2"})
+    assert [History(*events).run("r")] == answers(events, GetRun(run="r"))
+
+
 def test_a_producer_reads_no_annotation_of_anothers_run():
     events = started("r"), annotated("r", note="Too curt.", labels={"seen": "yes"})
     [run] = answers(events, GetRun(run="r", producer="another"))

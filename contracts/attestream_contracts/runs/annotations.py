@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from attestream_contracts.errors import Code, Refused
@@ -13,7 +14,7 @@ from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Submission
 from attestream_contracts.log.sealing import erased_view
 from attestream_contracts.runs.events import RunAnnotated
-from attestream_contracts.runs.views import Annotation
+from attestream_contracts.runs.views import Annotation, RunView
 from attestream_contracts.spans.decide import owner_of_run, span_run_id, trace_of_run
 
 MAX_SHOWN_ANNOTATIONS = 20
@@ -43,6 +44,17 @@ def annotations_in(records: Iterable[Record[Any]]) -> Iterator[tuple[str, Annota
             said = event.by, event.note, event.name, event.score, event.labels or {}
             run_id = span_run_id(name, event.span_id) if kind == "otel" else name
             yield run_id, Annotation(entry.seq, entry.time, entry.authid, *said)
+
+
+def add_annotations(run: RunView, records: Iterable[Record[Any]]) -> None:
+    """From a run's whole chain. `run` has its inherited labels."""
+    every = [each for _, each in annotations_in(records)]
+    last = every[-MAX_SHOWN_ANNOTATIONS:]
+    run.annotations = tuple(erased_annotation(run.erased, it) if run.erased else it for it in last) or UNSET
+    added = sorted({key: value for each in every for key, value in each.labels.items()}.items())
+    run.added_labels = {
+        key: value for key, value in added[:MAX_SHOWN_ADDED_LABELS] if key not in run.labels
+    } or UNSET
 
 
 def erased_annotation(erased: Erased, annotation: Annotation) -> Annotation:

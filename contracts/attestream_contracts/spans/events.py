@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta
 
 from attestream_contracts.log.data import Count, Data, Json, Notes, Text
 from attestream_contracts.log.kind import EventType
-from attestream_contracts.runs.events import Price, Usage
+from attestream_contracts.runs.events import Price, SpanId, Usage
 
 SpanKind = Literal["other", "agent", "model", "tool"]
 SpanStatus = Literal["unset", "ok", "error"]
@@ -23,7 +23,6 @@ Ending = Literal[
     "error",
 ]
 TraceId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$", max_length=32)]
-SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 
 
 class OtelSpan(Data, frozen=True):

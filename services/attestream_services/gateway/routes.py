@@ -276,6 +276,7 @@ ROUTES = (
     view("/runs/{run:str}", queries.GetRun),
     view("/runs/{run:str}/steps", queries.ListSteps),
     view("/runs/{run:str}/faults", queries.ListFaults),
+    view("/runs/{run:str}/annotations", queries.ListAnnotations),
     view("/runs/{run:str}/messages", queries.ListMessages),
     view("/conversations/{conversation:str}", queries.GetConversation),
     view("/runs/{run:str}/lineage", queries.GetLineage),

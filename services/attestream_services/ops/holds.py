@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from attestream_contracts.api.queries import ListRuns, SelectRuns
+from attestream_contracts.api.queries import SelectRuns
 from attestream_contracts.api.wire import Receipt
 from attestream_services.ops.session import Session, whoami
 
@@ -12,7 +12,7 @@ async def place_hold(
 ) -> tuple[Receipt, int]:
     """Also gives the number of runs that it holds so far. A run must exist; labels may be of future runs."""
     if run is None:
-        held = (await session.read(ListRuns(label=tuple(labels), limit=1))).total
+        held = len((await session.read(SelectRuns(label=tuple(labels)))).runs)
     else:
         held = len((await session.read(SelectRuns(runs=(run,)))).runs)
     data = {"run": run, "labels": list(labels) or None, "reason": reason, "by": whoami()}

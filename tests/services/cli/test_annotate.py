@@ -32,7 +32,7 @@ def test_the_manuals_annotation_is_shown_found_proved_and_erased(api, cli, tmp_p
     assert ("Too curt." in file.read_text(), cli("verify", file, "--key", keys).code) == (True, 0)
 
     assert cli("erase", run, "--reason", "asked to", "--yes").code == 0
-    [left] = api.read(f"/runs/{run}")["annotations"]
+    [left] = api.read(f"/runs/{run}/annotations")["annotations"]
     assert (left["note"], left["score"], left["erased"]["reason"]) == (None, 0.4, "asked to")
     assert "Too curt." not in cli("export", "--content").out
 
@@ -58,4 +58,7 @@ def test_a_label_that_cannot_take_effect_is_pointed_out_and_an_added_one_is_not_
     api.record(started("r", labels={"customer": "acme"}))
     said = cli("annotate", "r", "--label", "customer=globex", "--label", "case=1").err
     assert "customer=acme stands" in said
+    assert (
+        "No run has" in cli("hold", "place", "--label", "case=1", "--id", "h", "--reason", "A dispute.").out
+    )
     assert [cli("annotate", *words).code for words in (["r"], ["absent", "--score", "1"])] == [1, 1]
