@@ -24,7 +24,7 @@ from attestream_services.cli.printing import (
     say,
     verdict_steps,
 )
-from attestream_services.ops import surfaces
+from attestream_services.formats import surfaces
 from attestream_services.ops.session import Session
 
 DEFAULT_ITEMS = 8

@@ -17,7 +17,7 @@ from attestream.transport.settings import Settings
 from attestream_contracts.api.access import ALL_NAMESPACES
 from attestream_contracts.api.schemas import Schema
 from attestream_contracts.api.wire import Namespaces, Status
-from attestream_services.gateway import otlp, scrape
+from attestream_services.gateway import mcp, otlp, scrape
 from attestream_services.gateway.access.gate import Gate
 from attestream_services.gateway.access.policy import ANY_TOKEN, OPEN, allow, oversees
 from attestream_services.gateway.connection import BoundedConnection
@@ -75,7 +75,7 @@ def openapi_json() -> Schema:
 
 _API = (
     Router(PREFIX, route_handlers=ROUTES, guards=[check_parameters]),
-    *(TOKEN_ROUTES, list_namespaces, *otlp.ROUTES, healthz, readyz, scrape.metrics),
+    *(TOKEN_ROUTES, list_namespaces, *otlp.ROUTES, mcp.mcp, healthz, readyz, scrape.metrics),
 )
 
 
@@ -90,6 +90,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
     state = {"client": client, "auth": auth, "live": live, "notices": Notices(client), "scraper": scraper}
     turns = {
         "otlp_readers": (asyncio.Lock(), asyncio.Lock()),
+        "mcp_calls": asyncio.Semaphore(mcp.MAX_OPEN_CALLS),
         "first_pages": asyncio.Semaphore(MAX_FIRST_PAGES),
     }
     app = Litestar(

@@ -48,22 +48,35 @@ def run_command(run: Run, command: Sequence[str], grace_s: float, warn: Warn) ->
             return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANNOT_RUN
         status = group.wait(lambda: run.cancelled, grace_s)
         code = status if status >= 0 else 128 - status
-        how = f"exited with {status}" if status >= 0 else f"was ended by signal {-status}"
         if run.cancelled or group.interrupted_by in _TYPED or status == -signal.SIGINT:
             reason = "user_cancelled"
         else:  # another signal may come from a user, a deployment or a timeout
             reason = "unknown" if group.interrupted_by else "error" if status else "completed"
-        run.stop(reason, f"The command {how}.", result={"exit_code": code})
+        run.stop(reason, ending_in_words(status), result={"exit_code": code})
     return code
 
 
-class Group:
-    """Its input and output are this process's own. Raises `OSError` if the command cannot be run."""
+def ending_in_words(status: int) -> str:
+    how = f"exited with {status}" if status >= 0 else f"was ended by signal {-status}"
+    return f"The command {how}."
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+
+class Group:
+    """`options` are those of `Popen`. Raises `OSError` if the command cannot be run."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
         self.interrupted_by: signal.Signals | None = None
-        self._process = subprocess.Popen(command, env=env, process_group=0)
-        self._id = self._process.pid
+        self._process = subprocess.Popen(command, env=env, process_group=0, **options)
+        self.id = self._process.pid
+
+    def wait_in_background(self, must_end: Callable[[], bool], grace_s: float) -> int:
+        """Like `wait`, in any thread. It gets no terminal or signal of ours, and leaves nothing behind."""
+        try:
+            while self._process.poll() is None and not must_end():
+                time.sleep(POLL_S)
+        finally:
+            status = self._end(grace_s)
+        return status
 
     def wait(self, must_end: Callable[[], bool], grace_s: float) -> int:
         """The exit code, or minus the signal that ended it. Meanwhile our signals are passed on to it."""
@@ -71,7 +84,7 @@ class Group:
             for number in _PASSED_ON:
                 if signal.getsignal(number) is not signal.SIG_IGN:
                     restore.callback(signal.signal, number, signal.signal(number, self._pass_on))
-            restore.callback(_move_terminal, self._id, os.getpgrp())
+            restore.callback(_move_terminal, self.id, os.getpgrp())
             while (status := self._poll()) is None:
                 if must_end():
                     return self._end(grace_s)
@@ -95,13 +108,13 @@ class Group:
     def _signal(self, number: int) -> bool:
         """Whether any of the group is left."""
         try:
-            os.killpg(self._id, number)
+            os.killpg(self.id, number)
         except (ProcessLookupError, PermissionError):
             return False
         return True
 
     def _poll(self) -> int | None:
-        pid, status = os.waitpid(self._id, os.WNOHANG | os.WUNTRACED)
+        pid, status = os.waitpid(self.id, os.WNOHANG | os.WUNTRACED)
         if pid and os.WIFSTOPPED(status):
             self._resume(os.WSTOPSIG(status))
         elif pid:
@@ -112,8 +125,8 @@ class Group:
         """Do for the group what a shell would: lend it the terminal when it asks, and pause with it."""
         if stopped_by == signal.SIGSTOP:
             return  # whoever stopped it will continue it
-        if stopped_by == signal.SIGTSTP or not _move_terminal(os.getpgrp(), self._id):
-            _move_terminal(self._id, os.getpgrp())
+        if stopped_by == signal.SIGTSTP or not _move_terminal(os.getpgrp(), self.id):
+            _move_terminal(self.id, os.getpgrp())
             signal.raise_signal(signal.SIGSTOP)
         self._signal(signal.SIGCONT)
 

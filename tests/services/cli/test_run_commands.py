@@ -1,6 +1,6 @@
 import pytest
 
-from attestream_services.ops.surfaces import FROM_THE_TRACE, SURFACES
+from attestream_services.formats.surfaces import FROM_THE_TRACE, SURFACES
 from tests.support.history import cancel_requested, started, step, stopped
 
 

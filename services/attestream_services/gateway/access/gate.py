@@ -163,7 +163,7 @@ class Gate(ASGIMiddleware):
         headers, path = Headers.from_scope(scope), scope["path_template"]
         named = (
             headers.get(policy.NAMESPACE_HEADER)
-            if path in policy.OTLP_PATHS
+            if path in (*policy.OTLP_PATHS, policy.MCP_PATH)
             else scope["path_params"].get("namespace")
         )
         text = _bearer(headers)

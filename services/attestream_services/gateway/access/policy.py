@@ -9,7 +9,9 @@ from attestream_contracts.api.monitor_reads import MONITORS_QUERIES
 from attestream_contracts.errors import Code, Refused, quoted
 
 TRACES_PATH, LOGS_PATH = OTLP_PATHS = "/v1/traces", "/v1/logs"
+MCP_PATH = "/mcp"
 NAMESPACE_HEADER = "Attestream-Namespace"
+"""Names the namespace on those paths, which have no place for it."""
 
 
 class Need(NamedTuple):

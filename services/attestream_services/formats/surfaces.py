@@ -1,9 +1,9 @@
 """The surfaces of a run: each a pure function of what the ledger holds, and the reads that feed it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -20,12 +20,17 @@ from attestream_contracts.runs.events import Outcome, RunAlive, RunNotes, RunSte
 from attestream_contracts.runs.views import Lineage, RunView, StepPage, StepView
 from attestream_contracts.spans.decide import trace_of_run
 from attestream_contracts.times import parse_time
-from attestream_services.ops.session import Session
 
+AnswerT = TypeVar("AnswerT")
 Item = dict[str, Any]
 _ENDING = ("state", "stop_reason", "completion_claim")
 _PATH_KEYS = ("path", "filePath", "file_path", "file", "filename")
 _STATE_OPENS, _STATE_CLOSES = "\n## Traceable State\n\n```json\n", "\n```\n"
+
+
+class Readable(Protocol):
+    async def read(self, query: Query[AnswerT]) -> AnswerT: ...
+    def lines(self, query: ReadLines) -> AsyncIterator[tuple[list[bytes], str]]: ...
 
 
 class Sources(NamedTuple):
@@ -159,7 +164,7 @@ SURFACES = {
 FROM_THE_TRACE = ("rendered-output", "traceable-markdown", "state-json")
 
 
-async def read_surface(session: Session, run_id: str, surface: Surface) -> Shown:
+async def read_surface(session: Readable, run_id: str, surface: Surface) -> Shown:
     async def ask(query: Query[Any]) -> Any:
         """Where a field's content is erased, its place says so."""
         answer = await session.read(query)
@@ -186,7 +191,7 @@ def state_in(trace: str) -> Raw:
     return Raw(trace.partition(_STATE_OPENS)[2].partition(_STATE_CLOSES)[0].encode())
 
 
-async def _statuses(session: Session, run: RunRecord) -> list[Item]:
+async def _statuses(session: Readable, run: RunRecord) -> list[Item]:
     """The run's entries but for its steps and signs of life: a view keeps only the last state."""
     if trace_of_run(run.id):  # no entry starts or stops a run that is made from spans, so there is no `seq`
         started = _status(run.started_at, None, "run.started", run.contract)
