@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from attestream_contracts.jsontext import encode
-from attestream_contracts.messages.reading import arguments_in, result_in
+from attestream_contracts.messages.reading import arguments_in, errors_in, result_in
 from attestream_services.formats.otlp.logs import OrdinaryLog, log_events
 from attestream_services.formats.otlp.wire import json_batches
 from tests.support.recordings import runs_of, told, without_seq
@@ -161,6 +161,11 @@ def test_a_command_and_what_it_printed_are_the_tools_input_and_output():
     (sent,) = events(claude(1, None, "tool", printed, tool_name="Bash", full_command="ls"))
     assert (arguments_in(sent["data"]["input"]), result_in(sent["data"]["output"]).text) == ("ls", "a.txt")
     assert "a.txt" not in json.dumps(sent["data"]["attributes"])
+
+
+def test_an_error_in_an_attribute_is_one_that_a_search_and_a_conversation_read():
+    (sent,) = events(claude(1, None, "tool.execution", success=False, error="disk full"))
+    assert list(errors_in(sent["data"]["attributes"])) == ["disk full"]
 
 
 def test_the_summary_quotes_a_steps_error_where_the_agents_has_only_a_type():

@@ -122,10 +122,11 @@ def call_id_in(attributes: object) -> str | None:
 
 
 def errors_in(attributes: object) -> Iterator[str]:
-    """What a span says of its errors: the messages of its exceptions, and then that of its status."""
+    """What a span says of its errors: the messages of its exceptions, its status and its attributes."""
     named = _with_events(attributes)
     said = [fields.get("exception.message") for name, fields in _events(named) if name == "exception"]
     said.append(rest.get("status_message") if isinstance(rest := named.get("otel"), dict) else None)
+    said += named.get("error.message"), named.get("error")
     return (text for text in said if isinstance(text, str) and text)
 
 
