@@ -46,9 +46,9 @@ class BundleWriter:
         head = BundleHead(BUNDLE_FORMAT, self._selected.checkpoint, self._selected.manifest, claim)
         self._checks = checks = BundleChecks(head, await self._vouching.trust(), lambda run: None)
         yield encode(head) + b"\n"
-        entries = self._entries(self._selected)
+        entries, erased = self._entries(self._selected), dict[str, int]()
         with closing(
-            disclosure.SealedContent(self._client, self._namespace, self._selected.chains)
+            disclosure.SealedContent(self._client, self._namespace, self._selected.chains, erased)
         ) as sealed:
             for subject, extent in self._selected.chains.items():
                 checks.chain(chain := ChainLine(subject, extent))
@@ -60,6 +60,7 @@ class BundleWriter:
                     record = checks.entry(line := EntryLine(each.index, each.hashes, each.entry))
                     if self.content:
                         records.append(record)
+                        disclosure.note_erasure(erased, record)
                     else:
                         disclosure.check_can_be_withheld(record)
                     yield encode(line) + b"\n"

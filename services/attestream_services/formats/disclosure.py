@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from math import inf
@@ -19,6 +19,7 @@ from attestream_contracts.limits import MIB
 from attestream_contracts.log.attachments import SALT_BYTES
 from attestream_contracts.log.data import Attachment
 from attestream_contracts.log.entry import Damage, Record, read_entry, split_lines
+from attestream_contracts.log.erasure import erasure_of
 from attestream_contracts.log.sealing import NO_CONTENTS, Contents, split_disclosed
 from attestream_contracts.proof.summary import read_trace
 from attestream_contracts.spans.fold import RecordedTrace, SpanRun
@@ -52,10 +53,22 @@ def of_runs(records: Sequence[Record[Any]], wanted: Callable[[SpanRun, RecordedT
     return [record for record in records if getattr(record.event, "span_id", None) in own]
 
 
-class SealedContent:
-    """Reads chains in a given order, a few ahead. Close it."""
+def note_erasure(erased: dict[str, int], record: Record[Any]) -> None:
+    """`erased` has, by subject, the last entry whose content its chain has erased."""
+    if found := erasure_of(record):
+        erased[found.subject] = max(erased.get(found.subject, 0), found.through or 0)
 
-    def __init__(self, client: Client, namespace: str, subjects: Iterable[str]) -> None:
+
+class SealedContent:
+    """Reads chains in a given order, a few ahead. Close it.
+
+    A key goes a moment after its erasure is recorded, and a file that shows the erasure must not outrun that.
+    """
+
+    def __init__(
+        self, client: Client, namespace: str, subjects: Iterable[str], erased: Mapping[str, int]
+    ) -> None:
+        self._erased = erased
         self._client, self._namespace, self._subjects = client, namespace, iter(subjects)
         self._ahead: dict[
             str, tuple[asyncio.Future[tuple[bytes, str]], AsyncIterator[tuple[bytes, str]]]
@@ -81,7 +94,7 @@ class SealedContent:
         for seq, digest in wanted:
             while at < seq:
                 at, contents = await anext(stored, (inf, NO_CONTENTS))
-            yield digest, contents.get(digest)
+            yield digest, contents.get(digest) if seq > self._erased.get(subject, 0) else None
         await stored.aclose()
 
 

@@ -74,6 +74,7 @@ class EvidenceWriter:
         self._client, self._namespace, self._query, self._summary = client, namespace, query, summary
         self._vouching = vouching or Vouching(client, namespace, claims=query.claim)
         self._trace: list[Record] = []
+        self._erased: dict[str, int] = {}
         self.left_out = 0
         """The attachments whose content the file lacks."""
 
@@ -130,6 +131,7 @@ class EvidenceWriter:
         manifest, subject = self.checks.manifest, record.entry.subject
         if not self._query.content:
             disclosure.check_can_be_withheld(record)
+        disclosure.note_erasure(self._erased, record)
         if pins := pins_of(record.notes):
             no_heads = (pin for pin in pins if manifest.chains.get(pin.subject) != Extent(pin.seq, pin.hash))
             backlog.add("pins", ((pin, (pin, place_of(record))) for pin in no_heads))
@@ -173,7 +175,9 @@ class EvidenceWriter:
             return groupby(backlog.read("sealed", tuple[str, int, str], "key"), itemgetter(0))
 
         subjects = (subject for subject, _ in by_chain())
-        with closing(disclosure.SealedContent(self._client, self._namespace, subjects)) as sealed:
+        with closing(
+            disclosure.SealedContent(self._client, self._namespace, subjects, self._erased)
+        ) as sealed:
             for subject, rows in by_chain():
                 async for digest, stored in sealed.of(subject, (row[1:] for row in rows)):
                     async for text in self._content(digest, disclosure.as_pages(stored)):

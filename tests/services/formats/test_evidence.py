@@ -15,9 +15,11 @@ import uvicorn
 from attestream import verify_evidence
 from attestream.transport.client import Client
 from attestream_contracts.api.queries import GetEvidence, GetKeys, ListExcerpts
+from attestream_contracts.claims.events import LabelQuery
 from attestream_contracts.errors import Code, Refused
 from attestream_contracts.limits import KIB, MAX_CARRIED_BYTES, MAX_MESSAGE_BYTES, MIB
 from attestream_services.formats import disclosure, evidence, vouching
+from attestream_services.formats.bundle import BundleWriter
 from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.gateway.app import create_app
 from attestream_services.ledger import reads
@@ -25,7 +27,7 @@ from attestream_services.notary import prover
 from attestream_services.runtime.jetstream.blobs import Blobs
 from tests.support.api import run_cli
 from tests.support.broker import free_port
-from tests.support.history import axis_changed, spawned_by, started, step, stopped
+from tests.support.history import axis_changed, event, spawned_by, started, step, stopped
 from tests.support.waiting import async_wait_until
 
 
@@ -55,6 +57,17 @@ async def gathered(services, run, **options):
     content = b"".join([piece async for piece in pieces_of(services, run, **options)])
     keys = await services.client.ask("default", GetKeys())
     return content, verify_evidence(content, keys.keys)
+
+
+async def test_a_file_that_records_an_erasure_lacks_that_content_though_its_key_is_not_yet_gone(ledger):
+    await ledger.record(started("r", input="Ada is ill.", labels={"customer": "acme"}))
+    await ledger.stop("attachments")  # which destroys the keys
+    await ledger.record(event("content.erased", "run/r", {"reason": "asked to"}), step("r", output="Later."))
+    asked = vouching.Vouching(ledger.client, "default", claims=False)
+    bundle = BundleWriter(asked, LabelQuery(labels={"customer": "acme"}), content=True)
+    for file in (pieces_of(ledger, "r", after="latest"), bundle.pieces()):
+        text = b"".join([piece async for piece in file])
+        assert (b"Ada is ill." in text, b"Later." in text) == (False, True)
 
 
 def test_the_command_holds_a_page_and_not_the_file(api, cli, tmp_path, monkeypatch):
