@@ -11,6 +11,8 @@ from attestream.delivery.recorder import Recorded, Stats
 from attestream.endings import ApprovalPending, ApprovalRejected, BoundExceeded, RunCancelled
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
 from attestream.ledger import AsyncLedger, Ledger
+from attestream.rerun import Rerun
+from attestream.rerunning.answers import Diverged
 from attestream.run import Run, current_run
 from attestream.steps import Call
 from attestream.transport.link import Unreachable
@@ -40,6 +42,7 @@ __all__ = [
     "BundledRun",
     "Call",
     "Digest",
+    "Diverged",
     "Entry",
     "FullProposal",
     "Knowledge",
@@ -56,6 +59,7 @@ __all__ = [
     "ProvenRun",
     "Recorded",
     "Refused",
+    "Rerun",
     "Run",
     "RunCancelled",
     "RunRecord",

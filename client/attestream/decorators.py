@@ -11,6 +11,7 @@ from types import AsyncGeneratorType, GeneratorType, MemberDescriptorType
 from typing import Any, Self, TypeVar
 
 from attestream.context import Scope, scope
+from attestream.rerunning.answers import Shape, shape_of
 from attestream.run import Run
 from attestream.steps import Call
 from attestream_contracts.capture import capture
@@ -36,6 +37,8 @@ class Invocation:
     While it rests, at a `yield` or before what it returned is used, its caller is outside its run and safe
     from its cancel. Leaving it then ends nothing, and entering it again goes on with it.
     """
+
+    _is_carried_on = False
 
     def __init__(self, run: Run | None = None, call: Call | None = None) -> None:
         self._run, self._call = run, call
@@ -97,6 +100,11 @@ class Invocation:
         """A step's reader may stop where it likes. Only an agent is cut short by that."""
         return None if self._call and isinstance(error, GeneratorExit) else error
 
+    def body(self, function: Any, shape: Shape | None) -> Any:
+        """In a rerun, what answers in the function's place."""
+        answer = self._call and self._call._answer
+        return answer.body_for(function, shape) if answer and not self._is_carried_on else function
+
     def returned(self, value: Any) -> Any:
         """What the caller gets. Where the work is yet to come, the invocation goes along with it."""
         if inspect.iscoroutine(value):
@@ -124,7 +132,9 @@ class Invocation:
         return wrapped
 
     def _carried_on(self, wrap: Any, inner: Any, if_unused: BaseException) -> Any:
-        wrapped = wrap(lambda: inner, lambda *_: self)()
+        wrapped, self._is_carried_on = wrap(lambda: inner, lambda *_: self)(), True
+        if self._call:  # a rerun cannot tell it from the output, or from the function
+            self._call._same_step.setdefault("returned", []).append(shape_of(inner))
         self._rest()
         # What is dropped before its first step runs no code, so nothing else would end the invocation.
         self._unused = weakref.finalize(wrapped, self._end_unused, if_unused)
@@ -207,7 +217,7 @@ def decorator(function: Any, open_block: Open) -> Any:
 def _plain(function: Any, invoke: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with invoke(args, kwargs) as invocation:
-            return invocation.returned(function(*args, **kwargs))
+            return invocation.returned(invocation.body(function, None)(*args, **kwargs))
 
     return wrapper
 
@@ -215,7 +225,7 @@ def _plain(function: Any, invoke: Any) -> Any:
 def _coroutine(function: Any, invoke: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         async with invoke(args, kwargs) as invocation:
-            return invocation.returned(await function(*args, **kwargs))
+            return invocation.returned(await invocation.body(function, "coroutine")(*args, **kwargs))
 
     return wrapper
 
@@ -224,7 +234,7 @@ def _generator(function: Any, invoke: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with invoke(args, kwargs) as invocation:
             invocation.begin_stream()
-            inner = function(*args, **kwargs)
+            inner = invocation.body(function, "generator")(*args, **kwargs)
             resume, given = inner.send, None
             while True:
                 try:
@@ -257,7 +267,7 @@ def _async_generator(function: Any, invoke: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         async with invoke(args, kwargs) as invocation:
             invocation.begin_stream()
-            inner = function(*args, **kwargs)
+            inner = invocation.body(function, "async_generator")(*args, **kwargs)
             resume, given = functools.partial(_first_step, inner), None
             while True:
                 try:

@@ -68,7 +68,7 @@ class _Handle:
 
     def _send(self, type: str, data: dict[str, Any]) -> Recorded:
         """For an event that the caller must not believe stored until it is, strict ledger or not."""
-        return self._producer.recorder.put(type, self._subject, data, wait=True)
+        return self._producer.send(type, self._subject, data)
 
     def _list(self, query: queries.Paged[Any], field: str, limit: int | None = None) -> Future[list[Any]]:
         async def reading(ask: Reader) -> list[Any]:

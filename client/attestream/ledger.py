@@ -17,6 +17,8 @@ from attestream.delivery.recorder import Encoder, Recorded, Recorder, Redact, St
 from attestream.delivery.sender import Sender
 from attestream.handles import AsyncKnowledge, AsyncTracking, Knowledge, Tracking
 from attestream.producer import Producer, RunOptions
+from attestream.rerun import Original, Rerun, RerunOptions
+from attestream.rerunning.current import current_script
 from attestream.run import Run
 from attestream.steps import Call
 from attestream.transport import reading
@@ -89,6 +91,11 @@ class Recording:
         """Start a run: a spawned child of the current one, if there is one."""
         check_keywords(options, RunOptions)
         return self._producer.start(input, options)
+
+    def rerun(self, original: Original, **options: Unpack[RerunOptions]) -> Rerun:
+        """A block whose model and tool calls are answered from a run's record, or from an evidence file's."""
+        check_keywords(options, RerunOptions)
+        return Rerun(self._producer, original, options)
 
     def change_axis(
         self,
@@ -163,10 +170,10 @@ class Recording:
         data = texts(note=note, name=name, by=by)
         data |= {} if score is None else {"score": float(score)}
         data |= {"labels": {text(key): text(value) for key, value in labels.items()}} if labels else {}
-        return self._recorder.put("run.annotated", f"run/{text(run_id)}", data, wait=True)
+        return self._producer.send("run.annotated", f"run/{text(run_id)}", data)
 
     def _decide(self, run_id: str, data: dict[str, Any]) -> Recorded:
-        return self._recorder.put("run.approval_decided", f"run/{text(run_id)}", data, wait=True)
+        return self._producer.send("run.approval_decided", f"run/{text(run_id)}", data)
 
     def emit(
         self, type: str, subject: str, data: object = None, *, private: Collection[str] = ()
@@ -222,9 +229,12 @@ class Recording:
         def open_call(function_name: str, arguments: dict[str, Any]) -> Invocation:
             named, own_run = name if isinstance(name, str) else function_name, None
             if not isinstance(run := self._producer.enclosing(), Run):
-                terms = {"role": function_name, "private": options["private"]}
-                run = own_run = self._producer.start(None, terms, Flag.NO_CURRENT_RUN)
-            return Invocation(own_run, call(run, named, input=arguments, **options))
+                run = script.block.run_for_call() if (script := current_script()) else None
+                if not isinstance(run, Run):
+                    terms = {"role": function_name, "private": options["private"]}
+                    run = own_run = self._producer.start(None, terms, Flag.NO_CURRENT_RUN)
+            (opened := call(run, named, input=arguments, **options))._is_skippable = True
+            return Invocation(own_run, opened)
 
         return decorator(name if callable(name) else None, open_call)
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import msgspec
@@ -18,8 +18,10 @@ from attestream.arguments import Private, private_names, private_of_start, start
 from attestream.budgets import Guard, Meter, bound_exceeded
 from attestream.context import Reference, enclosing, parse_reference
 from attestream.delivery.critical import uninterrupted
-from attestream.delivery.recorder import Recorded, Recorder
+from attestream.delivery.recorder import TAKEN, Recorded, Recorder
 from attestream.endings import BoundExceeded
+from attestream.rerunning.current import current_script, rerunning
+from attestream.rerunning.script import Following, Script
 from attestream.run import Run
 from attestream.transport.link import ignoring
 from attestream.transport.reading import Reader, as_python, collect, get_steps
@@ -64,16 +66,30 @@ class Producer:
     def emit(
         self, type: str, subject: str, data: dict[str, Any], private: Sequence[str] = (), time: object = None
     ) -> Recorded:
-        written = None if time is None else text(capture(time))
-        recorded = self.recorder.put(
-            type, subject, data, private or None, wait=self.recorder.strict, time=written
+        recorder, written = self.recorder, None if time is None else text(capture(time))
+        if script := rerunning.get():
+            if own := _own_run(script, subject):
+                recorder, subject = own._recorder, own._subject
+            elif not script.allows(type):  # the original has recorded it, and it must not happen twice
+                return TAKEN
+        return recorder.waited(
+            recorder.put(type, subject, data, private or None, wait=recorder.strict, time=written)
         )
-        return self.recorder.waited(recorded)
+
+    def send(self, type: str, subject: str, data: dict[str, Any]) -> Recorded:
+        """For an event whose caller waits for the ledger's verdict."""
+        if script := current_script(in_a_run=isinstance(self.enclosing(), Run)):
+            if own := _own_run(script, subject):
+                return own._recorder.put(type, own._subject, data, wait=True)
+            script.require(type, f"recording {type}")
+        return self.recorder.put(type, subject, data, wait=True)
 
     def enclosing(self) -> Run | Reference | None:
         """The nearest run around the caller that is in this ledger."""
         for reference, run in enclosing():
             if isinstance(run, Run):
+                if run._recorder is self.recorder or run._following:  # a rerun has every ledger's calls
+                    return run
                 if _destination(run._recorder.settings) == _destination(self.recorder.settings):
                     return run
             elif reference.namespace == self.namespace:
@@ -96,8 +112,23 @@ class Producer:
         given = options.get("parent")
         named = None if given is None else self._named(given)
         parent = named if "parent" in options else self.enclosing()
+        following = parent._following if isinstance(parent, Run) else None
+        if script := following.script if following else current_script(in_a_run=isinstance(parent, Run)):
+            return script.block.start(input, options, parent)  # type: ignore[no-any-return]
+        return self.begin(input, options, parent, flag)
+
+    def begin(
+        self,
+        input: object,
+        options: Mapping[str, Any],
+        parent: Run | Reference | None,
+        flag: Flag | None = None,
+        following: Following | None = None,
+    ) -> Run:
         above = parent._reference if isinstance(parent, Run) else parent
         data = start_data(input, options)
+        if following:
+            data["rerun_of"] = following.original
         if above:
             data["parent"] = {"run": above.id, "relation": "spawned"}
         contract, fault = _contract(data)
@@ -117,7 +148,7 @@ class Producer:
         reference = reference._replace(depth=above.depth + 1 if above else 0, depth_left=left)
         with uninterrupted(), self.recorder.lock:  # no sign of life, and no stop, may come before the start
             run = Run(self, self._meter, reference, contract.terms)
-            run.contract, run._guard = dict(data), guard
+            run.contract, run._guard, run._following = dict(data), guard, following
             run._requests.wait_s = options.get("approval_wait_s", _wait_of(parent))
             marks = run._marks + (reuse.PARENT + above.mark if above and above.mark else "")
             data |= {"flagged": [flag.value]} if flag else {}
@@ -134,16 +165,26 @@ class Producer:
 
     def continue_run(self, parent: Run | str, input: object, overrides: arguments.Contract) -> Future[Run]:
         arguments.check_keywords(overrides, arguments.Contract)
-        data = start_data(input, overrides)
+        if script := current_script(in_a_run=isinstance(self.enclosing(), Run)):
+            return script.block.continue_run(parent, input, overrides)  # type: ignore[no-any-return]
+        return self.recorder.read(self.continuing(parent, input, overrides))
+
+    def continuing(
+        self, parent: Run | str, input: object, options: Mapping[str, Any], following: Following | None = None
+    ) -> Callable[[Reader], Awaitable[Run]]:
+        data = start_data(input, options) | ({"rerun_of": following.original} if following else {})
         # Only once its events have been sent is a run's id certain.
-        return self.recorder.read(
-            lambda ask: self._continue(
-                ask, parent.id if isinstance(parent, Run) else text(parent), data, overrides
-            )
+        return lambda ask: self._continue(
+            ask, parent.id if isinstance(parent, Run) else text(parent), data, options, following
         )
 
     async def _continue(
-        self, ask: Reader, parent: str, data: dict[str, Any], options: Mapping[str, Any]
+        self,
+        ask: Reader,
+        parent: str,
+        data: dict[str, Any],
+        options: Mapping[str, Any],
+        following: Following | None,
     ) -> Run:
         check_continuable(parent)
         before = await ask(GetRun(run=parent))
@@ -155,7 +196,7 @@ class Producer:
         data["parent"] = {"run": parent, "relation": "continues"}
         # It is watched before it starts, so that no cancel request can pass unseen.
         run = Run(self, self._meter, self._reference(run_id, options, private), RunStarted())
-        run._requests.wait_s = options.get("approval_wait_s")
+        run._requests.wait_s, run._following = options.get("approval_wait_s"), following
         with run._ended_unless_it_starts():
             await self.recorder.put(
                 "run.started", run._subject, data, private_of_start(private), wait=True, marks=run._marks
@@ -179,14 +220,26 @@ class Producer:
         reference = found._reference if isinstance(found, Run) else found
         if private is not None:
             reference = reference._replace(private=tuple(private_names(private)))
-        return self.recorder.read(lambda ask: self._attach(ask, reference))
+        if own := self._in_rerun(found, "attach"):
+            keeper, reference = cast(Producer, own._keeper), reference._replace(id=own._id)
+            return keeper.recorder.read(lambda ask: keeper._attach(ask, reference, own._following))
+        return self.recorder.read(lambda ask: self._attach(ask, reference, None))
 
-    async def _attach(self, ask: Reader, reference: Reference) -> Run:
+    def _in_rerun(self, named: Run | Reference, method: str) -> Run | None:
+        """The run that is meant, if it is a rerun's own. A rerun records into no other until it is live."""
+        script = current_script(in_a_run=isinstance(self.enclosing(), Run))
+        own: Run | None = script.block.own_run(named) if script else None
+        if script and not (own or script.is_live):
+            raise script.unskippable(f"{method} would record into a real run")
+        return own
+
+    async def _attach(self, ask: Reader, reference: Reference, following: Following | None) -> Run:
         if reference.mark:  # its id may have been taken
             with ignoring(Code.NOT_FOUND):
                 substitute = await ask(GetRun(run=reuse.substitute_id(reference.id, reference.mark)))
                 reference = reference._replace(id=substitute.id)
         run = Run(self, self._meter, reference, None)
+        run._following = following
         try:
             view = await _once_started(ask, reference.id, self.recorder.start_wait_s)
             await self._join(ask, run, view)
@@ -198,7 +251,7 @@ class Producer:
         return run
 
     def resume(self, run: Run | str, wait_s: float | None) -> Future[Run]:
-        found = self._named(run)
+        found = self._in_rerun(named := self._named(run), "resume") or named
         reference = found._reference if isinstance(found, Run) else found
         return self.recorder.read(lambda ask: self._resume(ask, reference, wait_s))
 
@@ -263,6 +316,11 @@ async def _once_started(ask: Reader, run_id: str, wait_s: float) -> RunView:
             return await ask(GetRun(run=run_id))
         await asyncio.sleep(_START_POLL_S)
     return await ask(GetRun(run=run_id))
+
+
+def _own_run(script: Script, subject: str) -> Run | None:
+    kind, _, run_id = subject.partition("/")
+    return script.block.own_run(run_id) if kind == "run" else None
 
 
 def _wait_of(parent: Run | Reference | None) -> float | None:

@@ -14,6 +14,7 @@ from attestream.context import RUN_HEADER, Reference, Scope, leave, scope, scope
 from attestream.delivery.critical import uninterrupted
 from attestream.delivery.recorder import TAKEN, Recorded
 from attestream.endings import Cancellation, failure_data, is_clean_exit
+from attestream.rerunning.current import RERUN_VARIABLE
 from attestream.steps import Steps, unless_failing
 from attestream.transport.link import is_refusal
 from attestream.transport.settings import RUN_VARIABLE
@@ -82,9 +83,12 @@ class Run(Steps):
     @property
     def env(self) -> dict[str, str]:
         """The same, for the environment of a subprocess."""
-        return {RUN_VARIABLE: self._header(), "ATTESTREAM_NAMESPACE": self._reference.namespace}
+        variables = {RUN_VARIABLE: self._header(), "ATTESTREAM_NAMESPACE": self._reference.namespace}
+        return variables | {RERUN_VARIABLE: ""} if self._following else variables
 
     def _header(self) -> str:
+        if self._following:  # the other side has no record to answer from
+            self._following.script.require("headers", "handing the run on to another process")
         with self._recorder.lock:
             return str(self._reference._replace(bounds=self._guard.handed_on()))
 
@@ -223,6 +227,8 @@ class Run(Steps):
             if self._stopped:
                 return TAKEN
             self._close()
+            if self._following:
+                data = self._following.ending(data)
             recorded, handed_over = self._record("run.stopped", data), self._hand_over()
             return handed_over if recorded is TAKEN else recorded
 

@@ -21,6 +21,9 @@ from attestream.endings import (
     is_pause,
     type_of,
 )
+from attestream.rerunning.answers import Answer, Diverged
+from attestream.rerunning.current import rerunning
+from attestream.rerunning.script import Following, Meeting
 from attestream.transport.link import is_refusal
 from attestream_contracts.capture import capture, describe_error
 from attestream_contracts.errors import Code, Refused
@@ -45,6 +48,11 @@ class Call:
 
     _marker: CallMarker | None = None
     _is_put_off = False
+    _is_skippable = False
+    """Whoever enters it will give a rerun's `_answer`, and not run its body."""
+    _answer: Answer | None = None
+    _meeting: Meeting | None = None
+    _same_step: dict[str, Any]
 
     def __init__(self, run: "Steps", data: dict[str, Any], private: list[str]) -> None:
         self._run, self._data, self._private = run, data, private
@@ -60,6 +68,8 @@ class Call:
             self._run._recorder.wait_for_settings()
         if question := self._run._guard.question(self._data):
             question.wait()
+        if self._run._following or rerunning.get():
+            self._follow()
         if self._run._guard.terms.tools or self._run._requests.unclaimed:
             self._get_approval()
         with self._entering() as recorded:
@@ -75,6 +85,8 @@ class Call:
             await self._run._recorder.await_settings()
         if question := self._run._guard.question(self._data):
             await question.wait_async()
+        if self._run._following or rerunning.get():
+            self._follow()
         if self._run._guard.terms.tools or self._run._requests.unclaimed:
             await self._get_approval_async()
         with self._entering() as recorded:
@@ -84,6 +96,21 @@ class Call:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         with unless_failing(error):
             await self._close(error)
+
+    def _follow(self) -> None:
+        """Today's bounds come first, so that a call which they refused then is refused again."""
+        run, data = self._run, self._data
+        with run._recorder.lock:
+            if run._cancellation.notice():
+                run._skip(data, self._private, RunCancelled(run._id))
+            if refusal := run._exhausted(data):
+                run._skip(data, self._private, refusal)
+            if not run._guard.allows(data):
+                run._admit(data | {"status": "attempted"}, self._private)
+        self._meeting = run._meet(data, self._private, skippable=self._is_skippable)
+        if self._meeting and (answer := self._meeting.answer):
+            self._answer = answer
+            self._data = {"step_id": run._recorder.next_id(), **data, "replayed": True}
 
     def _get_approval(self) -> None:
         if self._must_ask():
@@ -98,7 +125,12 @@ class Call:
     def _must_ask(self) -> bool:
         """Nobody is asked about a call that cannot run anyway, or twice about a decorated one."""
         run, data = self._run, self._data
-        if data["kind"] != "tool" or "approval" in data or not may_need_approval(run, data["name"]):
+        if (
+            data["kind"] != "tool"
+            or "approval" in data
+            or self._answer
+            or not may_need_approval(run, data["name"])
+        ):
             return False
         if run._cancellation.notice() or run._exhausted(data) or not run._guard.allows(data):
             return False
@@ -124,7 +156,9 @@ class Call:
             run._skip(data, self._private, RunCancelled(run._id))
         if refusal := run._exhausted(data):
             run._skip(data, self._private, refusal)
-        if "approval" in data or (data["kind"] == "tool" and needs_approval(run, data["name"])):
+        if "approval" in data or (
+            data["kind"] == "tool" and needs_approval(run, data["name"]) and not self._answer
+        ):
             data["only_if_approved"] = True  # the ledger has the last word, so no two processes both begin it
             if "approval" not in data:  # it takes over an approved call, whose arguments stay as they are
                 data.pop("input", None)
@@ -142,6 +176,8 @@ class Call:
         self._opened()
 
     def _opened(self) -> None:
+        if self._meeting:
+            self._meeting.begin(self._same_step["step_id"])
         if self._data["kind"] == "model":
             self._marker = CallMarker(is_open=True)
             model_call.set(self._marker)
@@ -160,6 +196,8 @@ class Call:
             return TAKEN
         if self._marker:
             self._marker.is_open = False
+        if self._meeting:
+            self._meeting.end(self._same_step["step_id"])
         if self._is_put_off or is_pause(error):
             return self._close_for_now()
         data: dict[str, Any] = {**self._same_step, "status": "completed"}
@@ -173,8 +211,10 @@ class Call:
         data |= arguments.captured(output=self.output)
         if (usage := usage_data(self.usage)) is not None:
             data["usage"] = usage
-        if self._run._guard.allowances:
-            self._run._spend(self._data | data)
+        if self._run._guard.allowances:  # a rerun's budget runs out where the original's did
+            self._run._spend(self._data | data | ({"usage": self._answer.usage} if self._answer else {}))
+        if self._answer:
+            data = self._answer.as_recorded(data)
         return self._run._record("run.step", data, self._private)
 
     def _close_for_now(self) -> Recorded:
@@ -209,6 +249,7 @@ class Steps:
     _resting: set[Call]
     _requests: Requests
     _frameworks: Frameworks | None = None
+    _following: Following | None = None
 
     def step(
         self,
@@ -236,6 +277,8 @@ class Steps:
             self._recorder.wait_for_settings()
         if question := self._guard.question(data):
             question.wait()
+        if kind != "note" and status not in NOT_RUN and (self._following or rerunning.get()):
+            self._meet(data, private_names(private), skippable=False)
         refusal = self._exhausted(data)
         if self._guard.allowances:
             self._spend(data)
@@ -260,6 +303,25 @@ class Steps:
     def work(self, name: str, *, input: object = None, private: Private = None) -> Call:
         """Any other step that has a body."""
         return Call(self, step_data(name, "note", input, None, False), private_names(private))
+
+    def _meet(self, data: dict[str, Any], private: Sequence[str], *, skippable: bool) -> Meeting | None:
+        """Find a call in a rerun's record. One that may not go on is recorded as skipped, and raises."""
+        if data["kind"] == "note":
+            return None
+        if self._following is None:
+            if (script := rerunning.get()) and not script.is_live:
+                raise script.unskippable("a call of a real run was made inside the rerun's block")
+            return None
+        takes_over = "step_id" not in data and self._frameworks and self._frameworks.has_begun(data)
+        if takes_over and self._following.script.runs_for_real(data["name"]):  # the framework's has been met
+            return Meeting(self._following, None, None)
+        try:
+            stored = self._recorder.encoder.as_stored("run.step", self._subject, data)
+            return self._following.meet(data | stored, skippable=skippable)
+        except Exception as error:
+            why = error.headline if isinstance(error, Diverged) else str(error)  # the rest quotes inputs
+            self._record("run.step", data | {"status": "skipped", "not_run": why}, private)
+            raise
 
     def _exhausted(self, data: dict[str, Any]) -> BoundExceeded | None:
         if not (self._guard.spent or self._guard.allowances):

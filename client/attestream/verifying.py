@@ -20,7 +20,7 @@ from attestream_contracts.proof.checkpoint import Invalid, VerifierKey
 from attestream_contracts.proof.completeness import Trust
 from attestream_contracts.proof.evidence import BundleHead, BundleLine, EvidenceFile, NotProven, read_evidence
 from attestream_contracts.proof.policy import Policy, read_policy
-from attestream_contracts.proof.verification import Proven, verify_file
+from attestream_contracts.proof.verification import Proven, check_consistent, verify_file
 
 MAX_INFLATED_CHARS = 512 * MIB
 """Of what is held at once. A small gzip file can stand for more than any machine holds."""
@@ -65,6 +65,18 @@ def verify_bundle(
     trust = _trust(keys, policy, not_before)
     with _source(bundle) as source:
         return verify_lines(_lines(source, streamed=True), trust, on_run)
+
+
+def checked_evidence(path: Path, keys: Keys | None, policy: PolicyFile | None) -> EvidenceFile:
+    """With neither `keys` nor `policy`, all is checked but who signed it."""
+    with opened(path) as (bundled, lines):
+        if bundled:
+            raise CannotUse(f"{path} is a bundle; give the evidence file of one run")
+        content = "".join(lines)
+    if keys is None and policy is None:
+        return check_consistent(content)
+    verify_file(content, _trust(keys, policy, None))
+    return read_evidence(content)
 
 
 def _trust(keys: Keys | None, policy: PolicyFile | None, not_before: datetime | None) -> Trust:

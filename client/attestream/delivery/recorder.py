@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import os
 import threading
@@ -85,6 +86,10 @@ class Encoder:
         if item.line is None:
             item.line, item.data = self._encode(item), {}
         return item.line
+
+    def as_stored(self, type: str, subject: str, data: dict[str, Any]) -> dict[str, Any]:
+        """Masked and redacted, to be compared with what has been recorded."""
+        return dict(json.loads(self._encode(Item(type, subject, capture(data), "", now())))["data"])
 
     def _encode(self, item: Item) -> bytes:
         data = item.data

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -47,7 +47,7 @@ def messages_of(value: object, side: Side) -> list[Message]:
     return messages_in(capture(value), side)
 
 
-def as_data(messages: list[Message]) -> Any:
+def as_data(messages: object) -> Any:
     return msgspec.json.decode(encode(messages))
 
 
@@ -57,6 +57,11 @@ class FrameworkCall(Call):
     def __init__(self, activity: "Activity", data: dict[str, Any], owner: object) -> None:
         super().__init__(activity.run, data, [])
         self._activity, self.owner = activity, owner
+
+    def skippable(self) -> Self:
+        """The integration promises to give a rerun's `_answer` in place of running the call."""
+        self._is_skippable = True
+        return self
 
     def put_off(self) -> None:
         """When it is made again, it is the same step."""

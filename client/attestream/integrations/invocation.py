@@ -25,6 +25,7 @@ from attestream.integrations.activity import (
 )
 from attestream.ledger import Ledger, Recording
 from attestream.producer import Producer
+from attestream.rerunning.current import current_script
 from attestream.run import Run, current_run
 from attestream.transport.link import ignoring
 from attestream_contracts.errors import Code, Refused
@@ -100,7 +101,9 @@ class Invocation:
     ) -> None:
         """`resumes` has the keys of the pauses that it may be taking up, and `answers` what it is told."""
         self._integration, run = integration, current_run()
-        keys = [(integration, key) for key in resumes]
+        self._world = integration, current_script(in_a_run=run is not None)
+        """A rerun takes up no real pause, and no real agent one of a rerun's."""
+        keys = [(self._world, key) for key in resumes]
         paused = [found for key in keys if (found := _paused_runs.pop(key, None))]
         self._owns_run = run is None or (is_agent and isinstance(next(scopes()), AgentScope))
         self.is_sub_agent = run is not None and self._owns_run
@@ -118,13 +121,19 @@ class Invocation:
         for key in keys:
             self._activity.pauses.pop(key, None)
         self._last_finish: str | None = None
-        if answers and not self.is_sub_agent:
+        if answers and not self.is_sub_agent and self._is_real():
             self._pass_on(answers)
+
+    def _is_real(self) -> bool:
+        """Until a rerun goes live, nobody is asked anything, and nothing is decided."""
+        return self.run._following is None or self.run._following.script.is_live
 
     def _pass_on(self, answers: Answers) -> None:
         """An outage holds up only the calls that the contract makes wait."""
         run, link = self.run, self.run._guard.terms.parent
         earlier = [link.run] if link and link.relation != "spawned" else []
+        if run._following:  # it may continue a real run
+            earlier = list(filter(run._following.script.block.own_run, earlier))
         try:
             for asked_in in (*earlier, run.id):
                 run._recorder.read(partial(pass_on, run, asked_in, answers)).result()
@@ -132,7 +141,8 @@ class Invocation:
             log.warning("the answers with which run %r goes on are not recorded: %s", run.id, refusal)
 
     def asks(self, tool: str, input: object, call_id: str) -> None:
-        ask_at_pause(self.run, tool, input, call_id)
+        if self._is_real():
+            ask_at_pause(self.run, tool, input, call_id)
 
     def enter_scope(self) -> AgentScope:
         """Until `leave_scope`, this context's current run is the invocation's."""
@@ -178,10 +188,10 @@ class Invocation:
         self._activity.cut_short = {"reason": reason, "summary": summary}
 
     def paused(self, key: Hashable, waiting_for: str) -> None:
-        self._activity.pauses[self._integration, key] = waiting_for
+        self._activity.pauses[self._world, key] = waiting_for
         run = self.run
         terms = replace(run._guard.terms, input=UNSET, task=UNSET, context=UNSET)
-        _paused_runs[self._integration, key] = _Pause(
+        _paused_runs[self._world, key] = _Pause(
             cast(Producer, run._keeper), run.id, terms, run._private, run._requests
         )
         while len(_paused_runs) > MAX_PAUSES_KEPT:

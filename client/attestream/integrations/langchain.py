@@ -19,6 +19,7 @@ from attestream.context import scopes
 from attestream.integrations.activity import FrameworkCall, messages_of
 from attestream.integrations.invocation import AgentScope, Integration, Invocation
 from attestream.integrations.langchain_approvals import answer_for_rejected_tools, answer_in, questions_in
+from attestream.integrations.langchain_rerun import offer_answer, run_copies_in_reruns
 from attestream.ledger import Recording
 from attestream_contracts.capture import capture
 from attestream_contracts.messages.message import answer_of, written_out
@@ -40,6 +41,7 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
         # As the default of the variable, it reaches threads and tasks that exist already.
         register_configure_hook(ContextVar("attestream_handler", default=handler), inheritable=True)
         answer_for_rejected_tools()
+        run_copies_in_reruns()
         with suppress(ImportError):
             _hear_of_breakpoints(handler)
 
@@ -224,6 +226,7 @@ class _Handler(BaseCallbackHandler):
         frame = self._start(name, request, event)
         with self._beginning(frame, event["run_id"]) as invocation:
             frame.call = invocation.model(name, metadata.get("ls_provider"), request, hosted)
+            offer_answer(frame.call, event)
             yield frame.call
 
     on_llm_start = on_chat_model_start
@@ -249,6 +252,7 @@ class _Handler(BaseCallbackHandler):
         frame = self._start(name, arguments, event)
         with self._beginning(frame, event["run_id"]) as invocation:
             frame.call = invocation.tool(name, arguments, event.get("tool_call_id"))
+            offer_answer(frame.call, event)
             yield frame.call
         frame.scope = invocation.enter_scope()
 

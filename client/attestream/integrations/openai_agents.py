@@ -20,7 +20,9 @@ from attestream.approvals import Answer
 from attestream.context import CallMarker, model_call
 from attestream.integrations.activity import FrameworkCall, reason_of
 from attestream.integrations.invocation import Integration, Invocation, current_invocation
+from attestream.integrations.openai_agents_rerun import answer_models, tool_result
 from attestream.ledger import Recording
+from attestream.rerunning import answers
 from attestream_contracts.capture import text
 from attestream_contracts.errors import Refused
 from attestream_contracts.messages.message import unpacked
@@ -45,7 +47,8 @@ def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = (
     if _OPENAI_AGENTS.switch_on(ledger, mutating):
         set_default_agent_runner(_Runner(get_default_agent_runner()))
         _hear_of_tool_errors()
-        _answer_for_rejected_tools()
+        _answer_for_tools()
+        answer_models(_answer_for_model)
         _hear_how_streams_finish()
 
 
@@ -61,6 +64,10 @@ class ApprovalPending(endings.ApprovalPending, agents.AgentsException):
     """And for a call that has waited long enough."""
 
 
+class Diverged(answers.Diverged, agents.AgentsException):
+    """And for a rerun that has left its record."""
+
+
 @contextmanager
 def _as_its_own() -> Iterator[None]:
     try:
@@ -71,6 +78,8 @@ def _as_its_own() -> Iterator[None]:
         raise RunCancelled(cancel.run_id) from None
     except endings.ApprovalPending as pending:
         raise ApprovalPending(*pending.args) from None
+    except answers.Diverged as diverged:
+        raise Diverged(*diverged.args) from None
 
 
 class _Runner(AgentRunner):
@@ -190,17 +199,32 @@ def _answers_in(state: Any) -> dict[str, Answer]:
     return answers
 
 
-def _answer_for_rejected_tools() -> None:
-    """A hook can keep a tool from running only by ending the whole run."""
+def _answer_for_model() -> answers.Answer | None:
+    invocation = current_invocation()
+    if not (isinstance(invocation, _Invocation) and (following := invocation.run._following)):
+        return None
+    if invocation.model_call is None:
+        following.script.require("model", "a request that no hook has heard of")
+        return None
+    return invocation.model_call._answer
+
+
+def _answer_for_tools() -> None:
+    """If rejected, or in a rerun. A hook can keep a tool from running only by ending the whole run."""
     invoke = tool_execution._invoke_function_tool_with_metadata
 
-    async def unless_rejected(*, context: Any, **rest: Any) -> Any:
-        invocation = current_invocation()
-        if isinstance(invocation, _Invocation) and (why := invocation.rejections.get(context.tool_call_id)):
-            return agents.tool._FunctionToolInvocationResult(why, is_sdk_generated_error=True)
-        return await invoke(context=context, **rest)
+    async def unless_answered(*, function_tool: Any, context: Any, **rest: Any) -> Any:
+        if isinstance(invocation := current_invocation(), _Invocation):
+            if why := invocation.rejections.get(context.tool_call_id):
+                return agents.tool._FunctionToolInvocationResult(why, is_sdk_generated_error=True)
+            for call in invocation.tools.get(context.tool_call_id or function_tool.name, ()):
+                if call._answer and function_tool._is_agent_tool:
+                    call._answer.is_given = False
+                elif call._answer:
+                    return await tool_result(call._answer, function_tool, context)
+        return await invoke(function_tool=function_tool, context=context, **rest)
 
-    tool_execution._invoke_function_tool_with_metadata = unless_rejected
+    tool_execution._invoke_function_tool_with_metadata = unless_answered
 
 
 def _hear_of_tool_errors() -> None:
@@ -291,7 +315,7 @@ class _Hooks(agents.RunHooks):
             name, provider, {"instructions": system_prompt, "input": input_items}, hosted
         )
         with _as_its_own():
-            self._invocation.model_call = await call.__aenter__()
+            self._invocation.model_call = await call.skippable().__aenter__()
         call._marker, self._marker.is_open = self._marker, True
         self._invocation.finish_reason = None
         _hear_how_completions_finish()
@@ -315,6 +339,8 @@ class _Hooks(agents.RunHooks):
     async def _begin_tool(self, context: Any, tool: Any) -> None:
         call_id, arguments = getattr(context, "tool_call_id", None), getattr(context, "tool_arguments", None)
         call = self._invocation.tool(tool.name, unpacked(arguments), call_id)
+        if isinstance(tool, agents.FunctionTool):
+            call.skippable()
         with _as_its_own():
             try:
                 await call.__aenter__()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
@@ -15,6 +15,7 @@ from attestream.approvals import Answer
 from attestream.endings import ApprovalRejected
 from attestream.integrations.activity import FrameworkCall
 from attestream.integrations.invocation import Integration, Invocation
+from attestream.integrations.pydantic_ai_rerun import AnswerStream, response_from, tool_result
 from attestream.ledger import Recording
 
 __all__ = ["instrument"]
@@ -96,14 +97,16 @@ class _Recording(AbstractCapability):
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
         self._validated.pop(call.tool_call_id, None)
         try:
-            return await self._execute(call, args, handler)
+            return await self._execute(ctx, call, args, handler)
         except ApprovalRejected as rejection:
             raise exceptions.ToolFailed(str(rejection)) from None
 
-    async def _execute(self, call: Any, args: Any, handler: Any) -> Any:
-        async with self._invocation.tool(call.tool_name, args, call.tool_call_id) as recorded:
+    async def _execute(self, ctx: Any, call: Any, args: Any, handler: Any) -> Any:
+        async with self._invocation.tool(call.tool_name, args, call.tool_call_id).skippable() as recorded:
             try:
-                recorded.output = result = await handler(args)
+                answer = recorded._answer
+                result = tool_result(answer, ctx, call.tool_name) if answer else await handler(args)
+                recorded.output = result
             except (exceptions.ApprovalRequired, exceptions.CallDeferred):
                 recorded.put_off()
                 raise
@@ -122,7 +125,7 @@ class _RecordedModel(WrapperModel):
     def _call(self, messages: Any, parameters: Any) -> FrameworkCall:
         request = {"instructions": getattr(messages[-1], "instructions", None), "messages": messages}
         hosted = [tool.kind for tool in parameters.native_tools]
-        return self._recording._invocation.model(self.model_name, self.system, request, hosted)
+        return self._recording._invocation.model(self.model_name, self.system, request, hosted).skippable()
 
     def _replied(self, call: FrameworkCall, response: Any) -> None:
         usage = response.usage if response.usage.total_tokens else None  # zeros stand for no report
@@ -130,7 +133,10 @@ class _RecordedModel(WrapperModel):
 
     async def request(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
         async with self._call(messages, model_request_parameters) as call:
-            response = await super().request(messages, model_settings, model_request_parameters)
+            if call._answer:
+                response = response_from(call._answer, self)
+            else:
+                response = await super().request(messages, model_settings, model_request_parameters)
             self._replied(call, response)
             return response
 
@@ -140,7 +146,11 @@ class _RecordedModel(WrapperModel):
     ) -> AsyncIterator[Any]:
         async with (
             self._call(messages, model_request_parameters) as call,
-            super().request_stream(messages, model_settings, model_request_parameters, run_context) as stream,
+            nullcontext(AnswerStream(call._answer, self, model_request_parameters))
+            if call._answer
+            else super().request_stream(
+                messages, model_settings, model_request_parameters, run_context
+            ) as stream,
         ):
             try:
                 yield stream

@@ -20,13 +20,13 @@ from attestream_contracts.runs.views import RunView, StepView
 QueryT = TypeVar("QueryT", bound=Query[Any])
 
 _BOUNDS = (
-    *("role", "model", "profile", "parent", "lease_s"),
+    *("role", "model", "profile", "parent", "lease_s", "rerun_of"),
     *("budget", "tools", "models", "read_only", "expects", "input_mode", "validation_mode"),
 )
 _STATE = (
     *("id", "chain", "state", "started_at", "stopped_at", "updated_at", "role", "model", "profile"),
     *("stop_reason", "completion_claim", "trace_status", "error_type"),
-    *("unattended", "parent", "relation", "inherited", "overridden"),
+    *("unattended", "parent", "relation", "rerun_of", "went_live", "inherited", "overridden"),
     *("depth_left", "imposed", "step_count", "events_dropped", "flags", "erased"),
     *("usage", "usage_by_model", "tree_usage"),
 )

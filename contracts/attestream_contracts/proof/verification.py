@@ -12,10 +12,11 @@ from attestream_contracts.errors import quoted
 from attestream_contracts.log.data import Pin
 from attestream_contracts.log.entry import Damage, Head, Record, check_link
 from attestream_contracts.log.subjects import ChainName
-from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, open_note
+from attestream_contracts.proof.checkpoint import Checkpoint, Invalid, open_note, split_note, stated_in
 from attestream_contracts.proof.completeness import Standing, Trust, Vouched, as_of, is_included
 from attestream_contracts.proof.evidence import (
     ClaimProof,
+    EvidenceFile,
     Included,
     Manifest,
     NotProven,
@@ -178,6 +179,30 @@ def verify_file(content: bytes | str, trust: Trust) -> Proven:
     with checking("file"):
         evidence = read_evidence(content)
     checks, summary = Checks(evidence.checkpoint, evidence.manifest, evidence.claim, trust), RunSummary()
+    records = _check_entries(evidence, checks, summary)
+    held = set(map(pin_of, records))
+    wanted = {pin: place_of(each) for each in records for pin in pins_of(each.notes) if pin not in held}
+    for included in evidence.pinned:
+        summary.add_pinned(checks.pinned(included, wanted))
+    check_no_pin_is_missing(wanted)
+    _check_content(evidence, summary)
+    return summary.proven(checks)
+
+
+def check_consistent(content: bytes | str) -> EvidenceFile:
+    """That its entries and content are those of its own checkpoint. A forger could have made both."""
+    with checking("file"):
+        evidence = read_evidence(content)
+        checkpoint, manifest = stated_in(evidence.checkpoint), read_manifest(split_note(evidence.manifest)[0])
+    summary = RunSummary()
+    _check_entries(evidence, ChainChecks(checkpoint, manifest.chains), summary)
+    for place, included in enumerate(evidence.pinned):
+        summary.add_pinned(_read(included.entry, f"pinned[{place}]"))
+    _check_content(evidence, summary)
+    return evidence
+
+
+def _check_entries(evidence: EvidenceFile, checks: ChainChecks, summary: Summary) -> list[Record]:
     proofs = iter(evidence.proofs)
     records = [checks.entry(line, next(proofs, None)) for line in evidence.entries]
     checks.whole()
@@ -185,16 +210,14 @@ def verify_file(content: bytes | str, trust: Trust) -> Proven:
         raise NotProven("inclusion", "the file has more proofs than entries")
     for record in records:
         summary.add(record)
-    held = set(map(pin_of, records))
-    wanted = {pin: place_of(each) for each in records for pin in pins_of(each.notes) if pin not in held}
-    for included in evidence.pinned:
-        summary.add_pinned(checks.pinned(included, wanted))
-    check_no_pin_is_missing(wanted)
+    return records
+
+
+def _check_content(evidence: EvidenceFile, summary: Summary) -> None:
     for digest, sealed in (evidence.content or {}).items():
         summary.disclose(digest, sealed, "content")
     for digest, attached in evidence.attachments.items():
         summary.disclose(digest, attached, "attachment")
-    return summary.proven(checks)
 
 
 def _read(line: str, place: str) -> Record:

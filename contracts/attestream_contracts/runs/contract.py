@@ -18,7 +18,7 @@ from attestream_contracts.runs.outcome import StopReason
 
 CONTRACT_FIELDS = RunStarted.__struct_fields__
 _IN_PARTS = ("budget", "tools", "models", "expects")
-_NEVER_INHERITED = frozenset({"input", "parent", "labels"})
+_NEVER_INHERITED = frozenset({"input", "parent", "labels", "rerun_of"})
 
 _ASKS_FOR_AGREEMENT = re.compile(r"\b(?:prove|confirm|show)\s+that\b")
 

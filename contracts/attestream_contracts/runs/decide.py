@@ -33,6 +33,8 @@ MAX_CARRIED_RUNS = 8
 MAX_CARRIED_TASK_CHARS = 320
 MAX_CARRIED_SUMMARY_CHARS = 700
 
+_TRUE = msgspec.Raw(b"true")
+
 
 class Relatives(msgspec.Struct, frozen=True):
     parent: Run | None = None
@@ -46,7 +48,7 @@ class Relatives(msgspec.Struct, frozen=True):
 def check_run_ids(sent: Submission) -> None:
     if isinstance(start := sent.event, events.RunStarted):
         parent = start.parent.run if start.parent else None
-        check_ids(sent.type, {"parent.run": parent, "profile": start.profile})
+        check_ids(sent.type, {"parent.run": parent, "profile": start.profile, "rerun_of": start.rerun_of})
     elif isinstance(sent.event, events.RunApprovalRequested):
         check_ids(sent.type, {"approval_id": sent.event.approval_id})
 
@@ -196,6 +198,8 @@ def _step(run: Run, sent: Submission, event: events.RunStep, facts: Facts) -> ev
         # An update that is silent about the status must not turn a failure into a success.
         status = earlier.status if not event.status and earlier.status in ("failed", "skipped") else None
         notes = replace(notes, step=earlier.number, kind=None if event.kind else earlier.kind, status=status)
+    if run.rerun_of and ((earlier and earlier.replayed) or sent.inline.get("replayed") == _TRUE):
+        notes = replace(notes, replayed=True)
     if kin := facts.gathered:
         terms = narrowed(terms, kin.imposed)
         notes = notes if kin.unseen_ancestor else replace(notes, imposed=kin.imposed)
@@ -205,7 +209,7 @@ def _step(run: Run, sent: Submission, event: events.RunStep, facts: Facts) -> ev
         return notes
     before = earlier or Step(run.step_count + 1)
     step = merged_step(before, event, notes)
-    if run.gate:
+    if run.gate and not step.replayed:
         move = approvals.Move(step.kind == "tool", before.status, step.status)
         use = approvals.judge_step(run.gate, sent, event, move, terms.tools, facts.same_input)
         if use and use.fault and event.only_if_approved:

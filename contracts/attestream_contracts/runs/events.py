@@ -124,6 +124,8 @@ class RunStarted(Data, frozen=True):
     profile: str | None = None
     lease_s: Seconds | None = None
     labels: dict[str, str] | None = None
+    rerun_of: Text | None = None
+    """The run from whose record this one's calls are answered. A step that was says `replayed`."""
 
 
 ContractFields = Annotated[dict[str, Raw], Content(like=RunStarted)]
@@ -311,6 +313,8 @@ class RunNotes(Notes, frozen=True):
     error_type: str | None = None
     """Of a step or a stop that failed. It is a name, and so outlasts an erasure."""
     approval: ApprovalUse | None = None
+    replayed: bool = False
+    """In a rerun, the call was answered from the record. It needs no approval, and is no cost."""
 
     # run.approval_requested
     timeout_s: float | None = None

@@ -41,7 +41,17 @@ _STEP_FIELDS = {
     *("approval_fault", "error_type"),
 }
 _OUTLINE = (
-    *("id", "chain", "role", "profile", "profile_at_start", "imported", "started_by"),
+    *(
+        "id",
+        "chain",
+        "role",
+        "profile",
+        "profile_at_start",
+        "imported",
+        "started_by",
+        "rerun_of",
+        "went_live",
+    ),
     *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq", "alive_at"),
     *("cancel", "asked", "pending", "stop_reason", "completion_claim", "trace_status", "flags", "unattended"),
 )
@@ -62,6 +72,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     usage: events.Usage | None = None
     provider: str | None = None
     price: events.Price | None = None
+    replayed: bool = False
 
 
 if TYPE_CHECKING:
@@ -239,6 +250,7 @@ def _started(record: Record[events.RunNotes], event: events.RunStarted) -> Run:
         parent=terms.parent.run if terms.parent else None,
         relation=relation,
         unattended=(relation == "continues" and not contract.imported) or UNSET,
+        rerun_of=None if entry.format == 1 else terms.rerun_of,
         contract=contract.fields,
         inherited=tuple(sorted(inherited.difference(notes.overridden))),
         overridden=tuple(sorted(notes.overridden)),
@@ -282,6 +294,9 @@ def _step(run: Run, record: Record[events.RunNotes], event: events.RunStep) -> N
     if run.awaits_bounds and (imposed := record.notes.imposed):
         run.awaits_bounds, run.terms = False, narrowed(run.terms, imposed)
         run.imposed = None if imposed == UNBOUNDED else imposed
+    if run.rerun_of and not record.notes.replayed:
+        kind, status = kind_and_status(event, record.notes)
+        run.went_live |= kind != "note" and status not in NOT_RUN
     if run.steps is not None:
         _count_step(run, event, record.notes)
     if record.notes.approval:
@@ -369,6 +384,7 @@ def merged_step(before: Step, event: events.RunStep, notes: events.RunNotes) -> 
         before.usage if event.usage is None else notes.usage or event.usage,
         event.provider or before.provider,
         notes.price if changes_price(event) else before.price,
+        notes.replayed,
     )
 
 
@@ -396,7 +412,7 @@ def _count_step(run: Run, event: events.RunStep, notes: events.RunNotes) -> None
 def _add_up(run: Run, step: Step, sign: int) -> None:
     counted = f"{step.kind} {step.status}"
     run.tally = {**run.tally, counted: run.tally.get(counted, 0) + sign}
-    runs, spent = step.status not in NOT_RUN, None
+    runs, spent = step.status not in NOT_RUN and not step.replayed, None
     if (is_call := runs and step.kind == "model") or step.usage:
         spent = spent_on(priced(step.usage, step.price), is_call)
         run.usage = _plus(run, "", run.usage, spent, sign)
@@ -440,6 +456,8 @@ def show_steps(steps: dict[int, StepView], records: Iterable[Record[Any]]) -> No
             given["usage"] = raw(notes.usage)
         if notes.error_type:
             given["error_type"] = raw(notes.error_type)
+        if notes.replayed:
+            given["replayed"] = raw(True)
         if use := notes.approval:
             given |= without_nulls({"approval": raw(use.id), "approval_fault": raw(use.fault)})
         if before := event.step_id and steps.get(notes.step):

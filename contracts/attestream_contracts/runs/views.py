@@ -126,6 +126,9 @@ class RunView(msgspec.Struct, kw_only=True):
     cancel: CancelRequest | None = None
     parent: str | None = None
     relation: Relation | None = None
+    rerun_of: str | None = None
+    went_live: bool = False
+    """It is a rerun, and has made a real call."""
     label: str | None = None
     trace_file: str | None = None
     """Relative to the home of the traces service."""
@@ -151,6 +154,11 @@ class RunView(msgspec.Struct, kw_only=True):
     """When and why its content was erased. What it recorded after entry `through` stays."""
     withheld: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """Only for a producer: the parts that are left empty, because they are of runs that others started."""
+
+    @property
+    def is_dry(self) -> bool:
+        """A rerun that has made no real call is no part of statistics, and no news."""
+        return self.rerun_of is not None and not self.went_live
 
 
 class RunPage(msgspec.Struct, frozen=True):

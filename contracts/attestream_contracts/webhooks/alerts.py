@@ -51,7 +51,7 @@ def alerts_of(
     """The runs come with those that spawned them, and each with its inherited labels and `tree_usage`."""
     ids = {run.id for run in runs}
     for run in runs:
-        if not run.imported:  # history is no news
+        if not (run.imported or run.is_dry):  # history is no news
             is_top = run.relation != "spawned" or run.parent not in ids
             found = _occasions(run, pending(run.id) if run.pending else [], hook.cost_usd if is_top else None)
             yield from (_alert(run, *each) for each in found if each[0] in hook.on)

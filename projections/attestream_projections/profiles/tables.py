@@ -109,12 +109,21 @@ def fold_run(db: Connection, chain: ChainName, records: Sequence[Record[Any]]) -
         check_decided(run, record)
         run = evolve_outline(run, [record])
     assert run
+    profile, seen = pin_of(run)  # a rerun is listed under its profile only once it is live
     db.execute(
-        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET view = excluded.view",
-        (chain.namespace, run.id, *pin_of(run), parse_time(run.started_at).key, encode(run)),
+        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET view = excluded.view, profile = excluded.profile",
+        (
+            chain.namespace,
+            run.id,
+            "" if run.is_dry else profile,
+            seen,
+            parse_time(run.started_at).key,
+            encode(run),
+        ),
     )
-    if before is None or _counted_as(before) != _counted_as(run):
-        if before:
+    if not run.is_dry and (before is None or before.is_dry or _counted_as(before) != _counted_as(run)):
+        if before and not before.is_dry:
             _tally(db, chain.namespace, before, -1)
         _tally(db, chain.namespace, run, 1)
 

@@ -26,10 +26,11 @@ CREATE TABLE links (
     run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, id TEXT NOT NULL, started_by TEXT,
     parent TEXT,  -- as the run named it, even where that closes a cycle
     above TEXT,  -- the parent, or an ancestor if those between can add no label to this run's
-    relation TEXT, labels BLOB NOT NULL,
+    relation TEXT, labels BLOB NOT NULL, rerun_of TEXT,
     UNIQUE (namespace, id)
 );
 CREATE INDEX links_by_parent ON links (namespace, parent) WHERE parent IS NOT NULL;
+CREATE INDEX links_by_original ON links (namespace, rerun_of) WHERE rerun_of IS NOT NULL;
 CREATE TABLE tags (
     tag TEXT, run INTEGER,  -- a filter that finds the run
     key TEXT,  -- of the label that it asks for. An empty blob for a lineage label, which does not pass down
@@ -98,8 +99,8 @@ def _add_link(db: Connection, namespace: str, key: int, run: RunView) -> None:
     if isinstance(run, Run):
         parent, started_by = run.terms.parent.run if run.terms.parent else None, run.started_by
     above = _above(db, namespace, parent, started_by, run.labels)
-    row = (key, namespace, run.id, started_by, parent, above, run.relation, encode(run.labels))
-    db.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    row = (key, namespace, run.id, started_by, parent, above, run.relation, encode(run.labels), run.rerun_of)
+    db.execute("INSERT INTO links VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
 def _tags(key: int, run: RunView) -> list[tuple[str, int, str | bytes]]:
@@ -149,8 +150,17 @@ def with_inherited(labels: Labels, run: RunView) -> RunView:
 
 
 def link_of(db: Connection, namespace: str, run_id: str) -> Link | None:
-    row = Rows(db, "links", namespace=namespace, id=run_id).select("parent, labels").fetchone()
+    """A hold on a run covers its reruns, as it does its children."""
+    row = (
+        Rows(db, "links", namespace=namespace, id=run_id)
+        .select("ifnull(parent, rerun_of), labels")
+        .fetchone()
+    )
     return Link(row[0], _decode_labels(row[1])) if row else None
+
+
+def reruns(db: Connection, namespace: str, run_id: str) -> list[str]:
+    return sorted(rerun for (rerun,) in Rows(db, "links", namespace=namespace, rerun_of=run_id).select("id"))
 
 
 def children(db: Connection, namespace: str, run_id: str, *, only_continuations: bool = False) -> list[str]:

@@ -28,6 +28,8 @@ MAX_DURATION_US = 365 * SIZES["day"] * 1000
 
 _ENDED = ("completed", "failed")
 _NO_TURN = ""
+_NOT_CALLED = -1
+"""As the duration of a call that a rerun answered from the record."""
 
 
 def _tallying(row: str, sign: int) -> str:
@@ -81,7 +83,7 @@ class Call(NamedTuple):
 
     @property
     def bin(self) -> int | None:
-        if self.kind != "tool" or self.status in ("planned", "skipped"):
+        if self.kind != "tool" or self.status in ("planned", "skipped") or self.us == _NOT_CALLED:
             return None
         if self.status not in _ENDED:
             return UNENDED
@@ -133,6 +135,12 @@ def fold_steps(
 def _merged(before: Call | None, event: RunStep, record: Record[Any]) -> Call | None:
     """A call that states no duration took from the entry that began it to the one that ended it."""
     kind, status = kind_and_status(event, record.notes)
+    if record.notes.replayed:  # no tool was called, and only a verdict may rest on it
+        return (
+            None
+            if status == "completed"
+            else Call(event.name, kind, status, to_ms(record.entry.time), _NOT_CALLED)
+        )
     if not _is_kept(kind, status):
         return None
     now, us = to_ms(record.entry.time), _microseconds(event.elapsed_ms)

@@ -68,7 +68,7 @@ def _members(db: Connection, namespace: str, query: GetConversation) -> dict[str
     select, *values = ancestry.having(namespace, f"conversation={query.conversation}")
     rows = db.execute(
         "SELECT id, started_by, started, run, iif(relation = 'spawned', facets.parent, NULL)"
-        f" FROM facets JOIN links USING (run) WHERE run IN ({select})",
+        f" FROM facets JOIN links USING (run) WHERE run IN ({select}) AND rerun_of IS NULL",
         values,
     )
     if members := {

@@ -67,11 +67,11 @@ MAX_NOTICED_SPAN_RUNS = 2000
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
-_listed = attrgetter("state", "unattended", "flags", "model", "labels")
+_listed = attrgetter("state", "unattended", "flags", "model", "labels", "went_live")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _found_by = attrgetter("model", "labels", "contract", "summary", "error_type")
 _used = attrgetter("usage", "usage_by_model")
-_alerting = attrgetter("state", "flags", "usage", "pending")
+_alerting = attrgetter("state", "flags", "usage", "pending", "went_live")
 
 
 def get_run(db: Connection, namespace: str, query: GetRun) -> RunView:
@@ -216,7 +216,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 20
+    layout = 21
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}

@@ -16,6 +16,7 @@ _COLUMNS = "SELECT id, state, links.parent FROM links CROSS JOIN facets USING (r
 
 def select_runs(db: Connection, namespace: str, query: SelectRuns) -> Selection:
     found = _labelled(db, namespace, query.label) | _named(db, namespace, query)
+    found |= _with_ids(db, namespace, _reruns_of(db, namespace, found))
     labelled = span_labels.traces_having(db, namespace, query.label)
     traces = {*labelled, *filter(None, map(trace_of_run, found))}
     others = {run for it in traces for run in ancestry.runs_of_trace(db, namespace, it)} - found.keys()
@@ -57,8 +58,22 @@ def _named(db: Connection, namespace: str, query: SelectRuns) -> dict[str, Selec
     runs = [
         tables.require_run(db, namespace, spans.current_id(db, namespace, run)).run.id for run in query.runs
     ]
+    return _with_ids(
+        db, namespace, runs if query.alone else below(runs, partial(ancestry.children, db, namespace))
+    )
+
+
+def _reruns_of(db: Connection, namespace: str, chosen: Collection[str]) -> list[str]:
+    """They hold copies of what their originals said, and so may the runs below them."""
+    reruns = [rerun for run in chosen for rerun in ancestry.reruns(db, namespace, run)]
+    return below(
+        reruns, lambda run: ancestry.reruns(db, namespace, run) + ancestry.children(db, namespace, run)
+    )
+
+
+def _with_ids(db: Connection, namespace: str, runs: Iterable[str]) -> dict[str, Selected]:
     found: dict[str, Selected] = {}
-    for run in runs if query.alone else below(runs, partial(ancestry.children, db, namespace)):
+    for run in runs:
         found |= _selected(db, "links.namespace = ? AND id = ?", namespace, run)
     return found
 

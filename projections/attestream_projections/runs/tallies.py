@@ -25,6 +25,7 @@ from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
 CREATE TABLE untallied (run INTEGER PRIMARY KEY);  -- empty between transactions
+CREATE TABLE dry_reruns (run INTEGER PRIMARY KEY, namespace TEXT NOT NULL);  -- they have no shares
 CREATE TABLE shares (
     run INTEGER, namespace TEXT, start INTEGER, role TEXT, error TEXT, model TEXT, outcome TEXT,
     sums TEXT NOT NULL,  -- as JSON, because a producer's counts can pass the range of SQLite's integers
@@ -97,7 +98,15 @@ def retally(db: Connection) -> None:
         for _, *cell, sums in db.execute("DELETE FROM shares WHERE run = ? RETURNING *", (key,)).fetchall():
             add(_Cell(*cell), list(map(neg, msgspec.json.decode(sums))))
         found = db.execute("SELECT namespace, view FROM runs WHERE key = ?", (key,)).fetchone()
-        for place, share in _shares(found[0], decode_run(found[1])).items() if found else ():
+        if found is None:
+            continue
+        namespace, run = found[0], decode_run(found[1])
+        if run.is_dry:
+            db.execute("INSERT OR IGNORE INTO dry_reruns VALUES (?, ?)", (key, namespace))
+            continue
+        if run.went_live:
+            db.execute("DELETE FROM dry_reruns WHERE run = ?", (key,))
+        for place, share in _shares(namespace, run).items():
             db.execute(
                 "INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, *place, encode(share).decode())
             )
@@ -120,7 +129,8 @@ def _add_to_tally(db: Connection, key: tuple[object, ...], change: Sums) -> None
 
 
 def count_runs(db: Connection, namespace: str) -> int:
-    return int(first(db, f"SELECT total(runs) FROM {_DAYS}", namespace))
+    dry = first(db, "SELECT count(*) FROM dry_reruns WHERE namespace = ?", namespace)
+    return int(first(db, f"SELECT total(runs) FROM {_DAYS}", namespace) + dry)
 
 
 def list_run_digests(db: Connection, namespace: str, query: ListRunDigests) -> Digests:
@@ -139,6 +149,7 @@ def _summaries(db: Connection, namespace: str, day: str) -> list[str]:
     """Of the day's last stopped runs. Each stands behind the ledger's verdict, which it cannot outweigh."""
     rows = db.execute(
         "SELECT view FROM facets CROSS JOIN runs ON key = run WHERE facets.namespace = :namespace"
+        " AND run NOT IN (SELECT run FROM dry_reruns)"
         " AND state = 'stopped' AND facets.started BETWEEN :day AND :day || '~'"
         " ORDER BY facets.started DESC, run DESC LIMIT :limit",
         {"namespace": namespace, "day": day, "limit": MAX_DETAILS},

@@ -1,0 +1,1 @@
+"""Answering a run's calls from the record of an earlier one."""
