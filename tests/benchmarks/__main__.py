@@ -28,6 +28,7 @@ TABLE = {
     "batch": appends.batch,
     "ledger": appends.ledger,
     "otlp": spans.otlp,
+    "agents": history.agents,
     "step": sdk.step,
     "verify": audit.verify,
     "notice": appends.notice,
@@ -57,7 +58,7 @@ def _parser():
     add("rows", nargs="*", metavar="ROW", help=f"{', '.join(TABLE)}; only if named: {', '.join(GROWTH)}")
     add("--rounds", type=_positive(int), default=5, metavar="N", help="samples of each side (5)")
     add("--scale", type=_positive(float), default=1, metavar="X", help="multiplies every size (1)")
-    add("--in-flight", type=_positive(int), default=1, metavar="N", help="requests of 100 events at once (1)")
+    add("--in-flight", type=_positive(int), default=8, metavar="N", help="requests of 100 events at once (8)")
     add(
         "--peers",
         type=Path,

@@ -26,32 +26,31 @@ def appending(lab, end, events, size, at_once=1):
     return lambda share: end.append(lanes(lab.size(events, share), size=size, at_once=at_once))
 
 
-def _lag_note(bursts):
-    lag, rate = middle(bursts, "lag_s"), middle(bursts, "settled_rate")
-    return (
-        f"Every projector had caught up {number(lag)} s after the last receipt of "
-        f"{bursts[0].events:,} events; counting that wait, the rate is {number(rate)}/s."
-    )
-
-
 async def _beside_bare(lab, name, what, target, *load):
+    """An append counts once every projector has caught up."""
     ends = (await lab.whole_stack())[1], await lab.bare_stream()
     ours, theirs = await by_turns(lab.rounds, *(appending(lab, end, *load) for end in ends))
-    rates, bare_rates = column(ours, "rate"), column(theirs, "rate")
-    return [Figure(name, f"{what}, whole stack", "/s", rates, BARE, bare_rates, target, [_lag_note(ours)])]
+    rates, bare_rates = column(ours, "settled_rate"), column(theirs, "rate")
+    note = f"Until the last receipt, the rate is {number(middle(ours, 'rate'))}/s."
+    return Figure(name, f"{what}, whole stack", "/s", rates, BARE, bare_rates, target, [note])
 
 
 async def single(lab):
-    return await _beside_bare(lab, "single", "appends over NATS, one at a time", Target(0.25), 1000, 1)
+    return [await _beside_bare(lab, "single", "appends over NATS, one at a time", Target(0.45), 1000, 1)]
 
 
 async def chains(lab):
-    return await _beside_bare(lab, "chains", "64 chains at once, 1 event a request", Target(0.4), 3200, 1, 64)
+    return [
+        await _beside_bare(lab, "chains", "64 chains at once, 1 event a request", Target(0.8), 6400, 1, 64)
+    ]
 
 
 async def batch(lab):
-    load = 15_000, BATCH_EVENTS, lab.options.in_flight
-    return await _beside_bare(lab, "batch", "100 events a request", Target(0.1), *load)
+    what, load, at_once = "100 events a request", (15_000, BATCH_EVENTS), lab.options.in_flight
+    return [
+        await _beside_bare(lab, "batch", f"{what}, {at_once} in flight", Target(0.15), *load, at_once),
+        await _beside_bare(lab, "batch-one", f"{what}, one in flight", None, *load),
+    ]
 
 
 async def ledger(lab):
@@ -149,6 +148,5 @@ def _disk(home, entries):
     parts = {"the broker": home.broker, "projections": home.projections, "trace files": home.traces}
     each = ", ".join(f"{name} {number(bytes_under(path) / entries)} B" for name, path in parts.items())
     total = (bytes_under(home.root) - bytes_under(home.logs)) / entries
-    return Figure(
-        "disk", "bytes on disk for each event", "B", [total], notes=[f"Of {entries:,} events: {each}."]
-    )
+    target, note = Target(800, at_most=True, of_ratio=False), f"Of {entries:,} events: {each}."
+    return Figure("disk", "bytes on disk for each event", "B", [total], target=target, notes=[note])

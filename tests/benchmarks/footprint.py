@@ -60,8 +60,8 @@ async def start(lab):
             "from `up` to ready, once installed",
             "s",
             "Phoenix, from launch to healthy",
-            0.25,
+            0.1,
         ),
         figure("memory-pss", "pss", f"{idle}, PSS", "MiB", "Phoenix", 1),
-        figure("memory-rss", "rss", f"{idle}, RSS", "MiB", "Phoenix", 1),
+        figure("memory-rss", "rss", f"{idle}, RSS", "MiB", "Phoenix", 0.7),
     ]

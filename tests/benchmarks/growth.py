@@ -14,13 +14,25 @@ from tests.benchmarks.machine import cpu_seconds, memory
 from tests.benchmarks.report import number
 from tests.benchmarks.systems import NAMESPACE, connected
 from tests.benchmarks.web import Web
-from tests.benchmarks.workload import BATCH_EVENTS, RUN_EVENTS, lanes, new_id, new_run, requests, start, step
+from tests.benchmarks.workload import (
+    BATCH_EVENTS,
+    RUN_EVENTS,
+    RUN_STEPS,
+    lanes,
+    new_id,
+    new_run,
+    requests,
+    start,
+    step,
+)
 
 SMALL_EVENTS = 100_000
 GROWTH = 10
 FILL_EVENTS = 50_000
 FILL_AT_ONCE = 4
 TREE_RUNS = 20
+TALKING_RUNS = 3
+RARE_WORD = "marzipan"
 READS_A_ROUND = 20
 
 LONG_STEPS = 100_000
@@ -40,16 +52,27 @@ READS = {
         lambda got: len(got["nodes"]) == TREE_RUNS,
     ),
     "stats": ("`stats`", "/stats", lambda got: got["total"]["runs"] >= TREE_RUNS),
+    "tools": ("`stats` by tool", "/stats?by=tool", lambda got: len(got["groups"]) == 1),
+    "search": ("a search", f"/runs?q={RARE_WORD}", lambda got: [it["id"] for it in got["runs"]] == ["probe"]),
+    "steps": ("a page of steps", "/runs/probe/steps", lambda got: len(got["steps"]) == RUN_STEPS),
+    "conversation": (
+        f"a conversation of {TALKING_RUNS} runs",
+        "/conversations/talk",
+        lambda got: len(got["messages"]) > TALKING_RUNS * RUN_STEPS // 2,
+    ),
     "evidence": ("one evidence file", "/runs/probe/evidence", lambda got: len(got["entries"]) == RUN_EVENTS),
 }
 
 
 async def _fill(system, events):
-    """The tree that is read lies in the middle of the log."""
+    """What is read lies in the middle of the log."""
     children = (new_run(parent={"run": "probe", "relation": "spawned"}) for _ in range(TREE_RUNS - 1))
     await _fill_to(system, events // 2)
+    talks = (new_run(labels={"conversation": "talk"}) for _ in range(TALKING_RUNS))
+    probe = new_run("probe")
+    probe[RUN_STEPS]["data"]["output"] += f" {RARE_WORD}"
     await system.append(
-        [requests(new_run("probe") + [each for run in children for each in run], BATCH_EVENTS)]
+        [requests([each for run in (probe, *children, *talks) for each in run], BATCH_EVENTS)]
     )
     await _fill_to(system, events)
 

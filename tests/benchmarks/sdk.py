@@ -99,7 +99,7 @@ async def step(lab):
     beside = "an OpenTelemetry SDK span with a batch processor"
     return [
         figure(
-            "step", "caller", "the caller's CPU time for one `run.step`", beside, Target(0.5, at_most=True)
+            "step", "caller", "the caller's CPU time for one `run.step`", beside, Target(0.2, at_most=True)
         ),
         figure("step-clock", "clock", "the same by the clock, in a loop that never waits", "the same"),
         figure(

@@ -4,9 +4,10 @@ import json
 import time
 from contextlib import ExitStack
 
+from more_itertools import chunked
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
@@ -41,24 +42,29 @@ def span_attributes(step):
 
 
 def new_provider(processor):
-    provider = TracerProvider(resource=Resource({"service.name": "bench"}), shutdown_on_exit=False)
+    resource, limits = Resource({"service.name": "bench"}), SpanLimits(max_attributes=10_000)
+    provider = TracerProvider(resource=resource, span_limits=limits, shutdown_on_exit=False)
     provider.add_span_processor(processor)
     return provider
 
 
-def _exports(traces):
-    """Request bodies. A trace is an agent's span with 24 children."""
+def exports_of(record, size):
+    """Request bodies of `size` spans each, of all that `record` does with a tracer."""
     exporter = InMemorySpanExporter()
-    tracer = new_provider(SimpleSpanProcessor(exporter)).get_tracer("bench")
-    for _ in range(traces):
-        with tracer.start_as_current_span("invoke_agent analyst", attributes=AGENT):
-            for step in map(step_fields, range(RUN_EVENTS - 1)):
-                tracer.start_span(step["name"], attributes=span_attributes(step)).end()
-    spans = exporter.get_finished_spans()
-    return [
-        encode_spans(spans[at : at + EXPORT_SPANS]).SerializeToString()
-        for at in range(0, len(spans), EXPORT_SPANS)
-    ]
+    record(new_provider(SimpleSpanProcessor(exporter)).get_tracer("bench"))
+    return [encode_spans(part).SerializeToString() for part in chunked(exporter.get_finished_spans(), size)]
+
+
+def _exports(traces):
+    """A trace is an agent's span with 24 children."""
+
+    def record(tracer):
+        for _ in range(traces):
+            with tracer.start_as_current_span("invoke_agent analyst", attributes=AGENT):
+                for step in map(step_fields, range(RUN_EVENTS - 1)):
+                    tracer.start_span(step["name"], attributes=span_attributes(step)).end()
+
+    return exports_of(record, EXPORT_SPANS)
 
 
 def _runs_once_caught_up(web):
@@ -67,8 +73,8 @@ def _runs_once_caught_up(web):
     return json.loads(answer[1])["total"]
 
 
-async def _export_to_us(stack, system, traces):
-    web, bodies = Web(stack.http_url), _exports(traces)
+async def export_to_us(stack, system, bodies, traces, spans):
+    web = Web(stack.http_url)
     before = _runs_once_caught_up(web)
     began = time.perf_counter()
     web.export(bodies)
@@ -76,13 +82,17 @@ async def _export_to_us(stack, system, traces):
     seconds = time.perf_counter() - began
     require(shown == traces, f"{traces:,} traces were sent, and {shown:,} are shown")
     lag_s = await system.settle()
-    await system.new_lines(traces * RUN_EVENTS)
-    return Burst(traces * RUN_EVENTS, seconds, lag_s)
+    await system.new_lines(spans)
+    return Burst(spans, seconds, lag_s)
 
 
 async def otlp(lab):
     stack, system = await lab.whole_stack()
     notes, acknowledged = obstacles(lambda: require_phoenix(lab.peers)), []
+
+    def export_here(share):
+        traces = lab.size(200, share)
+        return export_to_us(stack, system, _exports(traces), traces, traces * RUN_EVENTS)
 
     async def export_to_phoenix(share):
         traces = lab.size(20, share)
@@ -94,11 +104,7 @@ async def otlp(lab):
         if not notes:
             order = running.enter_context(phoenix(lab.peers, lab.new_folder()))
             order("launch")
-        ours, theirs = await by_turns(
-            lab.rounds,
-            lambda share: _export_to_us(stack, system, lab.size(200, share)),
-            None if notes else export_to_phoenix,
-        )
+        ours, theirs = await by_turns(lab.rounds, export_here, None if notes else export_to_phoenix)
     notes.append(f"Our other projectors had caught up {number(middle(ours, 'lag_s'))} s later.")
     if theirs:
         notes.append(
@@ -107,5 +113,5 @@ async def otlp(lab):
         )
     what, beside = "OTLP spans until they can be queried", "Arize Phoenix on SQLite"
     return [
-        Figure("otlp", what, "/s", column(ours, "rate"), beside, column(theirs, "rate"), Target(30), notes)
+        Figure("otlp", what, "/s", column(ours, "rate"), beside, column(theirs, "rate"), Target(75), notes)
     ]
