@@ -53,7 +53,7 @@ async def verify(lab):
     checkpoint = Checkpoint("bench", NAMESPACE, FIRST_EPOCH, len(lines), root_of(lines))
 
     async def auditing(_):
-        began, findings = time.process_time(), Findings(NAMESPACE, {"the checkpoint": checkpoint})
+        began, findings = time.process_time(), Findings(NAMESPACE, signed={"the checkpoint": checkpoint})
         audit_file(stored_lines(file), findings, lambda _: None)
         fault = findings.breaks
         seconds = time.process_time() - began

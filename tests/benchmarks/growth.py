@@ -52,7 +52,7 @@ READS = {
         lambda got: len(got["nodes"]) == TREE_RUNS,
     ),
     "stats": ("`stats`", "/stats", lambda got: got["total"]["runs"] >= TREE_RUNS),
-    "tools": ("`stats` by tool", "/stats?by=tool", lambda got: len(got["groups"]) == 1),
+    "tools": ("`stats` by tool", "/stats?by=tool", lambda got: len(got["tallies"]) == 1),
     "search": ("a search", f"/runs?q={RARE_WORD}", lambda got: [it["id"] for it in got["runs"]] == ["probe"]),
     "steps": ("a page of steps", "/runs/probe/steps", lambda got: len(got["steps"]) == RUN_STEPS),
     "conversation": (
