@@ -16,22 +16,27 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_HEADER = re.compile(r"(?:proxy-)?authorization|(?:set-)?cookie|(?:x-)?api-key", re.IGNORECASE)
 
-# Every pattern begins with literal text and has no nested repetition, so the time is linear in the text.
-_KEYS = re.compile(
+# Each shape stands under the words of which a match holds one: most texts have none, and that is seen
+# sooner. Every pattern begins with literal text and has no nested repetition, so its time is linear.
+_KEY_SHAPES = {
     # OpenAI, Anthropic and others. Not the end of a word ("task-"), unless that is an escape ("\nsk-").
-    r"(?:sk-(?:(?<![A-Za-z]sk-)|(?<=\\.sk-)|(?<=%..sk-)|(?<=\dmsk-))[A-Za-z0-9_-]{20,}"
-    r"|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}"  # Stripe
-    r"|A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])"  # AWS
-    r"|AIza[A-Za-z0-9_-]{35}|ya29\.[A-Za-z0-9_-]{20,}"  # Google
-    r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}"
-    r"|xox[abeprs]-[A-Za-z0-9-]{10,}"  # Slack
-    r"|(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|pypi-[A-Za-z0-9_-]{50,}"
-    r"|ats_[0-9a-f]{16}_[0-9a-f]{64}|SUA[A-Z2-7]{55}(?![A-Z2-7])"  # our own tokens, and NATS users' keys
+    "sk-": r"sk-(?:(?<![A-Za-z]sk-)|(?<=\\.sk-)|(?<=%..sk-)|(?<=\dmsk-))[A-Za-z0-9_-]{20,}",
+    "k_live_ k_test_ whsec_": r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}",  # Stripe
+    "IA": r"A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])",  # AWS
+    "AIza ya29.": r"AIza[A-Za-z0-9_-]{35}|ya29\.[A-Za-z0-9_-]{20,}",  # Google
+    "ghp_ gho_ ghu_ ghs_ ghr_": r"gh[pousr]_[A-Za-z0-9]{30,}",
+    "github_pat_ glpat-": r"github_pat_[A-Za-z0-9_]{30,}|glpat-[A-Za-z0-9_-]{20,}",
+    "xox": r"xox[abeprs]-[A-Za-z0-9-]{10,}",  # Slack
+    "hf_ gsk_ npm_ pypi-": r"(?:hf|gsk|npm)_[A-Za-z0-9]{30,}|pypi-[A-Za-z0-9_-]{50,}",
+    "ats_ SUA": r"ats_[0-9a-f]{16}_[0-9a-f]{64}|SUA[A-Z2-7]{55}(?![A-Z2-7])",  # our tokens, NATS users' keys
     # A JSON Web Token. Not inside a word, or each of many beginnings would be followed to the word's end.
-    r"|eyJ(?:(?<![A-Za-z0-9_-]eyJ)|(?<=\\.eyJ)|(?<=%..eyJ))[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*"
-    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?P<armoured>(?s:(?!-----).)*+)"
-    r"(?P<end>-----END [A-Z ]{0,50}-----)?)"
-)
+    "eyJ": r"eyJ(?:(?<![A-Za-z0-9_-]eyJ)|(?<=\\.eyJ)|(?<=%..eyJ))"
+    r"[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]*",
+    "-----BEGIN": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?P<armoured>(?s:(?!-----).)*+)"
+    r"(?P<end>-----END [A-Z ]{0,50}-----)?",
+}
+_KEYS = re.compile("|".join(_KEY_SHAPES.values()))
+_KEY_CUES = " ".join(_KEY_SHAPES).split()
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*")
 _KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{32}|\A(?:\s|\\+[rn])++[A-Za-z0-9+/=]++(?:\s|\\+[rn])*+\Z")
 _MIME_LINE_CHARS = (64, 76)
@@ -120,7 +125,8 @@ def _mask_secret(value: Any) -> Any:
 def mask_text(text: str) -> str:
     if len(text) < _SHORTEST_SECRET_CHARS:
         return text
-    text = _KEYS.sub(_masked_key, text)
+    if any(map(text.__contains__, _KEY_CUES)):
+        text = _KEYS.sub(_masked_key, text)
     lower = text.lower()
     for cue, pattern in _AFTER_A_CUE:
         if cue in lower:
