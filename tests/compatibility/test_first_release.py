@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -203,9 +204,20 @@ def answers(api):
     digests = digests_in(api.get("/log").content.splitlines())
     paths = [*READS, *(f"/runs/{run}{view}" for run in runs for view in OF_A_RUN)]
     attachments = {digest: api.get(f"/attachments/{digest}") for digest in digests}
-    return {path: pages(api, path) for path in paths} | {
+    return {path: lasting(path, pages(api, path)) for path in paths} | {
         digest: got.content if got.is_success else got.json()["code"] for digest, got in attachments.items()
     }
+
+
+def lasting(path, answer):
+    """Without what is meant to be new: the version of evidence, and two fields of runs made from spans."""
+    if "/evidence" in path:
+        (file,) = answer
+        return file | {"format": None, "manifest": json.loads(file["manifest"].split("\n")[1])}
+    if path.startswith("/runs/otel-") and path.endswith("/trace"):  # written for each read, and never kept
+        added = rb'\n- Unpriced Calls: \d+|,\s+"(unpriced_calls|ending)": [\w"]+'
+        return re.sub(added + rb"|(?<=- Value: )\S+\n$", b"", answer)  # and so its checksum
+    return answer
 
 
 def pages(api, path):

@@ -105,7 +105,8 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
     callers = filter(None, (trace.first(run.owner, f"model {model}") for model in counts.models))
     first_calls = sorted(callers, key=lambda each: each.span.order)
     models = [each.span.model or "" for each in first_calls]
-    labels = {"service": first.span.service, **run.labels, "trace_id": run.trace_id}
+    trace_id = {"trace_id": run.trace_id}  # it comes first, and no span's label replaces it
+    labels = trace_id | {"service": first.span.service} | run.labels | trace_id
     view = RunView(
         id=run.id,
         chain=f"otel/{run.trace_id}",

@@ -72,8 +72,27 @@ def _no_underline(line: str) -> str:
 # Tiinex's validator refuses a bare schema name, and a link to a repository that the user has not cloned.
 _SCHEMA = "[tiinex.runtime.trace.v1]()"
 
+# Of a run and of its usage, as the first release wrote them. Nothing is ever added here.
+_FIRST_FIELDS = {
+    *("id", "chain", "state", "started_at", "stopped_at", "updated_at", "role", "model", "profile", "labels"),
+    *("stop_reason", "completion_claim", "trace_status", "reported", "summary", "result", "missing"),
+    *(
+        "cancel",
+        "parent",
+        "relation",
+        "label",
+        "trace_file",
+        "contract",
+        "inherited",
+        "overridden",
+        "carried",
+    ),
+    *("depth_left", "profile_at_start", "profile_at_stop", "attachments", "step_count", "events_dropped"),
+    *("usage", "usage_by_model", "flags"),
+    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost_usd"),
+}
+
 # The validator expects all nine headings. A copy of the state block under them would double the file.
-_NEWER_FIELDS = ("imposed", "tree_usage", "unpriced_calls")
 _TECHNICAL_DETAILS = {
     "Request Contract Preview": "See attestream.run.contract in the state block.",
     "Runtime Tool Ledger Preview": "See attestream.steps in the state block.",
@@ -110,7 +129,7 @@ def _run_state(run: RunView) -> Raw:
     """A field that files have not always had is left out while it is empty, so no final file changes."""
 
     def given(fields: dict[str, object]) -> dict[str, object]:
-        return {name: value for name, value in fields.items() if value or name not in _NEWER_FIELDS}
+        return {name: value for name, value in fields.items() if value or name in _FIRST_FIELDS}
 
     by_model = {model: given(asdict(usage)) for model, usage in run.usage_by_model.items()}
     fields = {name: value for name, value in asdict(run).items() if value is not msgspec.UNSET}
