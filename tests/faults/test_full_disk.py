@@ -1,7 +1,9 @@
 """A full disk refuses writes, keeps serving reads, and recovers once there is room."""
 
 import errno
+import random
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from attestream_contracts.api.queries import LATEST, GetRun
 from attestream_services.runtime.jetstream.streams import LOG
 from tests.support import wait_until
 from tests.support.api import Api, verified
+from tests.support.erasure import private
 from tests.support.history import started, step
 from tests.support.services import codes
 from tests.support.stack import ATTESTREAM, Stack
@@ -17,6 +20,11 @@ from tests.support.stack import ATTESTREAM, Stack
 FOLDERS = ("broker", "projections", "notary")
 MOUNT = 'for each in %s; do mount -t tmpfs -o size=32m tmpfs "$0/$each" || exit; done; exec "$@"'
 READS = ("/runs", "/runs/r/steps", "/runs/r/trace", "/log", "/checkpoint")
+
+
+def noise(size):
+    """Text that takes that many bytes however it is compressed."""
+    return b64encode(random.randbytes(size)).decode()
 
 
 def with_small_disks(home):
@@ -77,8 +85,8 @@ def check_recovery(stack, api, steps, pids, restarted=frozenset()):
 
 def test_the_brokers_disk(stack, api, fill):
     filler, pids = fill("broker"), stack.pids()
-    for size in (5000, 100_000):  # in an entry, and in an attachment
-        refused = api.post(step("r", output="x" * size))
+    for sent in (step("r", output=noise(5000)), private(step("r", output=noise(100_000)), "output")):
+        refused = api.post(sent)
         error = refused.json()["results"][0]["error"]
         assert (refused.status_code, error["code"], error["retryable"]) == (503, "storage_full", True)
         assert str(stack.home) not in error["message"]
@@ -126,17 +134,17 @@ def test_the_notarys_disk(stack, api, fill):
 def test_a_store_that_is_larger_than_the_free_space_takes_appends_after_a_restart(stack, api):
     api.record(started("r"))
     for _ in range(40):  # half of the disk
-        api.record(step("r", output="x" * 400_000))
+        api.record(step("r", output=noise(400_000)))
     stack.kill("broker")
     stack.wait_ready()
-    api.record(step("r"), step("r", output="y" * 100_000))
+    api.record(step("r"), step("r", output=noise(100_000)))
     wait_until(lambda: api.post(step("r", output="an upload " * 100_000)).status_code == 200)
 
 
 async def test_the_logs_own_limit(services):
     await services.start("ledger", "lineage")
     await services.record(started("r"))
-    jetstream, large = services.nats.jetstream(), step("r", output="x" * 5000) | {"id": "1"}
+    jetstream, large = services.nats.jetstream(), step("r", output=noise(5000)) | {"id": "1"}
     config = (await jetstream.stream_info(LOG)).config
     await jetstream.update_stream(config, max_bytes=5000)
     assert codes(await services.append(large)) == ["storage_full"]

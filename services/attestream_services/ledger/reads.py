@@ -129,8 +129,8 @@ class Contents:
         async for chunk in self._blobs.chunks(found, position):
             if (piece := await self._opener.open_chunk(query.digest, chunk.payload)) is None:
                 return None
+            if page and len(page) + len(piece) > size:  # so the last page, which is checked, is never empty
+                return Answer(bytes(page), {NEXT_HEADER: str(position), MORE_HEADER: "1"})
             page += piece
             position = chunk.position
-            if len(page) >= size:
-                return Answer(bytes(page), {NEXT_HEADER: str(position), MORE_HEADER: "1"})
         return Answer(bytes(page), {NEXT_HEADER: str(position)})

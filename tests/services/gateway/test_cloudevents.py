@@ -113,8 +113,9 @@ def test_what_could_be_lost_is_refused(sent, cause):
     ],
 )
 def test_structured_data_and_extensions_are_kept(fields, data):
-    entry = History().add(cloud(**fields)).entry
-    assert (entry.seq, json.loads(bytes(entry.data))) == (1, data)
+    record = History().add(cloud(**fields))
+    notes = data["$ledger"] | {"sealed": record.notes.sealed}
+    assert (record.entry.seq, json.loads(bytes(record.entry.data))) == (1, data | {"$ledger": notes})
 
 
 def test_the_sdk_reads_stored_entries():

@@ -102,6 +102,7 @@ async def test_a_replacement_signs_nothing_until_it_is_recorded_even_after_a_res
 @pytest.mark.parametrize("signing_key", [True, False])
 async def test_a_restored_ledger_takes_only_the_restored_notary(scene, nats_server, tmp_path, signing_key):
     source, archive = scene.services, tmp_path / "archive"
+    await source.start("attachments")
     await backup(source, archive, signing_key=signing_key)
     with closing(ProcessBroker(nats_server, tmp_path)) as broker:
         broker.start()

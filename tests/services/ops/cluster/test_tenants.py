@@ -16,6 +16,7 @@ from attestream.transport.client import Client
 from attestream.transport.link import Denied, Unreachable
 from attestream.transport.settings import Settings
 from attestream_contracts.api.access import LOCAL_ACCOUNT, Caller
+from attestream_contracts.api.producer_reads import ADMINS_QUERIES
 from attestream_contracts.api.queries import (
     LATEST,
     QUERIES,
@@ -39,7 +40,7 @@ from attestream_services.runtime.startup import SERVICES
 from tests.support import async_wait_until, wait_until
 from tests.support.api import run_cli, verified
 from tests.support.broker import free_port
-from tests.support.erasure import digests_in, erased, private
+from tests.support.erasure import digests_in, erased, opened_with_keys_left, private
 from tests.support.history import cancel_requested, configured, started, step, stopped
 from tests.support.producers import work_together
 from tests.support.secured import Processes, node_port, probe, write_certificates
@@ -191,15 +192,19 @@ async def test_an_import_that_names_no_role_gets_none(company):
 async def test_a_producer_cannot_read_its_namespace(company):
     await company.append("acme", "acme", started("listed", input="Secret"))
     by_id = {"settings", "run", "steps", "cancellation", "proposal", "attachment", "erasures", "removal"}
-    by_id |= {"messages", "conversation", "rates", "ledger_id"}
-    values = {"old_size": 1, "offer": 1, "digests": [], "excerpts": []}
+    by_id |= {"messages", "conversation", "rates", "ledger_id", "approvals"}
+    values = {"old_size": 1, "offer": 1, "digests": [], "excerpts": [], "subjects": [], "days": 1}
+    values["of"] = {"kind": "label", "labels": {"customer": "c-9"}}
     posing = {CALLER_HEADER: "admin x", "Nats-Request-Info": json.dumps({"acc": LOCAL_ACCOUNT})}
     for tenant in ("acme-bot", "outdated"):
         async with company.link(tenant) as link:
             for query in (each for each in QUERIES if each.name not in by_id):
                 body = {each.name: values.get(each.name, "listed") for each in fields(query) if each.required}
-                with pytest.raises(Refused, match=f"needs the role reader, and that of {tenant} is producer"):
+                role = "admin" if query.name in ADMINS_QUERIES else "reader"
+                with pytest.raises(Refused, match=f"needs the role {role}, and that of {tenant} is producer"):
                     await link.request(f"attest.query.acme.{query.name}", json.dumps(body).encode(), posing)
+            with pytest.raises(Refused, match="every run's approvals needs the role reader"):
+                await link.request("attest.query.acme.approvals", b"{}", posing)
             asked = b'{"run": "listed", "producer": "acme", "after": "latest"}'
             assert b"Secret" not in (await link.request("attest.query.acme.run", asked, posing)).payload
 
@@ -316,12 +321,12 @@ async def test_the_services_cannot_change_or_drop_history(company):
 
 def test_erasure_still_takes_the_bytes_off_the_brokers_disk(company, cli_as):
     def on_disk():
-        return any(
-            b"Jane's diagnosis" in file.read_bytes() for file in company.folder.glob("nats-0/**/*.blk")
-        )
+        master = company.config / "services/content.key"
+        return "Jane's diagnosis" in opened_with_keys_left(company.folder / "nats-0", master, digests)
 
     diagnosis = step("erased", output="Jane's diagnosis") | {"private": ["output"]}
     assert cli_as("acme", "emit", input=json.dumps([started("erased"), diagnosis])).code == 0
+    digests = digests_in(map(json.dumps, asyncio.run(company.entries("acme", "run/erased"))))
     assert on_disk()
     assert cli_as("acme", "erase", "erased", "--reason", "asked to", "--yes").code == 1
     outcome = cli_as("acme-ops", "erase", "erased", "--reason", "asked to", "--yes")
