@@ -50,6 +50,7 @@ function pageFor({ path: [section, id, part], params }) {
 
 const CHOSEN_IN_PLACE = ["axes", "tracking", "knowledge"];
 const MAX_TRIED_NAMESPACES = 10;
+const CHOOSING_MS = 4000;
 
 /** A page starts afresh when this changes. One with a menu of chains stays, so that the menu keeps the focus. */
 const pageKey = ({ namespace, path }) =>
@@ -117,8 +118,13 @@ function Routed({ own, usual }) {
 function App() {
   const own = ownNamespace(useIdentity());
   const [usual, setUsual] = useState(own ?? (namesNamespace() ? "default" : null));
-  useEffect(() => void (usual || namespaceInUse().then(setUsual, () => setUsual("default"))), []);
-  return usual && html`<${Routed} own=${own} usual=${usual} />`;
+  useEffect(() => {
+    if (usual) return;
+    // A projector that does not answer must not keep the overview, which names it, from being drawn.
+    const tooLong = new Promise((_, reject) => setTimeout(reject, CHOOSING_MS));
+    Promise.race([namespaceInUse(), tooLong]).then(setUsual, () => setUsual("default"));
+  }, []);
+  return usual ? html`<${Routed} own=${own} usual=${usual} />` : html`<div class="empty loading">Loading…</div>`;
 }
 
 applyTheme();

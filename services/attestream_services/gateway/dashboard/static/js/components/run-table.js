@@ -1,6 +1,7 @@
 // Runs, a row each.
 
 import {
+  brief,
   compact,
   costOf,
   count,
@@ -50,8 +51,8 @@ function Name({ run }) {
 const COLUMNS = {
   Run: ["name", (run) => html`<${Name} run=${run} />`],
   Outcome: ["outcome", (run) => html`<${Outcome} run=${run} />`],
-  Role: ["text clip wide-only", (run) => orNothing(run.role)],
-  Model: ["text clip widest-only", (run) => orNothing(run.model)],
+  Role: ["text wide-only", (run) => orNothing(brief(run.role, 40))],
+  Model: ["text widest-only", (run) => orNothing(brief(run.model, 40))],
   Steps: ["number wide-only", (run) => count(run.step_count)],
   Tokens: ["number widest-only", (run) => orNothing(tokensOf(run.usage) && compact(tokensOf(run.usage)))],
   Cost: ["number widest-only", (run) => orNothing(costOf(run.usage))],

@@ -15,12 +15,10 @@ import { ContinuedBy } from "./cautions.js";
 import { readRelatives } from "./relatives.js";
 
 const CURRENT = { after: "latest" };
+const readCurrent = (api, run) => api.get(["runs", run.id], CURRENT);
 
-/** `whyNot(run)` says why it can no longer be done. It is asked of the page's run, and of the ledger's before sending. */
-function RunDialog({ run, whyNot, ...dialog }) {
-  const recheck = whyNot && (async (api) => whyNot(await api.get(["runs", run.id], CURRENT)));
-  const about = html`<${Named} title=${titleOf(run)} id=${run.id} />`;
-  return html`<${EventDialog} about=${about} moot=${whyNot?.(run)} recheck=${recheck} ...${dialog} />`;
+function RunDialog({ run, ...dialog }) {
+  return html`<${EventDialog} about=${html`<${Named} title=${titleOf(run)} id=${run.id} />`} ...${dialog} />`;
 }
 
 const hasEnded = (run) =>
@@ -32,9 +30,13 @@ const cancelling = (run) => (fields) => ({
   data: { ...fields, via: "dashboard" },
 });
 
+/** A cancel is urgent, and harmless if late, so it does not depend on a projector being up. */
+const unlessAway = (recheck) => (api) => recheck(api).catch((error) => (error.retryable ? null : Promise.reject(error)));
+
 function CancelDialog({ run, onClose }) {
+  const recheck = unlessAway(async (api) => hasEnded(await readCurrent(api, run)));
   return html`
-    <${RunDialog} run=${run} title="Cancel this run?" verb="Request cancellation" danger whyNot=${hasEnded} eventFrom=${cancelling(run)} onClose=${onClose}>
+    <${RunDialog} run=${run} title="Cancel this run?" verb="Request cancellation" danger moot=${hasEnded(run)} recheck=${recheck} eventFrom=${cancelling(run)} onClose=${onClose}>
       <p class="muted">The run, and every run that it spawned, is asked to stop. It shows as cancelling until it has.</p>
       ${run.unattended && html`<${Callout} tone="short">No worker has shown that it has this run, so none may answer. Close the run to end it at once.<//>`}
       <${ReasonAndName} required />
@@ -44,7 +46,7 @@ function CancelDialog({ run, onClose }) {
 
 function CancelBelowDialog({ run, relatives: { unfinished }, onClose }) {
   const whyNot = (runs) => runs.length === 0 && "No run below it is left to cancel.";
-  const recheck = async (api) => whyNot((await readRelatives(api, run, CURRENT)).unfinished);
+  const recheck = unlessAway(async (api) => whyNot((await readRelatives(api, run, CURRENT)).unfinished));
   return html`
     <${RunDialog} run=${run} title="Cancel the runs below this one?" verb="Request cancellation" danger moot=${whyNot(unfinished)} recheck=${recheck} eventFrom=${cancelling(run)} onClose=${onClose}>
       <p class="muted">It has stopped, and its outcome stays. This asks the ${plural(unfinished.length, "unfinished run")} that it spawned to stop.</p>
@@ -62,13 +64,14 @@ function CloseDialog({ run, onClose }) {
     ? ["Close this run as lost?", "Close as lost", "lost", "after its lease ran out"]
     : ["Close this run?", "Close the run", "user_cancelled", "before a worker took it up"];
   const whyNot = (now) => hasEnded(now) || (!isClosable(now) && "This run has shown a sign of life, so it stays open.");
+  const recheck = async (api) => whyNot(await readCurrent(api, run));
   const eventFrom = ({ by, reason: words }) => ({
     type: "run.stopped",
     subject: run.chain,
     data: { reason, summary: `Closed${by ? ` by ${by}` : ""} ${when}: ${words}` },
   });
   return html`
-    <${RunDialog} run=${run} title=${title} verb=${verb} danger whyNot=${whyNot} eventFrom=${eventFrom} onClose=${onClose}>
+    <${RunDialog} run=${run} title=${title} verb=${verb} danger moot=${whyNot(run)} recheck=${recheck} eventFrom=${eventFrom} onClose=${onClose}>
       <p class="muted">This is final. If a process is at work on it after all, its own stop will be refused.</p>
       <${ReasonAndName} required />
     <//>

@@ -1,8 +1,8 @@
 // What a run's outcome leaves unsaid: the steps that went wrong, and the runs that have taken over from it.
 
+import { MAX_PAGE_ITEMS } from "../../api.js";
 import { Callout, RunLink } from "../../components/basics.js";
 import { Outcome } from "../../components/outcome.js";
-import { MAX_PAGE_ITEMS } from "../../api.js";
 import { count, plural } from "../../format.js";
 import { changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -45,5 +45,6 @@ function Faults({ run }) {
 export function Cautions({ run, relatives: { continuations } }) {
   return html`
     ${continuations.length > 0 && html`<${Callout} tone="active" icon="continues"><${ContinuedBy} runs=${continuations} /><//>`}
+    <${Faults} run=${run} />
   `;
 }

@@ -6,7 +6,7 @@ import { Content } from "../../components/value.js";
 import { brief, plural } from "../../format.js";
 import { asText } from "../../json.js";
 import { html } from "../../ui.js";
-import { CLAIMS, TRACE_STATUSES, outcomeOf } from "../../words.js";
+import { CLAIMS, TRACE_STATUSES, outcomeNamed, outcomeOf } from "../../words.js";
 
 const SHORT_CHARS = 300;
 
@@ -49,13 +49,13 @@ function Quoted({ words }) {
 }
 
 export function Verdict({ run }) {
-  const { tone, icon, meaning } = outcomeOf(run);
+  const { tone, icon } = outcomeOf(run);
   const explained = (term, words) =>
     html`<code class="term">${term}</code> <span class="muted">${words}</span>`;
   const missing = ({ kind, label, reason }) =>
     html`<li>${kind} <code>${label}</code>${reason && html`: <bdi>${reason}</bdi>`}</li>`;
   const verdict = [
-    ["Stop reason", explained(run.stop_reason, meaning)],
+    ["Stop reason", explained(run.stop_reason, outcomeNamed(run.stop_reason).meaning)],
     ["Claim", explained(run.completion_claim, CLAIMS[run.completion_claim])],
     ["Record", explained(run.trace_status, TRACE_STATUSES[run.trace_status])],
     ["Missing", run.missing.length > 0 && html`<ul class="bounded">${run.missing.map(missing)}</ul>`],
