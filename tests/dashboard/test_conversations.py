@@ -73,6 +73,28 @@ def test_a_long_conversation_says_that_there_is_more(tab, api):
     expect(tab.page.locator(".answer .prose")).to_have_text("Reply 249")
 
 
+def test_a_note_and_a_score_are_added_and_change_no_outcome(tab, api):
+    api.record(started("r", input=QUESTION), stopped("r", "error"))
+    api.read("/runs/r")
+    tab.open("runs/r")
+    tab.button("Add").click()
+    tab.button("Add it").click()
+    expect(tab.page.locator("dialog").get_by_role("alert")).to_contain_text("a note, a score or a label")
+    given = {
+        "Note": "Wrong city.",
+        "Score": "0",
+        "What it rates": "accuracy",
+        "Label to find it by": "review=a=b",
+    }
+    for label, text in given.items():
+        tab.page.get_by_label(label, exact=True).fill(text)
+    tab.button("Add it").click()
+    expect(tab.card("Notes and scores")).to_contain_text("accuracy0review=a=bWrong city.")
+    expect(tab.outcome).to_have_text("Failed")
+    tab.link("review=a=b").click()
+    expect(tab.page.locator(".row-link")).to_have_text([QUESTION])
+
+
 def test_no_title_is_json_or_a_random_id(tab, api):
     inputs = [
         {"question": "Why?"},

@@ -8,8 +8,10 @@ import pytest
 from playwright.sync_api import Error, expect
 
 from attestream_contracts.log.subjects import escape
-from tests.support import history
+from tests.support import chats, history
+from tests.support.approvals import guarded, requested
 from tests.support.history import event, spawned_by
+from tests.support.holds import placed
 from tests.support.proposals import proposed
 
 SCRIPT_URL = "javascript:pwned()"
@@ -81,10 +83,24 @@ def hostile_span(m):
     return event("otel.span", f"otel/{'a' * 32}", ids | times | span)
 
 
+def hostile_chat(m):
+    call = {"id": "1", "function": {"name": m.tool, "arguments": {m.argument: FORGED_ELEMENT}}}
+    reply = {"role": "assistant", "content": m.reply, "reasoning": m.reasoning, "tool_calls": [call]}
+    note = {"note": m.remark, "name": m.aspect, "labels": {m.added: m.added_value}, "by": m.reviewer}
+    return [
+        guarded("chat", input=m.prompt, labels={"conversation": m.conversation}),
+        chats.replied("chat", reply),
+        chats.used("chat", m.tool, status="failed", error=m.tool_error),
+        requested("chat", input=FORGED_ELEMENT),
+        event("run.annotated", "run/chat", note),
+        placed(m.hold, labels=[m.held], reason=m.why_held, by=m.counsel),
+    ]
+
+
 def test_markup_stays_text_on_every_page_and_no_page_outgrows_a_phone(tab, api):
     m = Markup()
     api.record(*hostile_profile(m), *hostile_runs(m), *hostile_tracking(m), hostile_span(m))
-    api.record(*hostile_knowledge(m, api.namespace))
+    api.record(*hostile_knowledge(m, api.namespace), *hostile_chat(m))
     for path in ("/runs", "/profiles", "/tracking", "/knowledge"):
         api.read(path)
     run = f"runs/{escape(m.id)}"
@@ -100,13 +116,19 @@ def test_markup_stays_text_on_every_page_and_no_page_outgrows_a_phone(tab, api):
         f"{run}/entries": m.type,
         f"{run}/verify": "asserted by the operator alone",
         f"runs/otel-{'a' * 32}?step=1": m.asked,
+        "runs/chat": m.tool_error,
+        f"conversations/{escape(m.conversation)}": m.reply,
+        f"{run}/compare?with=chat": "They differ",
+        "approvals": m.prompt,
+        "insights": m.tool,
+        "privacy": m.why_held,
         "axes": m.reason,
         f"axes/{escape(m.profile)}?policy=workflow_policy": m.policy_reason,
         "tracking": m.note,
         "knowledge": m.question,
     }
-    requested, shown = [], ""
-    tab.page.on("request", lambda request: requested.append(request.url))
+    addresses, shown = [], ""
+    tab.page.on("request", lambda request: addresses.append(request.url))
     tab.page.add_init_script("window.pwned = () => console.error('a producer ran a script')")
     tab.page.set_viewport_size({"width": 360, "height": 800})
     for path, awaited in pages.items():
@@ -119,7 +141,7 @@ def test_markup_stays_text_on_every_page_and_no_page_outgrows_a_phone(tab, api):
         assert tab.page.locator("main :is(img, script, [href^=javascript]), [onerror]").count() == 0, path
         assert tab.page.evaluate("document.documentElement.scrollWidth") <= 360, path
     assert sorted(text for text in m if text not in shown) == []
-    assert [url for url in requested if not url.startswith(f"{tab.url}/") or url.endswith("/x")] == []
+    assert [url for url in addresses if not url.startswith(f"{tab.url}/") or url.endswith("/x")] == []
 
 
 def test_the_policy_lets_no_string_become_markup_or_script(tab, stack):

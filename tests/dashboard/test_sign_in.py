@@ -12,8 +12,10 @@ from attestream.transport.settings import Settings
 from attestream_contracts.api.access import NewToken
 from attestream_services.ops.up.access import as_services
 from attestream_services.runtime.jetstream.tokens import TokenBucket
+from tests.support.approvals import requested
 from tests.support.browser import Gateway, Tab
 from tests.support.history import started, step
+from tests.support.holds import placed
 from tests.support.proposals import proposed
 
 
@@ -75,6 +77,12 @@ def test_a_reader_follows_a_link_watches_and_is_offered_no_action(tab, api, issu
     expect(tab.button("Cancel")).to_have_count(0)
     with tab.page.expect_download():
         tab.button("Evidence").click()
+
+    api.record(requested(), placed(run="r"))
+    for section, shown in {"Approvals": '"amount": 40', "Privacy": "In force"}.items():
+        tab.link(section).click()
+        expect(tab.main).to_contain_text(shown)
+        expect(tab.main.get_by_role("button")).to_have_count(0)
 
     tab.link("Knowledge").click()
     tab.page.reload()

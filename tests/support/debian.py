@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 STEP_TIMEOUT_S = 900
 FONTS = "fonts-liberation"
+LIBRARIES = ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*-linux-*/pulseaudio")
 
 # The machine's hooks expect root. Its list of installed packages is read, and never written.
 APT_CONF = """
@@ -19,7 +20,8 @@ Acquire::Languages "none";
 """
 FONTS_CONF = """<fontconfig>
 <dir prefix="relative">usr/share/fonts</dir>
-<include ignore_missing="yes" prefix="relative">etc/fonts/conf.d</include>
+<alias><family>monospace</family><prefer><family>Liberation Mono</family></prefer></alias>
+<match><edit name="family" mode="append_last"><string>Liberation Sans</string></edit></match>
 <cachedir prefix="xdg">fontconfig</cachedir>
 </fontconfig>
 """
@@ -61,10 +63,7 @@ def _unpack(packages, scratch):
 
 
 def _write_launcher(root, folder, program):
-    libraries = [
-        folder / each.relative_to(root)
-        for each in (*root.glob("lib/*-linux-*"), *root.glob("usr/lib/*-linux-*"))
-    ]
+    libraries = [folder / each.relative_to(root) for place in LIBRARIES for each in root.glob(place)]
     settings = {"LD_LIBRARY_PATH": ":".join(map(str, libraries)), "FONTCONFIG_FILE": folder / "fonts.conf"}
     command = shlex.join(
         ["env", *(f"{name}={value}" for name, value in settings.items()), str(folder / program)]

@@ -94,12 +94,18 @@ export function Named({ title, id }) {
 }
 
 export function ReasonAndName({ required }) {
-  const name = useMemo(() => recallPersonal("name") ?? "", []);
   return html`
     <label>
       <span>Reason ${!required && html`<span class="muted">(optional)</span>`}</span>
       <input name="reason" required=${required} pattern=".*\\S.*" autocomplete="off" />
     </label>
+    <${YourName} />
+  `;
+}
+
+export function YourName() {
+  const name = useMemo(() => recallPersonal("name") ?? "", []);
+  return html`
     <label>
       <span>Your name <span class="muted">(optional)</span></span>
       <input name="by" defaultValue=${name} autocomplete="off" />

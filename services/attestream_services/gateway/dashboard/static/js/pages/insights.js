@@ -17,7 +17,7 @@ const LIVE = { on: changesOf("lineage"), restMs: 2000 };
 function Ranking({ query, heading, name, weight, tone, columns, empty }) {
   const [shown, setShown] = useState(FIRST_ROWS);
   function draw({ tallies }) {
-    if (tallies.length === 0) return html`<${Empty} title=${empty} />`;
+    if (tallies.length === 0) return html`<${Empty} title="${empty} in this range" />`;
     const ranked = tallies.toSorted((a, b) => weight(b) - weight(a) || tokensOf(b.usage) - tokensOf(a.usage));
     const share = (tally) => ({ width: `${(100 * weight(tally)) / (weight(ranked[0]) || 1)}%` });
     const row = (tally) => html`

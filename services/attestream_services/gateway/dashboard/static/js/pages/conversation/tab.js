@@ -1,4 +1,4 @@
-// A run as its conversation, beside its verdict and the runs that it spawned.
+// A run as its conversation, with the runs below it, beside its verdict.
 
 import { Card, Empty } from "../../components/basics.js";
 import { Outcome } from "../../components/outcome.js";
@@ -12,13 +12,14 @@ import { Transcript } from "./transcript.js";
 
 const LISTED_BELOW = 8;
 
-/** Runs in a narrow column, each with its outcome and what it and those below it used. */
+/** Runs, each with its outcome and what it and those below it used. */
 export function RunList({ runs }) {
   const row = (run) => html`
     <li key=${run.id}>
       <a class="clip" data-row href=${href(["runs", run.id])}>${titleOf(run)}</a>
       <p class="cluster small muted">
         <${Outcome} run=${run} />${run.role && html`<bdi>${brief(run.role, 40)}</bdi>`}
+        ${run.erased && html`<span class="tag">erased</span>`}
         <span>${usageInWords(run.tree_usage ?? run.usage)}</span>
       </p>
     </li>
@@ -47,11 +48,14 @@ export function ConversationTab({ run, beside }) {
   const empty = html`<${Empty} title=${isActive(run) ? "No messages yet" : "No messages are on record"}>${timeline}<//>`;
   return html`
     <div class="split conversation">
-      <${Card} title="Conversation" aside=${whole} flush>
-        ${run.erased && html`<div class="card-body"><${Erased} what="Its content was erased" erased=${run.erased} /></div>`}
-        <${Transcript} path=${["runs", run.id, "messages"]} runs=${[run]} on=${changesOfRun(run)} after=${ending} empty=${empty} />
-      <//>
-      <div class="stack">${beside}<${Below} run=${run} /></div>
+      <div class="stack">
+        <${Card} title="Conversation" aside=${whole} flush>
+          ${run.erased && html`<div class="card-body"><${Erased} what="Its content was erased" erased=${run.erased} /></div>`}
+          <${Transcript} path=${["runs", run.id, "messages"]} runs=${[run]} on=${changesOfRun(run)} after=${ending} empty=${empty} />
+        <//>
+        <${Below} run=${run} />
+      </div>
+      <div class="stack">${beside}</div>
     </div>
   `;
 }

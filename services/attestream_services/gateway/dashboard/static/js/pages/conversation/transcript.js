@@ -69,7 +69,7 @@ function Call({ item: { message, call, result }, awaited }) {
     <li class="tool-call">
       <${Fold} title=${title} gist=${gist}>
         ${(call.arguments ?? null) !== null && html`<${Field} name="Arguments" value=${call.arguments} />`}
-        ${result && html`<${Field} name=${result.failed ? "Error" : "Result"} value=${result.data ?? result.text} />`}
+        ${(result?.data || result?.text) && html`<${Field} name=${result.failed ? "Error" : "Result"} value=${result.data ?? result.text} />`}
         <p class="small"><${StepLink} message=${result ?? message} /></p>
       <//>
     </li>

@@ -6,7 +6,6 @@ import { EventDialog, Named, ReasonAndName } from "../../components/dialog.js";
 import { Badge } from "../../components/outcome.js";
 import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
-import { href } from "../../router.js";
 import { useMayAct } from "../../session.js";
 import { html, useState } from "../../ui.js";
 
@@ -50,7 +49,7 @@ function PlaceDialog({ params, onClose }) {
 
 function Covered({ hold: { run, labels } }) {
   if (run) return html`<p>Run <${RunLink} id=${run} /> and all below it</p>`;
-  return html`<p>Every run with <a class="mono" href=${href(["runs"], { label: labels })}>${labels.join(" and ")}</a></p>`;
+  return html`<p>Every run with <code>${labels.join(" and ")}</code></p>`;
 }
 
 function ReleaseDialog({ hold, onClose }) {

@@ -43,7 +43,7 @@ function Picker({ run }) {
     return others.length ? html`<ol class="rows">${others.map(row)}</ol>` : html`<${Empty} title="There is no other such run" />`;
   };
   const byId = html`
-    <form class="cluster" onSubmit=${submit}>
+    <form class="line" onSubmit=${submit}>
       <input name="with" aria-label="Id of the other run" placeholder="or any run’s id" required autocomplete="off" /><button>Compare</button>
     </form>
   `;

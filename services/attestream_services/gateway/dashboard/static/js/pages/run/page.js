@@ -18,6 +18,7 @@ import { Approvals } from "./approvals.js";
 import { Cautions } from "./cautions.js";
 import { CompareTab } from "./compare.js";
 import { ContractTab } from "./contract.js";
+import { Notes } from "./notes.js";
 import { ProfileTab } from "./profile.js";
 import { EntriesTab, TraceTab } from "./record.js";
 import { useRelatives } from "./relatives.js";
@@ -75,6 +76,7 @@ function Run({ run, tab, params }) {
   const Opening = useOpeningTab(run, tab, params);
   const View = TABS.find(({ key }) => key === tab)?.View ?? Opening;
   const verdict = run.state === "stopped" && html`<${Verdict} run=${run} />`;
+  const notes = html`<${Notes} run=${run} />`;
   const relatives = useRelatives(run);
   const choices = TABS.map((each) => ({
     name: each.name,
@@ -98,7 +100,8 @@ function Run({ run, tab, params }) {
     ${View !== ContractTab && run.attachments.input?.erased && html`<${Erased} what="Its input was erased" erased=${run.attachments.input.erased} />`}
     <${Choices} label="Views of this run" look="tabs" choices=${choices} />
     ${View === TimelineTab && verdict}
-    <${View} run=${run} params=${params} beside=${verdict} />
+    <${View} run=${run} params=${params} beside=${[verdict, notes]} />
+    ${View === TimelineTab && notes}
   `;
 }
 
