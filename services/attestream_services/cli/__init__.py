@@ -19,11 +19,13 @@ from attestream_services.runtime.startup import CannotStart
 START = Group.create_ordered("Start here")
 RECORD = Group.create_ordered("Record, import and export")
 READ = Group.create_ordered("Read")
+COMPARE = Group.create_ordered("Compare and replay")
 DECIDE = Group.create_ordered("Approve and annotate")
 CHAINS = Group.create_ordered("Profiles, tracking and knowledge")
 AUDIT = Group.create_ordered("Audit")
 ERASE = Group.create_ordered("Erase and hold")
 OPERATE = Group.create_ordered("Operate")
+RECOVER = Group.create_ordered("Back up and recover")
 
 # The list of commands has summaries of its own, so that it imports no command.
 COMMANDS = {
@@ -41,15 +43,15 @@ COMMANDS = {
     "discover": (RECORD, "discover:discover", "Find Amplifier's captures on disk."),
     "export": (RECORD, "export:export", "Write history out for other tools."),
     "conversation": (READ, "conversation:conversation", "Show what was said in a conversation."),
-    "diff": (READ, "diff:diff", "Compare two runs."),
     "trace": (READ, "view:trace", "Print a run's .trace.md."),
     "tail": (READ, "runs:tail", "Watch entries as they are stored."),
     "stats": (READ, "stats:stats", "Tally outcomes, tokens and durations."),
     "roles": (READ, "stats:roles", "List the roles seen."),
     "models": (READ, "stats:models", "List the models seen."),
     "digest": (READ, "runs:digest", "Sum up each day or week of runs or tracked items."),
-    "replay": (READ, "replay:replay", "Play a run's or a namespace's history back."),
     "mcp": (READ, "mcp:mcp", "Serve the ledger to a model, over MCP."),
+    "diff": (COMPARE, "diff:diff", "Compare two runs."),
+    "replay": (COMPARE, "replay:replay", "Play a run's or a namespace's history back."),
     "approvals": (DECIDE, "approvals:approvals", "List the calls that wait for a person."),
     "approve": (DECIDE, "approvals:approve", "Let a call run once, with the arguments shown."),
     "reject": (DECIDE, "approvals:reject", "Keep a call from running."),
@@ -73,9 +75,9 @@ COMMANDS = {
     "namespace": (OPERATE, "namespace:namespace", "Read and change a namespace's settings."),
     "token": (OPERATE, "token:token", "Make, list and revoke access tokens."),
     "webhook": (OPERATE, "webhook:webhook", "Have others told of lost, failed, flagged or costly runs."),
-    "rebuild": (OPERATE, "services:rebuild", "Fold projections again from the log."),
-    "backup": (OPERATE, "backup:backup", "Write one archive from a running ledger."),
-    "restore": (OPERATE, "backup:restore", "Bring an archive into an empty home or broker."),
+    "rebuild": (RECOVER, "services:rebuild", "Fold projections again from the log."),
+    "backup": (RECOVER, "backup:backup", "Write one archive from a running ledger."),
+    "restore": (RECOVER, "backup:restore", "Bring an archive into an empty home or broker."),
 }
 
 app = App(

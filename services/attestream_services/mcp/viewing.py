@@ -32,10 +32,13 @@ ValueChars = Annotated[
 def outcome_of(run: RunView) -> Item:
     """The ledger's verdict, with what a reader must know to trust it."""
     names = ("id", "role", "state", "stop_reason", "completion_claim", "trace_status", "flags", "summary")
-    return {name: getattr(run, name) for name in names}
+    return {name: getattr(run, name) for name in names} | {"erased": run.erased or None}
 
 
 def spending(usage: UsageTotals) -> Item:
+    """Nothing if no call was recorded, since 0 would read as free."""
+    if usage == UsageTotals():
+        return {}
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
     return tokens | {"cost_usd": known_cost(usage), "unpriced_calls": usage.unpriced_calls or None}
 
@@ -44,9 +47,7 @@ def _overview(sources: Sources) -> Shown:
     run = sources.run
     facts = outcome_of(run) | {name: run.contract.get(name) for name in ("input", "task")}
     facts |= {name: getattr(run, name) for name in ("result", "missing", "cancel", "parent", "trace_file")}
-    facts |= {
-        name: getattr(run, name) or None for name in ("error_type", "verdict_steps", "closing_note", "erased")
-    }
+    facts |= {name: getattr(run, name) or None for name in ("error_type", "verdict_steps", "closing_note")}
     facts |= spending(run.tree_usage or run.usage)
     return Shown(facts, [{key: step.get(key) for key in _STEP_KEYS} for step in sources.steps])
 

@@ -69,10 +69,10 @@ def connect(stack, namespace, tmp_path):
     return connect
 
 
-async def sleeping(client, folder, **arguments):
+async def sleeping(client, folder):
     """The call, the id of the server's process, and that of the agent's own child."""
     (pids := folder / "pids").unlink(missing_ok=True)
-    calling = asyncio.create_task(call(client, "run_agent", role="sleeper", input="", **arguments))
+    calling = asyncio.create_task(call(client, "run_agent", role="sleeper", input=""))
     await async_wait_until(pids.exists)
     return calling, *map(int, pids.read_text().split())
 
@@ -122,6 +122,7 @@ async def test_a_model_narrows_the_bounds_names_no_command_and_is_told_how_it_en
         wide = await run("echo", said, max_steps=99, allow_tools=["read", "write", "shell"])
         assert (wide["summary"], bounds(wide)) == (said, (10, ["read", "write"], None))
         assert not (tmp_path / "made").exists()
+        assert "cost_usd" not in wide
         narrow = await run("echo", max_steps=2, allow_tools=["read"], read_only=True)
         assert bounds(await run("echo", continues=narrow["id"])) == bounds(narrow) == (2, ["read"], True)
         wider = await run(

@@ -7,9 +7,12 @@ import sys
 import pytest
 from jsonschema import Draft202012Validator
 
+from attestream.transport.client import Client
+from attestream.transport.settings import Settings
 from attestream_contracts.limits import MAX_MESSAGE_BYTES
 from attestream_services.formats.surfaces import FROM_THE_TRACE, SURFACES
-from attestream_services.mcp.tool import CUT, MAX_ANSWER_CHARS
+from attestream_services.mcp.tool import CUT, MAX_ANSWER_CHARS, Access
+from attestream_services.mcp.tools import VerifyRun, verify_run
 from tests.support.history import configured, spawned_by, started, step, stopped
 from tests.support.mcp import READ_ONLY, call, names_of_tools, over_http, refusal
 
@@ -95,6 +98,17 @@ async def test_a_run_is_cancelled_and_verified(connect, api):
     assert (proof["verified"], proof["completeness"]) == (True, "asserted")
     assert {run["id"]: run["entries"] for run in proof["items"]} == {"a": 13, "b": 2}
     assert "the key came from the same ledger" in proof["not_proven"][0]
+
+
+async def test_an_entry_that_was_edited_is_not_verified(connect, stack, namespace):
+    class Editing(Client):
+        async def query(self, *args, **options):
+            answer = await super().query(*args, **options)
+            return answer._replace(payload=answer.payload.replace(b"helper", b"forger"))
+
+    async with Editing(Settings(home=stack.home)) as client:
+        facts = (await verify_run(Access(client, namespace), VerifyRun(run="b"))).facts
+    assert (facts["verified"], "edited" in facts["cause"]) == (False, True)
 
 
 async def test_bad_arguments_get_their_cause(connect):

@@ -13,7 +13,7 @@ from msgspec import Meta
 from attestream import BoundExceeded, Ledger
 from attestream.context import Reference, parse_reference
 from attestream.transport.settings import RUN_VARIABLE, Settings
-from attestream_contracts.api.queries import GetRun, GetSettings, GetTrace, ListRuns
+from attestream_contracts.api.queries import GetRun, GetTrace, ListRuns
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.limits import KIB, MAX_NAME_BYTES
 from attestream_contracts.runs.contract import contract_of
@@ -69,7 +69,8 @@ class Runner:
             message = f"no agent has the role {quoted(asked.role)}; choose from {', '.join(self._agents)}"
             raise Refused(Code.NOT_FOUND, message)
         around = _enclosing_run(access.namespace)
-        await access.read(GetSettings())  # so that nothing runs, or is spooled, while the ledger is away
+        # If the ledger is away or will not let us record, a start would be spooled, for a run that never was.
+        await access.client.append(access.namespace, b"[]")
         limits = narrowest(agent, asked)
         if asked.continues is not None:
             limits = narrowest(limits, await _inherited(access, asked, asked.continues, around))

@@ -1,6 +1,12 @@
 import pytest
 from mcp import MCPError
 
+from attestream.transport.client import Client
+from attestream.transport.settings import Settings
+from attestream_contracts.errors import Refused
+from attestream_services.mcp.tool import Access
+from attestream_services.ops.agents.declared import Agent
+from attestream_services.ops.agents.runner import RunAgent, Runner
 from tests.support.history import started
 from tests.support.mcp import READ_ONLY, call, names_of_tools, over_http
 
@@ -22,3 +28,17 @@ async def test_a_reader_reads_its_own_namespace_and_only_an_operator_cancels(gua
     async with over_http(guarded, operator.headers) as client:
         assert (await call(client, "cancel_run", run="r"))["state"] == "cancelling"
     assert f'"authid":"{operator.id}"' in reader.get("chains/run/r").text.splitlines()[-1]
+
+
+async def test_a_token_that_may_not_record_runs_no_agent_and_spools_no_start(
+    guarded, tokens, tmp_path, monkeypatch
+):
+    reader, home = tokens["reader"], tmp_path / "home"
+    for name, value in {"URL": guarded.http_url, "TOKEN": reader.text, "HOME": str(home)}.items():
+        monkeypatch.setenv(f"ATTESTREAM_{name}", value)
+    settings = Settings(namespace=reader.namespace)
+    tool = Runner({"maker": Agent(command=["touch", "made"])}, tmp_path, settings).tool
+    async with Client.for_user(settings) as client:
+        with pytest.raises(Refused, match="needs the role producer"):
+            await tool.answer(Access(client, reader.namespace), RunAgent(role="maker", input=""))
+    assert list(tmp_path.iterdir()) == []
