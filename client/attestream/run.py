@@ -118,9 +118,12 @@ class Run(Steps):
         result: object = None,
         missing: Sequence[str] = (),
     ) -> Recorded:
-        """End the run now, for a reason that stands whatever happens next."""
+        """End the run now, whatever happens next. After a spent budget it is never `completed`."""
         report = report_data(claim, summary, result, missing)
-        return self._recorder.waited(self._stop({"reason": text(reason), **report}))
+        data = {"reason": text(reason), **report}
+        if data["reason"] == "completed" and self._guard.spent:
+            data = self._normal_end(report)
+        return self._recorder.waited(self._stop(data))
 
     def __enter__(self) -> Self:
         with self._entering():

@@ -39,6 +39,17 @@ def test_a_spent_budget_refuses_every_later_call_and_outlasts_a_finish(ledger):
     assert outcome(ledger, run) == ("budget_exhausted", "partial")
 
 
+@pytest.mark.parametrize(
+    ("said", "ended"), [("completed", ("budget_exhausted", "partial")), ("error", ("error", "unresolved"))]
+)
+def test_a_stop_cannot_call_a_run_with_a_spent_budget_completed(ledger, said, ended):
+    with ledger.run(max_tool_calls=0) as run:
+        with pytest.raises(BoundExceeded):
+            use(run)
+        run.stop(said, "Done anyway.", claim="complete")
+    assert outcome(ledger, run) == ended
+
+
 def test_an_error_that_follows_a_swallowed_budget_ends_the_run_as_exhausted(ledger):
     with pytest.raises(RuntimeError), ledger.run(max_tool_calls=0) as run:
         with suppress(BoundExceeded):
