@@ -155,6 +155,13 @@ def test_a_run_that_is_dated_outside_the_period_is_not_passed_off_as_one_of_it(v
     assert marked == ["complaint", "february"]
 
 
+def test_a_rerun_does_not_pass_for_work_that_was_done(verify, tmp_path):
+    content = spring().record(started("again", labels=ONE, rerun_of="refund")).evidence("again")
+    assert verify(content, "--json")[1]["runs"][0]["rerun_of"] == "refund"
+    assert "a rerun of 'refund'" in verify(content, "--html", tmp_path / "page")[1]
+    assert "a rerun of" in (tmp_path / "page").read_text()
+
+
 def test_a_run_that_was_delivered_after_its_period_is_there_and_marked(verify):
     late = started("spooled", labels=ONE) | {"time": "2026-03-30T00:00:00Z"}
     content = spring().record(late).bundle()

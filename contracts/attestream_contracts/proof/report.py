@@ -84,6 +84,8 @@ def _remarks(run: ProvenRun) -> Iterator[str]:
     if run.outcome and run.outcome.stop_reason == "completed" and run.outcome.completion_claim != "complete":
         yield f"its work is {run.outcome.completion_claim}"
     yield from (flag.replace("_", " ") for flag in run.flags)
+    if run.rerun_of:
+        yield wording.describe_rerun(run.rerun_of)
     yield from wording.approvals_of(run)
     if isinstance(run, BundledRun):
         if run.outside:

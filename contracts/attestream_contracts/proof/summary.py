@@ -49,6 +49,8 @@ class ProvenRun(msgspec.Struct, frozen=True):
     parent: str | None = None
     approvals: tuple[ProvenApproval, ...] = ()
     unapproved: tuple[UnapprovedCall, ...] = ()
+    rerun_of: str | None = None
+    """The run from whose record its calls were answered, so that they need not have been made."""
 
 
 class Named(NamedTuple):
@@ -99,6 +101,7 @@ class Summary:
         """The digests that the file lists."""
         self._erased_through: dict[str, int] = {}
         self._starts: dict[str, tuple[str, str | None]] = {}
+        self._originals: dict[str, str] = {}
         self._outcomes: dict[str, Outcome | None] = {}
         self._flags: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._spans: defaultdict[str, list[Record[Any]]] = defaultdict(list)
@@ -117,6 +120,8 @@ class Summary:
             self._spans[subject].append(record)
         elif isinstance(event, RunStarted):
             self._starts.setdefault(subject, (record.entry.time, event.parent.run if event.parent else None))
+            if event.rerun_of and record.entry.format > 1:
+                self._originals.setdefault(subject, event.rerun_of)
         elif isinstance(event, RunStopped):
             self._outcomes.setdefault(subject, record.notes.outcome)
         elif isinstance(event, RunStep) and record.notes.outcome:  # an unapproved call after the stop
@@ -160,7 +165,7 @@ class Summary:
             started, parent = self._starts.get(subject, (None, None))
             ending = self._outcomes.get(subject), (*self._flags[subject],)
             asked = (*self._approvals.approvals(subject, self.fate),), self._approvals.unapproved(subject)
-            yield ProvenRun(run_id, *held, *ending, started, parent, *asked)
+            yield ProvenRun(run_id, *held, *ending, started, parent, *asked, self._originals.get(subject))
             return
         trace = self.trace(subject)
         for run in trace.runs.values():

@@ -61,8 +61,13 @@ def describe_run(run: ProvenRun, result: Result) -> str:
     flags = f"; flags: {', '.join(run.flags)}" if run.flags else ""
     held = count(run.entries, "entry", "entries") + (" of its trace" if _is_of_spans(run) else "")
     state = "whole and unedited" if result.completeness == "checked" else "unedited"
+    rerun = f"; {describe_rerun(run.rerun_of)}" if run.rerun_of else ""
     dated = "; dated outside the period" if isinstance(run, BundledRun) and run.outside else ""
-    return f"{run.id}: {held}, {state}; {ending}{flags}{dated}"
+    return f"{run.id}: {held}, {state}; {ending}{flags}{dated}{rerun}"
+
+
+def describe_rerun(original: str) -> str:
+    return f"a rerun of {quoted(original, 300)}, whose record stood in for calls"
 
 
 def approvals_of(run: ProvenRun) -> Iterator[str]:
