@@ -148,7 +148,8 @@ class _LogCopy:
         if trailer is None:
             return commit, False
         # What is erased is left behind, which is the only way to free its room in the log.
-        ciphertext = b"" if content == {} else await ciphertext_of(link, commit.subject, trailer) or b""
+        is_erased = await self._openers[link].is_erased(trailer)
+        ciphertext = b"" if is_erased else await ciphertext_of(link, commit.subject, trailer) or b""
         inline = msgspec.msgpack.encode(replace(trailer, apart=0, ciphertext=ciphertext))
         return replace(commit, trailer=inline), bool(trailer.apart and ciphertext)
 

@@ -67,6 +67,10 @@ class Opener:
         )
         return commit
 
+    async def is_erased(self, trailer: Trailer) -> bool:
+        """Empty content does not show it: a commit may carry none, and still be the base of the next."""
+        return await self._keys.find(trailer.key) == "erased"
+
     async def in_parts(self, commits: Iterable[Commit]) -> AsyncIterator[list[Commit]]:
         part, size = [], 0
         for commit in commits:
