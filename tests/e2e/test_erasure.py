@@ -14,7 +14,7 @@ from attestream_services.gateway.app import openapi
 from tests.client.relay import Relay
 from tests.support import claims, spans, wait_until
 from tests.support.erasure import digests_in, files_holding, opened_with_keys_left, private
-from tests.support.history import axis_changed, cancel_requested, spawned_by, started, step, stopped
+from tests.support.history import axis_changed, cancel_requested, event, spawned_by, started, step, stopped
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def stored_lines(api):
 def answers_about(api, cli, run):
     """All that the ledger says of a run, by every read that needs no more than its id."""
     paths = [path.removeprefix("/api/v1/{namespace}") for path in openapi()["paths"]]
-    paths = [path.format(run=run) for path in paths if path.startswith(("/runs", "/log"))]
+    paths = [path.format(run=run, other=run) for path in paths if path.startswith(("/runs", "/log"))]
     paths += [f"/attachments/{digest}" for digest in digests_in(stored_lines(api))]
     commands = [("view", run), ("view", run, "--surface", "tool-forensics"), ("replay", run, "--until", 99)]
     commands += [("evidence", run, "--attachments"), ("digest",), ("export", "--format", "prov-json")]
@@ -196,6 +196,17 @@ def test_another_customers_run_is_named_for_as_long_as_it_has_a_copy(api, cli):
         assert (outcome.code, f"may stay in {', '.join(left)}, which" in outcome.err) == (1, True)
         assert erase(left[0]).code == 0
     assert (erase("--label=customer=c-9").code, "Ana" in api.get("/log", content=True).text) == (0, False)
+
+
+def test_a_run_that_has_the_label_only_by_an_annotation_is_named(api, cli):
+    labelled = {"labels": {"customer": "c-9"}}
+    api.record(started("r", input="own", **labelled), started("late", input="said"))
+    api.record(event("run.annotated", "run/late", labelled))
+    erase = partial(cli, "erase", "--reason", "Request 114", "--yes")
+    outcome = erase("--label=customer=c-9")
+    assert (outcome.code, "content stays in late:" in outcome.err) == (1, True)
+    assert ["erased" in api.read(f"/runs/{run}") for run in ("r", "late")] == [True, False]
+    assert (erase("late").code, erase("--label=customer=c-9").code) == (0, 0)
 
 
 def test_setting_an_age_shows_what_would_go_and_asks(api, cli):

@@ -86,18 +86,20 @@ def _amount(plan: Plan) -> str:
 
 
 def _preview(plan: Plan) -> Iterator[Part]:
+    spared = {
+        " without --whole-traces, since they also hold others' content": plan.mixed,
+        ", since they hold more than these runs' proposals": plan.shared_knowledge,
+        ", since only an annotation gives them the label": plan.annotated,
+    }
     if plan.has_work:
         yield f"To erase: {_amount(plan)}."
         listed = list(plan.entries.items())[:MAX_LISTED_ROWS]
         yield Table(("CHAIN", "ENTRIES"), ((subject, f"{number:,}") for subject, number in listed))
         if more := len(plan.entries) - len(listed):
             yield f"… and {more:,} more, which --dry-run --json lists."
-    elif not (plan.mixed or plan.shared_knowledge):
+    elif not any(spared.values()):
         yield "There is no content left to erase."
-    if plan.mixed:
-        yield f"Not erased without --whole-traces, since they also hold others' content: {_some(plan.mixed)}."
-    if plan.shared_knowledge:
-        yield f"Not erased, since they hold more than these runs' proposals: {_some(plan.shared_knowledge)}."
+    yield from (f"Not erased{why}: {_some(names)}." for why, names in spared.items() if names)
     if plan.already_erased:
         yield f"Already erased: {count(len(plan.already_erased), 'attachment')}."
     if plan.also_held_by:
@@ -124,6 +126,9 @@ def _what_stays(plan: Plan, alone: bool) -> Iterator[str]:
     if plan.inline:
         fields = "; ".join(f"{name}: {', '.join(fields)}" for name, fields in plan.inline.items())
         yield f"content of format 1 is part of its entries' hashes, and stays in the log ({fields})"
+    if plan.annotated:
+        cause = "only an annotation gives them the label"
+        yield f"content stays in {_some(plan.annotated)}: {cause}; erase those by their ids"
     if plan.damaged_spool:
         yield f"content may stay in {plan.damaged_spool}, a spool that cannot be read; delete that file"
     if plan.with_copies and not alone:

@@ -21,6 +21,7 @@ from attestream_contracts.api.queries import (
     GetHolders,
     GetPurge,
     LabelFilters,
+    ListRuns,
     Query,
     SelectRuns,
 )
@@ -40,7 +41,7 @@ from attestream_contracts.namespaces.erasure import (
 )
 from attestream_contracts.runs.selection import Selection
 from attestream_contracts.spans.decide import trace_of_run
-from attestream_services.formats.pages import chains_proposed_to
+from attestream_services.formats.pages import PAGE_ITEMS, chains_proposed_to, pages
 
 POLL_S = 0.05
 STALL_S = 120.0
@@ -82,6 +83,8 @@ class Plan(msgspec.Struct):
     """The chains of traces that are not erased, because they also hold what is another's."""
     shared_knowledge: list[str] = []
     """Knowledge chains that are not erased, because they hold more than the chosen runs' proposals."""
+    annotated: list[str] = []
+    """Runs that are not erased, because only an annotation has given them the labels."""
     entries: dict[str, int] = {}
     """By chain: how many have content to erase."""
     attachments: list[Held] = []
@@ -123,6 +126,7 @@ class Erasing:
         holdings |= own
         ids = [each.id for each in runs]
         plan = Plan(list(holdings), ids, running, same_trace, chosen.with_copies, mixed, shared)
+        plan.annotated = await self._annotated(scope.labels, chosen) if scope.labels else []
         await self._take_stock(plan, holdings)
         await self._check_not_held([*plan.chains, *plan.also_held_by])
         return plan
@@ -136,8 +140,18 @@ class Erasing:
         if not selection.chains:
             labels = " and ".join(map(quoted, scope.labels))
             fault = f"no run of namespace {self._namespace!r} has the label {labels}"
-            raise Refused(Code.NOT_FOUND, f"{fault}; `attestream runs --label` finds the same runs")
+            remedy = "`attestream runs --label` also finds annotated ones, which you can erase by id"
+            raise Refused(Code.NOT_FOUND, f"{fault} from its start or a span; {remedy}")
         return selection
+
+    async def _annotated(self, labels: LabelFilters, chosen: Selection) -> list[str]:
+        """Lists show them under the labels, so they are not passed over in silence."""
+        query, taken = ListRuns(label=labels, limit=PAGE_ITEMS, after=LATEST), set(chosen.chains)
+        chains: dict[str, str] = {}
+        async for page in pages(self._client, self._namespace, query):
+            chains |= {run.id: run.chain for run in page.runs if run.chain not in taken}
+        holdings = await self._holdings_of(sorted(set(chains.values())))
+        return [run for run, chain in chains.items() if holdings[chain].unerased]
 
     async def _holdings_of(self, subjects: list[str]) -> dict[str, Holdings]:
         found = {subject: Holdings() for subject in subjects}

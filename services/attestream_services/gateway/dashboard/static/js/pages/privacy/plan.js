@@ -14,6 +14,7 @@ const BEYOND = {
 const STAYING = {
   mixed: "Content stays in these traces, since they also hold others’ content",
   shared_knowledge: "Proposals stay in these chains, since they hold more than these runs’ own",
+  annotated: "These runs are not erased, since only an annotation gives them the label",
   with_copies: "These runs are not erased, and keep what they were told of the others",
   still_running: "These runs are still going, and what they record from now on stays",
   inline: "Content of format 1 leaves every view, and stays in the log in these kinds of entry",
