@@ -25,6 +25,7 @@ from tests.support.stack import ATTESTREAM, Stack
 READS = [
     *("/runs", "/runs/kept/steps", "/runs/triage/lineage", "/profiles", "/tracking/inbox", "/knowledge/kb"),
     *("/runs/refund/steps", "/runs/chat/messages", "/approvals?decided=true", "/holds?released=true"),
+    "/runs/chat/annotations",
 ]
 MARKED = "marked"
 """A namespace with content in every field of every type. It has an age, so that lies beside its log."""
@@ -61,7 +62,11 @@ FORMAT_2_EVENTS = [
     *(step("chat", kind="model", input=TURNS[:n], output=TURNS[n]) for n in (1, 3)),
     step("chat", kind="tool", output="a large value " * 5000),
     private(step("chat", kind="tool", output="erased by its digest"), "output"),
-    stopped("chat"),
+    stopped("chat", "error", summary="KeyError: 'order'"),
+    event("run.annotated", "run/chat", {"note": "Too curt.", "score": 0.4, "labels": {"reviewed": "yes"}}),
+    started("again", rerun_of="chat"),
+    step("again", kind="model", input=TURNS[:1], output=TURNS[1], replayed=True),
+    stopped("again"),
     event("otel.lost", f"otel/{spans.TRACE}", {"last_seq": 1}),
     event("otel.log", f"otel/{spans.TRACE}", {"trace_id": spans.TRACE, "span_id": f"{2:016x}"}),
     *spans.events(spans.agent(1, attributes={"output.value": "Sleet."})),

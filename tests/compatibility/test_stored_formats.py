@@ -17,7 +17,7 @@ from tests.support.stack import Stack
 from tests.support.waiting import wait_until
 
 FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{number}") for number in (1, 2))
-TYPES = {FORMAT_1: 20, FORMAT_2: 29}
+TYPES = {FORMAT_1: 20, FORMAT_2: 30}
 
 
 @pytest.fixture(scope="module", params=TYPES, ids=lambda folder: folder.name)
