@@ -17,6 +17,7 @@ from attestream.delivery.recorder import Item, Recorder, Stats, settled
 from attestream.delivery.reused_ids import redirected
 from attestream.ledger import AsyncLedger, Ledger, Recording
 from attestream.transport.reading import Reader, attachments_of, filled
+from attestream_contracts.annotations import add_annotations
 from attestream_contracts.api.queries import (
     GetProposal,
     GetRates,
@@ -41,7 +42,6 @@ from attestream_contracts.log.entry import Commit, Record
 from attestream_contracts.log.erasure import covers
 from attestream_contracts.log.kind import Facts, Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName, chain_name, settings_chain
-from attestream_contracts.runs.annotations import add_annotations
 from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to_compare
 from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending

@@ -2,8 +2,8 @@ import pytest
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from attestream_contracts.annotations import MAX_SHOWN_ANNOTATIONS
 from attestream_contracts.api.queries import GetRun, GetStats, ListAnnotations, ListRuns, SelectRuns
-from attestream_contracts.runs.annotations import MAX_SHOWN_ANNOTATIONS
 from attestream_projections.runs.lineage import LineageProjection
 from tests.projections.folding import folded, pages
 from tests.support import spans

@@ -1,5 +1,6 @@
 """The table of the kinds of chain. A new kind is a folder beside `runs`, and a row here."""
 
+from attestream_contracts.annotations import check_annotation
 from attestream_contracts.claims.events import CLAIM_EVENTS
 from attestream_contracts.holds.decide import check_hold, decide_hold
 from attestream_contracts.holds.events import HOLD_EVENTS
@@ -15,7 +16,6 @@ from attestream_contracts.namespaces import events
 from attestream_contracts.namespaces.erasure import check_attachment_erasure
 from attestream_contracts.profiles.decide import decide_profile
 from attestream_contracts.profiles.events import PROFILE_EVENTS
-from attestream_contracts.runs.annotations import check_annotation
 from attestream_contracts.runs.decide import check_run_ids, decide_run, gather_relatives, repeated_ending
 from attestream_contracts.runs.events import RUN_EVENTS
 from attestream_contracts.runs.fold import evolve_run

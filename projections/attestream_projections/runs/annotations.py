@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from attestream_contracts.api.queries import ListAnnotations
-from attestream_contracts.jsontext import encode
-from attestream_contracts.log.data import Erased
-from attestream_contracts.log.entry import Record
-from attestream_contracts.log.subjects import ChainName
-from attestream_contracts.runs.annotations import (
+from attestream_contracts.annotations import (
     MAX_SHOWN_ADDED_LABELS,
     MAX_SHOWN_ANNOTATIONS,
     annotations_in,
     erased_annotation,
 )
+from attestream_contracts.api.queries import ListAnnotations
+from attestream_contracts.jsontext import encode
+from attestream_contracts.log.data import Erased
+from attestream_contracts.log.entry import Record
+from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.labels import readings
 from attestream_contracts.runs.views import Annotation, Annotations, RunView
 from attestream_projections.paging import Rows, Serial
