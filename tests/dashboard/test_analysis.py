@@ -58,7 +58,8 @@ def test_runs_are_filtered_by_flag_claim_record_and_label(tab, day):
 
 
 def test_two_runs_stand_side_by_side_from_where_they_part(tab, api):
-    api.record(*chat("first"), *chat("same"), *chat("other", answer="It is sunny.", weather="sun"))
+    api.record(*chat("first"), *chat("same"))
+    api.record(*chat("other", answer="It is sunny.", weather="sun"))
     api.read("/runs")
     tab.open("runs/first")
     tab.link("Compare").click()
@@ -74,3 +75,9 @@ def test_two_runs_stand_side_by_side_from_where_they_part(tab, api):
     tab.page.get_by_label("Id of the other run").fill("same")
     tab.button("Compare").click()
     expect(verdict).to_have_text("They did the same, and ended the same way.")
+
+    api.record(*chat("again", rerun_of="other"))
+    api.read("/runs/again")
+    tab.open("runs/again")
+    tab.link("other").click()
+    expect(verdict).to_contain_text("They differ.")

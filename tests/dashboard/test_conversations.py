@@ -103,7 +103,8 @@ def test_no_title_is_json_or_a_random_id(tab, api):
         {"order": 7, "why": "late"},
         None,
     ]
-    api.record(*(started(f"{n:032x}", input=each, role="support") for n, each in enumerate(inputs)))
+    for number, each in enumerate(inputs):
+        api.record(started(f"{number:032x}", input=each, role="support"))
     api.read("/runs")
     tab.open("runs")
     expect(tab.page.locator(".row-link")).to_have_text(["support", "order: 7, why: late", *["Why?"] * 3])

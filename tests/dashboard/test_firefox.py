@@ -9,9 +9,8 @@ def test_an_operator_finds_reads_verifies_erases_approves_and_cancels(firefox, t
     with started_firefox(firefox, tmp_path) as tab:
         tab.send("Navigate", url=f"{stack.http_url}/#/{api.namespace}/runs")
         tab.expect(".connection", "Live")
-        api.record(
-            *chat(), guarded("w", input="A refund"), requested("w", input={"sum": 12345678901234567890})
-        )
+        api.record(*chat())
+        api.record(guarded("w", input="A refund"), requested("w", input={"sum": 12345678901234567890}))
         tab.expect(".row-link", "A refund", QUESTION)
         tab.type("Search runs", "weather")
         tab.expect(".row-link", QUESTION)

@@ -8,8 +8,13 @@ from tests.support.chats import chat
 from tests.support.history import spawned_by, started
 
 
+def unconfirmed(route):
+    route.fulfill(json=route.fetch().json() | {"removed": False})
+
+
 def test_a_hold_keeps_a_customers_runs_until_it_is_released_and_then_they_are_erased(tab, api):
-    api.record(*chat("a", labels={"customer": "c-1"}), *chat("below", parent=spawned_by("a")), *chat("other"))
+    api.record(*chat("a", labels={"customer": "c-1"}))
+    api.record(*chat("below", parent=spawned_by("a")), *chat("other"))
     api.read("/runs")
     tab.expect_errors("409")
     tab.open("privacy")
@@ -33,7 +38,10 @@ def test_a_hold_keeps_a_customers_runs_until_it_is_released_and_then_they_are_er
     expect(tab.card("Holds")).to_contain_text(re.compile("Released.*Settled"))
     tab.button("Erase…").click()
     field("Reason").fill("Request 114")
+    tab.page.route("**/erasures", unconfirmed, times=1)
     tab.button("Erase for good").click()
+    expect(erasure.get_by_role("status")).to_contain_text("is recorded, but its removal is not confirmed")
+    tab.button("Check again").click()
     expect(erasure.get_by_role("status")).to_have_text("Erased the content of 12 entries on 2 chains.")
     assert {run["id"] for run in api.read("/runs")["runs"] if "erased" in run} == {"a", "below"}
 
