@@ -48,7 +48,8 @@ FORMAT_1_EVENTS = [
     event("x.note", "notes/n", {"any": [1.50, "é"]}),
 ]
 CUSTOMER = {"customer": "c-9"}
-TURNS = [{"role": role, "content": f"Turn {n}."} for n, role in enumerate(["user", "assistant"] * 2)]
+# Long enough to begin a dictionary, which the later steps of its run extend and replace.
+TURNS = [{"role": role, "content": f"Turn {n}. " * 80} for n, role in enumerate(["user", "assistant"] * 2)]
 # Nothing may be left that time changes: no lease runs, and no approval is pending.
 FORMAT_2_EVENTS = [
     approvals.guarded("refund", labels=CUSTOMER),

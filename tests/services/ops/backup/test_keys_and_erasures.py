@@ -127,7 +127,7 @@ async def test_a_restore_repeats_the_erasure_of_a_large_field_by_its_digest(sour
 
 async def test_a_backup_leaves_behind_the_room_of_what_is_erased(services, target, tmp_path):
     await services.start("ledger", "attachments")
-    await services.record(started("gone", input=secrets.token_hex(30_000)), started("kept", input="kept"))
+    await services.record(*(started(run, input=secrets.token_hex(30_000)) for run in ("gone", "kept")))
     await services.record(private(step("kept", output="no content is left in this commit"), "output"))
     await services.record(step("kept", output="and yet this one opens only through it"))
     await erase(services, "run/gone")
