@@ -53,6 +53,8 @@ class Invocation:
     def __enter__(self) -> Self:
         if self._resting:
             self._resume()
+        elif len(self._blocks) == 1:  # as for nearly every call, of whose cost a stack would be a tenth
+            self._blocks[0].__enter__()
         else:
             with ExitStack() as entered:
                 for block in self._blocks:
@@ -63,6 +65,8 @@ class Invocation:
     async def __aenter__(self) -> Self:
         if self._resting:
             self._resume()
+        elif len(self._blocks) == 1:
+            await self._blocks[0].__aenter__()
         else:
             async with AsyncExitStack() as entered:
                 for block in self._blocks:

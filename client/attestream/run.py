@@ -58,6 +58,7 @@ class Run(Steps):
         self._scope: Scope | None = None
         self._unanswered = deque()
         self._resting = set()
+        self._outermost_calls = set()
         self._requests = Requests()
         recorder.watch(self)
         if terms and at.mark:

@@ -249,6 +249,28 @@ def test_parallel_calls_match_in_any_order_and_one_that_is_left_out_is_missed(le
         rerun(lambda: in_pool(lambda: weather("Oslo")))
 
 
+async def test_a_call_beside_another_is_told_from_one_inside_it(ledger, tool):
+    @ledger.tool
+    async def slow():
+        tool("inside")()
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+
+    @ledger.tool
+    async def quick():
+        pass
+
+    @ledger.agent(id="r1")
+    async def agent(*calls):
+        await asyncio.gather(*(call() for call in calls))
+
+    await agent(slow, quick)
+    async with ledger.rerun("r1"):
+        await agent(quick, slow)
+    with diverges("left_over", 3, "'quick'"), ledger.rerun("r1"):
+        await agent(slow)
+
+
 def test_what_a_skipped_body_called_is_passed_over(ledger, tool, record, rerun, ran):
     look_up, expert = tool("look_up"), ledger.agent(role="expert")(lambda: tool("think")())
 

@@ -21,6 +21,7 @@ from attestream.context import CallMarker, model_call
 from attestream.integrations.activity import FrameworkCall, reason_of
 from attestream.integrations.invocation import Integration, Invocation, current_invocation
 from attestream.integrations.openai_agents_rerun import answer_models, tool_result
+from attestream.integrations.replies import reply_of
 from attestream.ledger import Recording
 from attestream.rerunning import answers
 from attestream_contracts.capture import text
@@ -328,6 +329,7 @@ class _Hooks(agents.RunHooks):
             limit = agent.model_settings.resolve(self._config.model_settings).max_tokens
             is_full = limit and response.usage.output_tokens >= limit
             finish = self._invocation.finish_reason or ("length" if is_full else None)
+            finish = reply_of(call._answer).finish_reason if call._answer else finish
             self._invocation.replied(call, {"output": response.output, "finish_reason": finish}, usage)
             await call.__aexit__(None, None, None)
         await self._theirs.on_llm_end(context, agent, response)

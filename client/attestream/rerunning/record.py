@@ -48,7 +48,7 @@ class RecordedCall:
     gone: str | None = None
     """Why its content cannot be had."""
     within: "RecordedCall | None" = None
-    """A call that was open all the while. No record says whether that made this one, or ran beside it."""
+    """A call that was open all the while. That may have made this one, or have run beside it."""
 
     def __post_init__(self) -> None:
         self.number: int = self.fields["number"]
@@ -142,7 +142,7 @@ def _note_nesting(calls: list[RecordedCall]) -> None:
     last: list[RecordedCall] = []
     for call in calls:
         around = [each for each in last if each.fields["seq"] > call.fields["seq"]]
-        call.within = min(around, key=call.is_like, default=None)
+        call.within = None if call.fields.get("parallel") else min(around, key=call.is_like, default=None)
         if call.ran:
             first, *others = sorted([*last, call], key=lambda each: -each.fields["seq"])
             last = [first, *[each for each in others if not each.is_like(first)][:1]]

@@ -169,6 +169,14 @@ def test_a_pause_for_approval_asks_nobody_and_refunds_nothing(ledger, model, dri
     assert len(ledger.approvals(decided=True)) == 1
 
 
+@each_framework
+def test_an_answer_that_was_cut_off_is_not_completed_the_second_time(ledger, model, monkeypatch, driver):
+    monkeypatch.setattr(agents.models._openai_shared, "_use_responses_by_default", False)
+    model.script(say("Sun").but(cut_short="length"))
+    same_again(ledger, model, lambda: driver.ask(driver.agent()))
+    assert last_run(ledger).stop_reason == "budget_exhausted"
+
+
 class Verdict(pydantic.BaseModel):
     sunny: bool
 
