@@ -8,7 +8,16 @@ from attestream_projections.profiles import AxesProjection
 from attestream_projections.runs.lineage import LineageProjection
 from tests.projections.folding import folded
 from tests.support import spans
-from tests.support.history import History, axis_changed, cancel_requested, event, started, step, stopped
+from tests.support.history import (
+    History,
+    axis_changed,
+    cancel_requested,
+    event,
+    spawned_by,
+    started,
+    step,
+    stopped,
+)
 
 
 def answer(query, *events, projection=LineageProjection):
@@ -26,6 +35,14 @@ def test_a_breach_after_the_stop_changes_the_standing_and_not_the_outcome():
         trajectory = answer(GetTrajectory(profile="default"), *events, projection=AxesProjection)
         for counted in (answer(GetStats(), *events).total, trajectory.changes[0].runs):
             assert (counted.outcomes, counted.standings) == ({"completed": 1}, {standing: 1})
+
+
+def test_a_tree_shows_a_budget_that_its_runs_overspent_together():
+    events = [started("r", budget={"max_tokens": 15})]
+    for child in "ab":
+        events += started(child, parent=spawned_by("r")), step(child, usage={"input_tokens": 10})
+    nodes = answer(GetLineage(run="a"), *events).nodes
+    assert [node.flags for node in nodes] == [("over_max_tokens",), (), ()]
 
 
 def test_faults_are_the_steps_that_failed_or_broke_the_contract_in_their_order():

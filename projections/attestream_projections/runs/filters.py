@@ -1,6 +1,6 @@
 """The filters of a list of runs, as conditions on the table of facets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from attestream_contracts.api.queries import ListRuns
@@ -24,6 +24,18 @@ _BUDGETED_PARENTS = """
 SELECT key, view FROM flags CROSS JOIN runs ON key = run WHERE flags.namespace = ? AND flag = ?
 AND EXISTS (SELECT 1 FROM spending WHERE (spending.namespace, spending.parent) = (runs.namespace, runs.id))
 """
+
+
+def with_flags_of_trees(db: Connection, namespace: str, parents: Iterable[str]) -> list[RunView]:
+    """Those of these runs that have a budget, flagged if they overspend it together with the runs below."""
+    select = (
+        "SELECT view FROM json_each(?) CROSS JOIN runs ON (runs.namespace, runs.id) = (?, value)"
+        " CROSS JOIN flags ON (flags.namespace, flag, run) = (runs.namespace, ?, runs.key)"
+    )
+    rows = db.execute(select, (encode(list(parents)).decode(), namespace, _HAS_BUDGET))
+    runs: list[RunView] = [tables.decode_run(view) for (view,) in rows]
+    spending.add_tree_usage(db, namespace, runs)
+    return runs
 
 
 def index_flags(

@@ -182,6 +182,8 @@ def get_lineage(db: Connection, namespace: str, query: GetLineage) -> Lineage:
     if not children:
         raise tables.no_such_run(namespace, query.run)
     nodes = list(_depth_first(children[None] or [Node(id=root, depth=1, placeholder=True)], children))
+    flags = {run.id: run.flags for run in filters.with_flags_of_trees(db, namespace, filter(None, children))}
+    nodes = [replace(node, flags=flags[node.id]) if node.id in flags else node for node in nodes]
     return Lineage(root, max(node.depth for node in nodes), nodes)
 
 
