@@ -1,7 +1,6 @@
 // Runs, a row each.
 
 import {
-  brief,
   compact,
   costOf,
   count,
@@ -35,7 +34,7 @@ function Name({ run }) {
   const labels = Object.entries(run.labels);
   return html`
     <div class="line">
-      <a class="row-link" data-row href=${href(["runs", run.id])}>${title}</a>
+      <a class="row-link two-lines" data-row href=${href(["runs", run.id])}>${title}</a>
       <${FlagMark} flags=${run.flags} />
     </div>
     <div class="cluster small muted">
@@ -48,11 +47,13 @@ function Name({ run }) {
   `;
 }
 
+const twoLines = (text) => orNothing(text && html`<bdi class="two-lines" title=${text}>${text}</bdi>`);
+
 const COLUMNS = {
   Run: ["name", (run) => html`<${Name} run=${run} />`],
   Outcome: ["outcome", (run) => html`<${Outcome} run=${run} />`],
-  Role: ["text wide-only", (run) => orNothing(brief(run.role, 40))],
-  Model: ["text widest-only", (run) => orNothing(brief(run.model, 40))],
+  Role: ["text wide-only", (run) => twoLines(run.role)],
+  Model: ["text widest-only", (run) => twoLines(run.model)],
   Steps: ["number wide-only", (run) => count(run.step_count)],
   Tokens: ["number widest-only", (run) => orNothing(tokensOf(run.usage) && compact(tokensOf(run.usage)))],
   Cost: ["number widest-only", (run) => orNothing(costOf(run.usage))],
