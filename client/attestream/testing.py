@@ -47,9 +47,10 @@ from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, app
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
 from attestream_contracts.runs.failures import FACETS, facets_of, kinds_in_verdict, verdict_steps_in
-from attestream_contracts.runs.fold import NOT_RUN, Run, show_steps
+from attestream_contracts.runs.fold import NOT_RUN, Run
 from attestream_contracts.runs.labels import Labels, Link
 from attestream_contracts.runs.price_table import listed_rates
+from attestream_contracts.runs.shown_steps import show_steps
 from attestream_contracts.runs.views import ModelRates, RunPage, RunView, StepPage, StepView, UsageTotals
 from attestream_contracts.times import format_time, to_datetime
 

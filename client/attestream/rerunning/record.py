@@ -31,7 +31,8 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.erasure import covers
 from attestream_contracts.proof.evidence import EvidenceFile, parse_manifest
 from attestream_contracts.runs.approvals import approvals_in
-from attestream_contracts.runs.fold import NOT_RUN, evolve_run, show_steps
+from attestream_contracts.runs.fold import NOT_RUN, evolve_run
+from attestream_contracts.runs.shown_steps import show_steps
 from attestream_contracts.runs.views import StepView
 from attestream_contracts.times import to_datetime
 

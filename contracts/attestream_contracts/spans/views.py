@@ -14,8 +14,9 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.messages.message import Message, answer_of, plain
 from attestream_contracts.messages.reading import messages_in
 from attestream_contracts.runs.failures import FAILURES
-from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN, with_price
+from attestream_contracts.runs.fold import MAX_MODELS_OF_A_RUN
 from attestream_contracts.runs.outcome import StopReason
+from attestream_contracts.runs.shown_steps import with_price
 from attestream_contracts.runs.views import NULL, Reported, RunView, StepView
 from attestream_contracts.spans.conventions.endings import error_message
 from attestream_contracts.spans.conventions.langgraph import given_answer

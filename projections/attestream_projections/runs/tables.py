@@ -9,7 +9,8 @@ from sqlite3 import Connection
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec import NODEFAULT
+from msgspec.structs import replace
 from rpds import HashTrieMap
 
 from attestream_contracts.api.producer_reads import foreign_parts
@@ -19,7 +20,8 @@ from attestream_contracts.log.data import Erased, Flag
 from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.events import RunStep
-from attestream_contracts.runs.fold import Run, Step, Steps, check_decided, erase_run, evolve_run, show_steps
+from attestream_contracts.runs.fold import Run, Step, Steps, check_decided, erase_run, evolve_run
+from attestream_contracts.runs.shown_steps import show_steps
 from attestream_contracts.runs.views import RunView, StepView
 from attestream_contracts.spans.decide import check_writable, trace_of_run
 from attestream_contracts.times import parse_time
@@ -55,6 +57,12 @@ AND seq > (SELECT min(seq) FROM step_places INDEXED BY updates WHERE (run, shape
 """
 
 _KEPT = ("costs", "started_by", "foreign", "stop_seq", "never_came", "imported", "alive_at", "pending")
+_LEFT_OUT = {
+    field.name: field.default if field.default is not NODEFAULT else field.default_factory()
+    for field in msgspec.structs.fields(Run)
+    if field.name not in (*RunView.__struct_fields__, *_KEPT)
+}
+"""What only the ledger's decisions read, with the defaults that a row omits."""
 
 decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
@@ -113,8 +121,7 @@ def fold_run(
             _join_tree(db, chain.namespace, run)
     if run is None:
         return None
-    # Without what only the ledger's decisions read.
-    row = encode(Run(**asdict(run.view()), **{name: getattr(run, name) for name in _KEPT}))
+    row = encode(replace(run, **_LEFT_OUT))
     if before:
         key = before.key
         db.execute("UPDATE runs SET view = ? WHERE key = ?", (row, key))
