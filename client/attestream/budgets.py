@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import os
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,13 +19,14 @@ from attestream.delivery.recorder import Recorder
 from attestream.endings import BoundExceeded
 from attestream.transport.link import Unreachable, ignoring
 from attestream.transport.reading import Reader
+from attestream.transport.settings import STEP_BUDGET_VARIABLE
 from attestream_contracts.api.queries import GetRates, GetRun
 from attestream_contracts.errors import Code, quoted
 from attestream_contracts.log.data import Amount, Count, NamespaceSettings, Rates
 from attestream_contracts.runs import contract
 from attestream_contracts.runs.bounds import UNBOUNDED, bounds_of, narrowed, narrowest, overspent
 from attestream_contracts.runs.cost import cost_of
-from attestream_contracts.runs.events import Bounds, RunStarted, Usage
+from attestream_contracts.runs.events import Bounds, Budget, RunStarted, Usage
 from attestream_contracts.runs.usage import read_usage
 from attestream_contracts.runs.views import RunView, UsageTotals, to_cost_units, to_dollars
 
@@ -186,6 +188,32 @@ def _limits(bounds: Bounds) -> Bounds:
     return Bounds(max_tokens=bounds.max_tokens, max_cost_usd=bounds.max_cost_usd)
 
 
+@dataclass(eq=False)
+class _ProcessSteps:
+    """Whoever starts an agent cannot know which runs it will open, so its budget covers them all."""
+
+    terms: RunStarted
+    steps: int = 0
+    tool_calls: int = 0
+
+
+@cache
+def _process_steps(budget: str) -> _ProcessSteps:
+    try:
+        return _ProcessSteps(RunStarted(budget=msgspec.json.decode(budget, type=Budget)))
+    except ValueError as error:
+        raise ValueError(f"{STEP_BUDGET_VARIABLE} holds no budget: {error}") from None
+
+
+def _refusal(
+    counted: "Guard | _ProcessSteps", step: dict[str, Any], settings: NamespaceSettings
+) -> BoundExceeded | None:
+    done = counted.steps, counted.tool_calls
+    call = contract.Call(step["name"], step["kind"], step.get("model"), "mutates" in step, *done)
+    breaches = contract.step_breaches(counted.terms, call, settings)
+    return next(filter(None, map(bound_exceeded, breaches)), None)
+
+
 class Guard:
     """Counts what this process has run, on top of what the run had done when it was opened here.
 
@@ -203,7 +231,9 @@ class Guard:
         """The runs above whose `max_steps` and `max_tool_calls` count this one's steps too."""
         self._unasked: str | None = None
         """A run above, in another process, whose bounds only the ledger can tell."""
-        self._unbounded = not (terms.budget or terms.tools or terms.models or terms.read_only)
+        budget = os.environ.get(STEP_BUDGET_VARIABLE)
+        self._process = _process_steps(budget) if budget else None
+        self._unbounded = not (budget or terms.budget or terms.tools or terms.models or terms.read_only)
         if terms.budget:
             self._allow(run_id, bounds_of(terms))
 
@@ -332,7 +362,7 @@ class Guard:
         settings = self._meter.recorder.namespace_settings
         if not self._unbounded or settings.blocked_models:
             for guard in (self, *self._wholes):
-                if refusal := guard._refusal(step, settings) or (None if guard is self else guard.spent):
+                if refusal := guard._own_refusal(step, settings) or (None if guard is self else guard.spent):
                     for each in self._up_to(guard.run_id):
                         each._stick(refusal)
                     return BoundExceeded(*refusal.args)
@@ -342,25 +372,21 @@ class Guard:
     def allows(self, step: dict[str, Any]) -> bool:
         """Whether `admit` would let it run now."""
         settings = self._meter.recorder.namespace_settings
-        return not any(each._refusal(step, settings) or each.spent for each in (self, *self._wholes))
+        return not any(each._own_refusal(step, settings) or each.spent for each in (self, *self._wholes))
 
-    def _refusal(self, step: dict[str, Any], settings: NamespaceSettings) -> BoundExceeded | None:
-        done = self.steps, self.tool_calls
-        call = contract.Call(step["name"], step["kind"], step.get("model"), "mutates" in step, *done)
-        for breach in contract.step_breaches(self.terms, call, settings):
-            if refusal := bound_exceeded(breach):
-                return refusal
-        return None
+    def _own_refusal(self, step: dict[str, Any], settings: NamespaceSettings) -> BoundExceeded | None:
+        own = _refusal(self, step, settings)
+        return _refusal(self._process, step, settings) if self._process and not own else own
 
     def give_back(self, step: dict[str, Any]) -> None:
         """The call was put off, and counts when it is made."""
         self._count(step, -1)
 
     def _count(self, step: dict[str, Any], calls: int) -> None:
-        self.steps += calls
-        self.tool_calls += calls * (step["kind"] == "tool")
-        if self._wholes:
-            self._wholes[0]._count(step, calls)
+        for counted in (self, *self._wholes, self._process):
+            if counted:
+                counted.steps += calls
+                counted.tool_calls += calls * (step["kind"] == "tool")
 
     def spend(self, step: dict[str, Any]) -> None:
         """Count the usage of a step that has ended."""

@@ -17,6 +17,8 @@ from attestream.transport.home import Home, resolve_home
 from attestream_contracts.limits import MIB
 
 RUN_VARIABLE = "ATTESTREAM_RUN"
+STEP_BUDGET_VARIABLE = "ATTESTREAM_STEP_BUDGET"
+"""A `Budget` as JSON. Its `max_steps` and `max_tool_calls` count over all the runs of this process."""
 
 _URL = re.compile(
     r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::[1-9][0-9]{0,4})?(?:/[\w.~%/-]*)?", re.ASCII | re.IGNORECASE

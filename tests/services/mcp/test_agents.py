@@ -36,6 +36,23 @@ max_steps = 1
 [agents.nested]
 command = ["python", "nested.py"]
 max_depth = 1
+[agents.opening]
+command = ["python", "opening.py"]
+max_tool_calls = 3
+"""
+
+# An agent as most are written: it opens runs of its own, and exits with 0 however they end.
+OPENING = """
+import contextlib, sys
+from attestream import BoundExceeded, Ledger
+
+with Ledger() as ledger, contextlib.suppress(BoundExceeded):
+    for plan in sys.stdin.read().split():
+        with ledger.run(plan) as run:
+            for _ in range(2):
+                with run.tool("read"):
+                    print("read", end=" ")
+            run.finish("Done.") if plan == "finish" else run.stop(plan)
 """
 
 # Its client passes on none of the run's variables.
@@ -58,6 +75,7 @@ asyncio.run(main())
 def connect(stack, namespace, tmp_path):
     (tmp_path / "agents.toml").write_text(AGENTS)
     (tmp_path / "nested.py").write_text(NESTED)
+    (tmp_path / "opening.py").write_text(OPENING)
     env = {"ATTESTREAM_HOME": str(stack.home), "ATTESTREAM_NAMESPACE": namespace, "HOME": str(tmp_path)}
     env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -75,6 +93,11 @@ async def sleeping(client, folder):
     calling = asyncio.create_task(call(client, "run_agent", role="sleeper", input=""))
     await async_wait_until(pids.exists)
     return calling, *map(int, pids.read_text().split())
+
+
+def has_watchdog(server):
+    tasks = Path(f"/proc/{server}/task").glob("*/children")
+    return sum(len(each.read_text().split()) for each in tasks) == 2
 
 
 def reasons(api):
@@ -170,6 +193,30 @@ async def test_every_way_to_cancel_ends_the_run_and_its_processes(connect, api, 
     assert list((tmp_path / ".cache/attestream/agents").iterdir()) == []
 
 
+async def test_a_server_that_is_killed_leaves_no_agent_and_no_note(connect, tmp_path):
+    async with connect() as client:
+        calling, server, child = await sleeping(client, tmp_path)
+        notes = tmp_path / ".cache/attestream/agents"
+        await async_wait_until(lambda: has_watchdog(server))
+        assert len(list(notes.iterdir())) == 1
+        os.killpg(server, signal.SIGKILL)
+        await async_wait_until(lambda: not is_running(child))
+        assert list(notes.iterdir()) == []
+    with pytest.raises(MCPError):
+        await calling
+
+
+async def test_an_agent_that_opens_its_own_runs_is_bounded_and_ends_as_they_do(connect):
+    async with connect() as client:
+        done, asking, spent = [
+            await call(client, "run_agent", role="opening", input=plans)
+            for plans in ("finish", "awaiting_input", "finish finish")
+        ]
+    assert (done["stop_reason"], done["completion_claim"]) == ("completed", "complete")
+    assert asking["stop_reason"] == "awaiting_input"
+    assert (spent["stop_reason"], spent["summary"].count("read")) == ("budget_exhausted", 3)
+
+
 async def test_an_agent_gets_past_max_depth_neither_by_a_new_run_nor_by_a_continuation(connect, api):
     api.record(started("outside", role="echo"), stopped("outside"))
     async with connect() as client:
@@ -177,11 +224,12 @@ async def test_an_agent_gets_past_max_depth_neither_by_a_new_run_nor_by_a_contin
     assert "can continue only what it has spawned" in top["summary"]
     assert "nested deeper than max_depth allows" in top["items"][0]["summary"]
     nodes = api.read(f"/runs/{top['id']}/lineage")["nodes"]
-    assert [(node["depth"], node["stop_reason"]) for node in nodes] == [
-        (1, "completed"),
-        (2, "completed"),
-        (3, "budget_exhausted"),
+    assert [(node["depth"], "over_max_depth" in node["flags"]) for node in nodes] == [
+        (1, False),
+        (2, False),
+        (3, True),
     ]
+    assert {node["stop_reason"] for node in nodes} == {"budget_exhausted"}
 
 
 @pytest.mark.parametrize(

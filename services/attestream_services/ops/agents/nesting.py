@@ -4,24 +4,38 @@ MCP clients start a server with almost no environment, so `ATTESTREAM_RUN` would
 `max_depth` with it. So each agent's process is noted in a file, which a server below it finds through /proc.
 """
 
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attestream.context import parse_reference
 from attestream.transport.settings import RUN_VARIABLE
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
-def noted(pid: int, reference: str) -> Iterator[None]:
-    with ExitStack() as afterwards:
-        with suppress(OSError):
-            note, _ = _note_and_parent(pid)
-            note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            note.write_text(reference)
-            afterwards.callback(note.unlink, missing_ok=True)
-        yield
+def noted(pid: int, reference: str) -> Iterator[Path | None]:
+    """The note holds the run's id and bounds, and none of its content."""
+    note = _write_note(pid, reference)
+    try:
+        yield note
+    finally:
+        if note:
+            note.unlink(missing_ok=True)
+
+
+def _write_note(pid: int, reference: str) -> Path | None:
+    try:
+        note, _ = _note_and_parent(pid)
+        note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        note.write_text(reference)
+    except OSError as error:
+        log.warning("max_depth reaches a server below this agent only through %s: %s", RUN_VARIABLE, error)
+        return None
+    return note
 
 
 def join_enclosing_run() -> None:
