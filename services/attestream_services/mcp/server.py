@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
@@ -18,8 +17,7 @@ from mcp.server.stdio import stdio_server
 from attestream.transport.broker import without_secrets
 from attestream_contracts.errors import Code, Refused, cause_of, quoted
 from attestream_contracts.jsontext import decode_typed, encode
-from attestream_contracts.text import CONTROLS
-from attestream_services.mcp.tool import CUT, Access, Tool, structured
+from attestream_services.mcp.tool import CUT, Access, Tool, spelt_out, structured
 
 PROGRESS_EVERY_S = 5.0
 _INSTRUCTIONS = (
@@ -36,8 +34,6 @@ _OUTPUT_SCHEMA = {
     },
     "required": ["notice", "data"],
 }
-_UNSEEN = re.compile(f"{CONTROLS.pattern}|[\U000e0000-\U000e007f]")
-"""A model reads these, and the person who watches it does not see them."""
 _VERSION = version("attestream")
 
 logging.getLogger("mcp").setLevel(logging.WARNING)  # it tells of each request
@@ -96,11 +92,7 @@ def _read(shape: type[msgspec.Struct], arguments: dict[str, Any]) -> msgspec.Str
 
 
 def _result(text: str, **fields: Any) -> types.CallToolResult:
-    def escaped(found: re.Match[str]) -> str:
-        units = found[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
-        return "".join(f"\\u{unit}" for unit in units)
-
-    return types.CallToolResult(content=[types.TextContent(text=_UNSEEN.sub(escaped, text))], **fields)
+    return types.CallToolResult(content=[types.TextContent(text=spelt_out(text))], **fields)
 
 
 def _described(name: str, tool: Tool) -> types.Tool:

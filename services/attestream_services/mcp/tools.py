@@ -34,7 +34,10 @@ from attestream_services.mcp.tool import (
 from attestream_services.mcp.viewing import ViewRun, outcome_of, spending, view_run
 
 SOURCE = "attestream-mcp"
-_OWN_KEY = "whose key signed it: the key came from the same ledger. An auditor uses `attestream verify`"
+_OWN_KEY = (
+    "that whoever runs the ledger has not rewritten the record and signed it again: "
+    "the key came from the same ledger. An auditor uses `attestream verify`, with a key kept elsewhere"
+)
 
 Time = Annotated[str, Meta(max_length=64, description="RFC 3339, a date, or an age such as 24h.")]
 Words = Annotated[str, Meta(max_length=MAX_QUERY_CHARS, description="Words in its messages or errors.")]
@@ -126,7 +129,8 @@ async def view_lineage(access: Access, asked: ViewLineage) -> Answer:
 
 class VerifyRun(Arguments, frozen=True, kw_only=True):
     """Check a run's record against the ledger's signed log: its hashes, inclusion proofs and signature.
-    `verified` says that the record is unedited, not that the run succeeded. `not_proven` lists the limits."""
+    `verified` says that the record matches what this ledger's own key signed: not that the run succeeded,
+    nor that the ledger is honest. `not_proven` lists the limits."""
 
     run: RunId
     tree: Annotated[bool, Meta(description="Its ancestors and descendants too.")] = False
@@ -135,7 +139,8 @@ class VerifyRun(Arguments, frozen=True, kw_only=True):
 
 
 async def verify_run(access: Access, asked: VerifyRun) -> Answer:
-    query, summary = queries.GetEvidence(run=asked.run, tree=asked.tree, after=queries.LATEST), RunSummary()
+    query = queries.GetEvidence(run=asked.run, tree=asked.tree, attachments=True, after=queries.LATEST)
+    summary = RunSummary()
     writer = EvidenceWriter(access.client, access.namespace, query, summary)
     try:
         async with aclosing(writer.pieces()) as pieces:

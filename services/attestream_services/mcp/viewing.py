@@ -4,11 +4,13 @@ from collections.abc import AsyncIterator
 from typing import Annotated, TypeVar
 
 from msgspec import Meta
+from msgspec.structs import replace
 
-from attestream_contracts.api.queries import GetLineage, GetTrace, Query, ReadLines
+from attestream.transport.reading import collect
+from attestream_contracts.api.queries import GetLineage, GetTrace, ListSteps, Query, ReadLines
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import raw, text_of
-from attestream_contracts.limits import MAX_NAME_BYTES, MIB
+from attestream_contracts.limits import MAX_NAME_BYTES, MAX_PAGE_ITEMS, MIB
 from attestream_contracts.runs.cost import known_cost
 from attestream_contracts.runs.views import RunView, StepPage, UsageTotals
 from attestream_services.formats import surfaces
@@ -22,6 +24,7 @@ TEXT_CHARS = 8000
 _KEPT_CHARS = 2000
 """At least, since a surface may look into a value before it is cut for the answer."""
 _STEP_KEYS = ("number", "kind", "name", "status", "input", "output", "error", "not_run", "flags")
+_NAMES = ["overview", *surfaces.SURFACES, *surfaces.FROM_THE_TRACE]
 
 AnswerT = TypeVar("AnswerT")
 ValueChars = Annotated[
@@ -36,24 +39,20 @@ def outcome_of(run: RunView) -> Item:
 
 
 def spending(usage: UsageTotals) -> Item:
-    """Nothing if no call was recorded, since 0 would read as free."""
+    """Nothing of what no call has reported, since 0 would read as free."""
     if usage == UsageTotals():
         return {}
     tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    tokens = tokens if any(tokens.values()) else {}
     return tokens | {"cost_usd": known_cost(usage), "unpriced_calls": usage.unpriced_calls or None}
 
 
-def _overview(sources: Sources) -> Shown:
+def _facts(sources: Sources) -> Shown:
     run = sources.run
     facts = outcome_of(run) | {name: run.contract.get(name) for name in ("input", "task")}
     facts |= {name: getattr(run, name) for name in ("result", "missing", "cancel", "parent", "trace_file")}
     facts |= {name: getattr(run, name) or None for name in ("error_type", "verdict_steps", "closing_note")}
-    facts |= spending(run.tree_usage or run.usage)
-    return Shown(facts, [{key: step.get(key) for key in _STEP_KEYS} for step in sources.steps])
-
-
-_SURFACES = {"overview": Surface(_overview, ("steps",)), **surfaces.SURFACES}
-_NAMES = [*_SURFACES, *surfaces.FROM_THE_TRACE]
+    return Shown(facts | spending(run.tree_usage or run.usage) | {"total": run.step_count})
 
 
 class ViewRun(Arguments, frozen=True, kw_only=True):
@@ -86,7 +85,7 @@ class _Cutting:
                 step[name] = raw(text[: self._chars]) if len(text) > self._chars else value.copy()
             self._room -= sum(map(len, step.values()))
         if self._room < 0:
-            message = "the run has too many steps for this surface; the surface `outcome` needs none"
+            message = "the run has too many steps for this surface; `overview` pages through any number"
             raise Refused(Code.TOO_LARGE, message)
         return answer
 
@@ -94,7 +93,9 @@ class _Cutting:
 async def view_run(access: Access, asked: ViewRun) -> Answer:
     if asked.surface in surfaces.FROM_THE_TRACE:
         return await _from_the_trace(access, asked)
-    if (surface := _SURFACES.get(asked.surface)) is None:
+    if asked.surface == "overview":
+        return await _overview(access, asked)
+    if (surface := surfaces.SURFACES.get(asked.surface)) is None:
         message = f"there is no surface {quoted(asked.surface)}; choose from {', '.join(_NAMES)}"
         raise Refused(Code.INVALID_REQUEST, message)
     value_chars = asked.max_chars or tool.DEFAULT_VALUE_CHARS
@@ -104,6 +105,31 @@ async def view_run(access: Access, asked: ViewRun) -> Answer:
     last = 0 if surface.from_first else max(0, len(items) - asked.max_items)
     page = tool.paged(items, last if asked.offset is None else asked.offset, asked.max_items, facts)
     return page._replace(value_chars=value_chars)
+
+
+async def _overview(access: Access, asked: ViewRun) -> Answer:
+    """Only the steps that are shown are held, and have their attachments fetched."""
+    facts, _ = await surfaces.read_surface(access, asked.run, Surface(_facts))
+    total = facts["total"]
+    offset = max(0, total - asked.max_items) if asked.offset is None else asked.offset
+    items = []
+    if offset < total:
+        query = await _steps_from(access, asked.run, offset)
+        steps = await collect(access.read, query, "steps", asked.max_items)
+        named = map(surfaces.step_with_erasures_named, steps)
+        items = [{key: step.get(key) for key in _STEP_KEYS} for step in named]
+    place = tool.place_of(offset, asked.max_items, total)
+    return Answer(facts | place, items, asked.max_chars or tool.DEFAULT_VALUE_CHARS)
+
+
+async def _steps_from(access: Access, run_id: str, offset: int) -> ListSteps:
+    query = ListSteps(run=run_id)
+    while offset > 0:
+        page = await access.client.ask(access.namespace, replace(query, limit=min(offset, MAX_PAGE_ITEMS)))
+        if page.next is None:
+            break
+        query, offset = replace(query, cursor=page.next), offset - len(page.steps)
+    return query
 
 
 async def _from_the_trace(access: Access, asked: ViewRun) -> Answer:
