@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -72,8 +73,13 @@ def _member(path: str, key: str) -> str:
 
 
 def _is_ignored(key: str | None, path: str, ignore: Collection[str]) -> bool:
+    return bool(ignore) and (key in ignore or _any_of(*ignore).match(path) is not None)
+
+
+@lru_cache(maxsize=64)
+def _any_of(*paths: str) -> re.Pattern[str]:
     # A bracket is part of a path here, and no set of characters.
-    return any(each == key or fnmatchcase(path, each.replace("[", "[[]")) for each in ignore)
+    return re.compile("|".join(translate(each.replace("[", "[[]")) for each in paths))
 
 
 def _paired(before: list[Any], after: list[Any]) -> Iterator[tuple[int, Any, Any]]:

@@ -143,6 +143,20 @@ def _in_request(request: Object, role: Speaker, wrappers: int) -> list[Message] 
     return None
 
 
+def settings_in(request: Object) -> Object:
+    """All of a request that is not read as its messages, such as `temperature`."""
+    given = [name for name in _HISTORIES if request.get(name)]
+    history = given[0] if given else None
+    if len(given) > 1:
+        history = next((name for name in given if known_messages(request[name], "user")), history)
+    if history is None or _speaker(_own_fields(request)):
+        return {}
+    told = next((name for name in _INSTRUCTIONS if request.get(name) is not None), None)
+    rest = {name: value for name, value in request.items() if name not in (history, told)}
+    wrapped = settings_in(_object(request[history]))
+    return rest | {history: wrapped} if wrapped else rest
+
+
 def _in_response(response: Object, wrappers: int) -> list[Message] | None:
     found = next(filter(None, (known_messages(response.get(n), "assistant", wrappers) for n in _REPLIES)), [])
     if not found and _speaker(content := _object(response.get("content"))):  # a candidate of Gemini's

@@ -37,7 +37,7 @@ _PAIRED_BY = (
 
 
 class Recording(NamedTuple):
-    """A run and then the runs that it spawned, each with its steps."""
+    """A run and then the runs that it spawned and their continuations, each with its steps."""
 
     runs: list[tuple[RunView, list[StepView]]]
     axes: dict[str, str | None] = {}
@@ -66,12 +66,17 @@ class Totals(msgspec.Struct, frozen=True):
     usage: UsageTotals
     elapsed_ms: int | None
 
+    @property
+    def has_token_counts(self) -> bool:
+        """False if it called a model, and no call said what it used."""
+        return bool(self.usage.input_tokens or self.usage.output_tokens or not self.usage.unpriced_calls)
+
 
 class Growth(msgspec.Struct, frozen=True):
     """The second run's figures less the first's. None where either is not known."""
 
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None
+    output_tokens: int | None
     cost_usd: float | None
     elapsed_ms: int | None
 
@@ -168,14 +173,14 @@ def _changes(pairs: Sequence[tuple[Act | None, Act | None]], cut_short: bool) ->
 def _change(one: Act | None, other: Act | None) -> Change:
     if one is None or other is None:
         return "added" if one is None else "removed"
-    if next(_differences(one, other), None):
+    if one.digest != other.digest and next(_differences(one, other), None):
         return "changed"
     return "unknown" if one.unread or other.unread else "same"
 
 
 def _differences(one: Act, other: Act) -> Iterator[Difference]:
     unread = one.unread | other.unread
-    return differences(_less(one.fields, unread), _less(other.fields, unread))
+    return differences(_less(one.fields(), unread), _less(other.fields(), unread))
 
 
 def _less(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -229,9 +234,10 @@ def _totals(recording: Recording) -> Totals:
 
 def _growth(a: Totals, b: Totals) -> Growth:
     cost = to_dollars(to_cost_units(b.usage.cost_usd) - to_cost_units(a.usage.cost_usd))
+    counted = a.has_token_counts and b.has_token_counts
     return Growth(
-        b.usage.input_tokens - a.usage.input_tokens,
-        b.usage.output_tokens - a.usage.output_tokens,
+        b.usage.input_tokens - a.usage.input_tokens if counted else None,
+        b.usage.output_tokens - a.usage.output_tokens if counted else None,
         None if a.usage.unpriced_calls or b.usage.unpriced_calls else cost,
         None if a.elapsed_ms is None or b.elapsed_ms is None else b.elapsed_ms - a.elapsed_ms,
     )

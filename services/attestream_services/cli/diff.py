@@ -102,13 +102,9 @@ def _figures(found: RunDiff) -> Iterator[tuple[str, ...]]:
     a, b, change = found.a, found.b, found.change
     yield "outcome", _outcome(a), _outcome(b), ""
     yield "steps", f"{a.step_count:,}", f"{b.step_count:,}", f"{b.step_count - a.step_count:+,}"
-    yield "tokens in", f"{a.usage.input_tokens:,}", f"{b.usage.input_tokens:,}", f"{change.input_tokens:+,}"
-    yield (
-        "tokens out",
-        f"{a.usage.output_tokens:,}",
-        f"{b.usage.output_tokens:,}",
-        f"{change.output_tokens:+,}",
-    )
+    for title, name in (("tokens in", "input_tokens"), ("tokens out", "output_tokens")):
+        sides = (getattr(run.usage, name) if run.has_token_counts else None for run in (a, b))
+        yield title, *map(_number, sides), _number(getattr(change, name), "+")
     cost = "unknown" if change.cost_usd is None else f"{change.cost_usd:+,.6f}"
     yield "cost (USD)", cost_in_words(a.usage) or "0", cost_in_words(b.usage) or "0", cost
     yield "time (s)", _seconds(a.elapsed_ms), _seconds(b.elapsed_ms), _seconds(change.elapsed_ms, "+")
@@ -120,3 +116,7 @@ def _outcome(run: Totals) -> str:
 
 def _seconds(milliseconds: int | None, sign: str = "") -> str:
     return "unknown" if milliseconds is None else f"{milliseconds / 1000:{sign},.3f}"
+
+
+def _number(number: int | None, sign: str = "") -> str:
+    return "unknown" if number is None else f"{number:{sign},}"

@@ -60,7 +60,7 @@ class _Reader:
         while waiting and self._has_room() and len(runs) < MAX_COMPARED_RUNS:
             run = await self._run(waiting.pop())
             runs.append((run, await self._steps(run)))
-            waiting += reversed(await self._spawned_by(run))
+            waiting += reversed(await self._below(run, continuations=len(runs) > 1))
         return Recording(runs, await self._axes(runs[0][0]), self._cut_short or bool(waiting))
 
     def _has_room(self) -> bool:
@@ -98,13 +98,18 @@ class _Reader:
                 self._bytes_left -= each.size
         return fields
 
-    async def _spawned_by(self, parent: RunView) -> list[str]:
-        """By role and input, since which of several parallel runs starts first is chance."""
+    async def _below(self, parent: RunView, *, continuations: bool) -> list[str]:
+        """By role and input, since which of several parallel runs starts first is chance.
+
+        A spawned run's continuations are part of the work; those of the compared run came after it.
+        """
         page = await self._client.ask(self._namespace, ListRuns(parent=parent.id, limit=MAX_COMPARED_RUNS))
         self._cut_short |= page.next is not None
-        spawned = [run for run in reversed(page.runs) if run.relation == "spawned"]
-        spawned.sort(key=lambda run: (run.role or "", bytes(run.contract.get("input", b""))))
-        return [run.id for run in spawned]
+        below = [run for run in reversed(page.runs) if continuations or run.relation == "spawned"]
+        below.sort(
+            key=lambda run: (run.relation != "spawned", run.role or "", bytes(run.contract.get("input", b"")))
+        )
+        return [run.id for run in below]
 
     async def _axes(self, run: RunView) -> dict[str, str | None]:
         if run.profile_at_start:

@@ -1,9 +1,11 @@
+import json
 import re
+import tracemalloc
 
 import pytest
 
 from attestream_services.formats import diff
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, spans
 from tests.support.docs import code_block
 from tests.support.history import axis_changed, event, spawned_by, started, step, stopped
 
@@ -88,6 +90,70 @@ def test_spawned_runs_are_compared_too(api):
     found = api.read("/runs/a/diff/b")
     assert changes(found) == [("same", "judge"), ("changed", "decide")]
     assert (found["first_divergence"]["b"]["run"], found["change"]["input_tokens"]) == ("b-child", -1)
+
+
+def test_a_spawned_runs_continuation_is_compared_and_the_runs_own_is_not(api):
+    def continuation(parent, said):
+        run = f"{parent}-next"
+        link = {"run": parent, "relation": "continues"}
+        return started(run, parent=link), step(run, "decide", output=said), stopped(run)
+
+    for run, said in (("a", "yes"), ("b", "no")):
+        child = f"{run}-child"
+        api.record(started(run), started(child, parent=spawned_by(run)), stopped(child, "awaiting_input"))
+        api.record(*continuation(child, said), stopped(run), *continuation(run, said))
+    found = api.read("/runs/a/diff/b", changes_only=True)
+    assert [row["b"]["run"] for row in found["rows"]] == ["b-child-next"]
+
+
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+@pytest.mark.parametrize(
+    ("request_with", "path"),
+    [
+        (lambda x: {"model": "m", "input": "Hello", "temperature": x}, "input.temperature"),
+        (lambda x: {"model": "m", "prompt": "Hello", "context": x}, "input.context"),
+        (lambda x: {"messages": HELLO, "input": x}, "input.input"),
+        (lambda x: {"messages": HELLO, "system": "Be brief.", "instructions": x}, "input.instructions"),
+        (lambda x: {"kwargs": {"messages": HELLO, "seed": x}}, "input.kwargs.seed"),
+        (lambda x: {"input": HELLO, "previous_response_id": x, "top_p": x}, "input.top_p"),
+    ],
+)
+def test_no_part_of_a_request_is_lost_in_reading_its_messages(api, request_with, path):
+    for run in "ab":
+        api.record(started(run), step(run, kind="model", input=request_with(run)), stopped(run))
+    found = api.read("/runs/a/diff/b")
+    assert [each["path"] for each in found["first_divergence"]["differences"]] == [path]
+    assert found["change"]["input_tokens"] is None
+
+
+def test_the_settings_of_a_model_call_count_in_runs_made_from_spans(api):
+    for agent, heat in ((1, 0), (3, 1)):
+        call = spans.chat(agent + 1, agent, attributes={"gen_ai.request.temperature": heat}, name="chat")
+        api.record(*spans.events(spans.agent(agent), call))
+    found = api.read(f"/runs/{spans.run_id(1)}/diff/{spans.run_id(3)}")
+    (difference,) = found["first_divergence"]["differences"]
+    assert difference["path"] == 'settings["gen_ai.request.temperature"]'
+
+
+def test_the_spelling_of_a_number_is_no_difference(api):
+    api.record(*tools("a", "add", output=1), *tools("b", "add", output=1.0))
+    assert api.read("/runs/a/diff/b")["verdict"] == "same"
+
+
+def test_the_runs_are_held_at_about_their_stored_size(api, cli):
+    rows = [{"id": number} for number in range(1000)]
+    for run in "ab":
+        api.record(*tools(run, *["read"] * 100, output=rows))
+    assert cli("diff", "a", "b").code == 0  # and all is imported
+    tracemalloc.start()
+    try:
+        cli("diff", "a", "b")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 5 * 200 * len(json.dumps(rows))
 
 
 def test_a_field_too_large_for_a_view_is_compared(api):
