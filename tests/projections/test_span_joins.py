@@ -9,6 +9,7 @@ from attestream_projections.runs.lineage import LineageProjection
 from attestream_projections.runs.supervision import SupervisionProjection
 from attestream_projections.tracefile.projection import TracesProjection
 from tests.projections.folding import folded
+from tests.support.approvals import decided, guarded, refunded, requested
 from tests.support.erasure import content_erased
 from tests.support.history import History, event, spawned_by, started, step, stopped
 from tests.support.recordings import runs_of
@@ -96,6 +97,29 @@ def test_a_call_that_the_sdk_has_recorded_counts_there_alone():
     run = by_id(started("job", tools={"block": ["grep"]}), *calls)[run_id(1)]
     assert [each["kind"] for each in run["steps"]] == ["note", "note"]
     assert (run["stop_reason"], run["flags"], any(run["usage"].values())) == ("completed", [], False)
+
+
+@pytest.mark.parametrize(
+    ("before", "fails", "is_flagged"),
+    [
+        ([], False, True),
+        ([], True, True),
+        ([requested("job")], False, True),
+        ([requested("job"), decided("job", decision="reject")], False, True),
+        ([requested("job"), decided("job")], False, False),
+        ([requested("job")], True, False),  # the call has given up its wait
+        (
+            [requested("job"), decided("job", decision="reject"), refunded("job", status="skipped")],
+            False,
+            False,
+        ),
+    ],
+)
+def test_a_tool_that_only_a_span_shows_needs_its_approval_too(before, fails, is_flagged):
+    call = tool(2, 1, IN_JOB | {"gen_ai.tool.name": "refund"}, **raised("OSError") if fails else {})
+    runs = by_id(guarded("job"), *before, *events(agent(1, attributes=IN_JOB), call))
+    assert [runs[name]["flags"] for name in ("job", run_id(1))] == [["unapproved_tool"] * is_flagged] * 2
+    assert (runs[run_id(1)]["trace_status"] == "trace-conflicted") == is_flagged
 
 
 def test_an_agent_whose_span_never_comes_is_lost_until_a_later_span_revives_it():

@@ -60,7 +60,10 @@ class Gate(msgspec.Struct, frozen=True):
     requests: Requests = HashTrieMap()
     steps: GatedSteps = HashTrieMap()
     """By `step_id`."""
+    asked_tools: frozenset[str] = frozenset()
     approved_tools: frozenset[str] = frozenset()
+    judged_tools: frozenset[str] = frozenset()
+    """Those of which the run has recorded a step."""
 
     def find(self, approval_id: str | None) -> Approval | None:
         request = self.requests.get(approval_id) if approval_id else None
@@ -68,6 +71,14 @@ class Gate(msgspec.Struct, frozen=True):
 
     def step(self, event: events.RunStep) -> GatedStep | None:
         return self.steps.get(event.step_id) if event.step_id else None
+
+    def accounts_for(self, tool: str, *, has_failed: bool) -> bool:
+        """Whether a span of this tool, which names no approval, can be of a call that the run tells of.
+
+        A span may also lie around a call that was asked for and did not run, and has then failed.
+        """
+        is_told = tool in self.approved_tools or tool in self.judged_tools
+        return is_told or (has_failed and tool in self.asked_tools)
 
 
 def evolve_gate(gate: Gate, record: Record[RunNotes]) -> Gate:
@@ -77,13 +88,21 @@ def evolve_gate(gate: Gate, record: Record[RunNotes]) -> Gate:
         request = (gate.requests.get(bare.approval_id) or Request(bare, key))._replace(approval=bare)
         if isinstance(event, events.RunApprovalDecided):
             request = request._replace(decided_in=key)
-        tools = gate.approved_tools | {bare.tool} if bare.state == "approved" else gate.approved_tools
-        gate = replace(gate, requests=gate.requests.insert(bare.approval_id, request), approved_tools=tools)
-    if (use := record.notes.approval) and isinstance(event, events.RunStep) and event.step_id:
+        requests, asked = gate.requests.insert(bare.approval_id, request), _with(gate.asked_tools, bare.tool)
+        approved = _with(gate.approved_tools, bare.tool) if bare.state == "approved" else gate.approved_tools
+        gate = replace(gate, requests=requests, asked_tools=asked, approved_tools=approved)
+    if not ((use := record.notes.approval) and isinstance(event, events.RunStep)):
+        return gate
+    gate = replace(gate, judged_tools=_with(gate.judged_tools, event.name))
+    if event.step_id:
         gives_input = _is_given(event.input) or "input" in record.notes.attachments
         input_in = key if gives_input else (gate.step(event) or GatedStep()).input_in
         gate = replace(gate, steps=gate.steps.insert(event.step_id, GatedStep(use, input_in)))
     return gate
+
+
+def _with(tools: frozenset[str], tool: str) -> frozenset[str]:
+    return tools if tool in tools else tools | {tool}
 
 
 def pending_after(pending: tuple[str, ...], record: Record[RunNotes]) -> tuple[str, ...]:

@@ -13,12 +13,15 @@ from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.contract import Call, step_breaches
 from attestream_contracts.runs.cost import price_call
 from attestream_contracts.runs.events import RunAnnotated, RunStarted
+from attestream_contracts.runs.fold import Run
 from attestream_contracts.spans.conventions.reading import read_if_unread
 from attestream_contracts.spans.events import OtelLog, OtelLost, OtelSpan, SpanNotes
 from attestream_contracts.times import parse_time
 
 SPAN_SOURCE = "otlp"
 """Every span has this source and its span id as its id, so a chain holds it once, whichever way it came."""
+BREACHES_OF_SPANS = (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED, Flag.UNAPPROVED_TOOL)
+"""They also flag the run that the span was made in."""
 
 _RUN_ID = re.compile("otel-([0-9a-f]{32})(?:-[0-9a-f]{16})?")
 _TRACEPARENT = re.compile(
@@ -117,17 +120,25 @@ def last_seq(_: int, record: Record) -> int:
     return record.entry.seq
 
 
-def gather_terms(_: int, sent: Submission) -> Generator[Need, Found, RunStarted | None] | None:
+def gather_terms(_: int, sent: Submission) -> Generator[Need, Found, Run | None] | None:
     """A call that only a span shows is held to the contract of the run that it was made in."""
     span = sent.event
     if isinstance(span, OtelSpan) and span.run and span.kind in ("tool", "model") and not span.recorded:
-        return _terms_of(ChainName(sent.chain.namespace, "run", span.run))
+        return _run_of(span, ChainName(sent.chain.namespace, "run", span.run))
     return None
 
 
-def _terms_of(name: ChainName) -> Generator[Need, Found, RunStarted | None]:
-    run = (yield Need(name, lambda run: run is not None)).state
-    return run.terms if run else None
+def _run_of(span: OtelSpan, name: ChainName) -> Generator[Need, Found, Run | None]:
+    run: Run | None = (yield Need(name, lambda run: run is not None and not _is_unapproved(span, run))).state
+    return run
+
+
+def _is_unapproved(span: OtelSpan, run: Run) -> bool:
+    """A rerun may have answered the call from its record."""
+    tool, tools = span.tool or span.name, run.terms.tools
+    if span.kind != "tool" or run.is_dry or not (tools and run.gate and tool in (tools.approve or ())):
+        return False
+    return not run.gate.accounts_for(tool, has_failed=span.status == "error" or span.error_type is not None)
 
 
 def decide_span(seq: int, sent: Submission, facts: Facts) -> Notes:
@@ -155,5 +166,7 @@ def _breaches(span: OtelSpan, facts: Facts) -> tuple[Flag, ...]:
         call = Call(span.tool or span.name, "tool", None, False, 0, 0)
     else:
         return ()
-    breaches = step_breaches(facts.gathered or RunStarted(), call, facts.settings)
-    return tuple(each.flag for each in breaches if each.flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED))
+    run: Run | None = facts.gathered
+    breaches = step_breaches(run.terms if run else RunStarted(), call, facts.settings)
+    flags = tuple(each.flag for each in breaches if each.flag in BREACHES_OF_SPANS)
+    return (*flags, Flag.UNAPPROVED_TOOL) if run and _is_unapproved(span, run) else flags

@@ -138,6 +138,7 @@ class SpanRun(NamedTuple):
         failed_steps = self.counts.failed - bool(self.own and self.not_a_step and self.own.failed)
         evidence = Evidence(
             work_unfinished=0 < failed_steps == self.step_count,
+            tool_unapproved=Flag.UNAPPROVED_TOOL in self.counts.flags,
             tool_failed=self.counts.failed_tools > 0,
             events_dropped=not self.whole,
         )

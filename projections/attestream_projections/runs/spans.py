@@ -20,7 +20,14 @@ from attestream_contracts.log.entry import Record
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.runs.views import RunView, StepPage, StepView
 from attestream_contracts.spans.conventions.reading import as_read_now
-from attestream_contracts.spans.decide import check_span, check_trace, owner_of_run, span_run_id, trace_of_run
+from attestream_contracts.spans.decide import (
+    BREACHES_OF_SPANS,
+    check_span,
+    check_trace,
+    owner_of_run,
+    span_run_id,
+    trace_of_run,
+)
 from attestream_contracts.spans.events import Ending, OtelLog, OtelLost, OtelSpan
 from attestream_contracts.spans.fold import Counts, Earlier, Mark, Trace
 from attestream_contracts.spans.outline import outline_of
@@ -112,9 +119,7 @@ def flag_joined_runs(db: Connection, namespace: str, records: Sequence[Record[An
     """A call that a run forbids flags that run, though only a span shows it."""
     for record in records:
         if record.notes.flags and isinstance(span := record.event, OtelSpan) and span.run:
-            breaches = [
-                flag for flag in record.notes.flags if flag in (Flag.TOOL_BLOCKED, Flag.MODEL_BLOCKED)
-            ]
+            breaches = [flag for flag in record.notes.flags if flag in BREACHES_OF_SPANS]
             stored = None if trace_of_run(span.run) else tables.find_run(db, namespace, span.run)
             if stored and (new := [flag for flag in breaches if flag not in stored.run.flags]):
                 flagged = replace(stored.run, flags=(*stored.run.flags, *new))
