@@ -46,7 +46,7 @@ from attestream_contracts.runs.approval_rules import are_same_inputs, entries_to
 from attestream_contracts.runs.approvals import EXPIRY, Approval, Approvals, approvals_in
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, rates_for, spent_below, spent_in
-from attestream_contracts.runs.failures import FACETS, facets_of, kinds_in_verdict, verdict_steps_in
+from attestream_contracts.runs.failures import FACETS, cause_of, facets_of, kinds_in_verdict, verdict_steps_in
 from attestream_contracts.runs.fold import NOT_RUN, Run
 from attestream_contracts.runs.labels import Labels, Link
 from attestream_contracts.runs.price_table import listed_rates
@@ -272,6 +272,8 @@ class _MemoryRecorder(Recorder):
         return RunPage(runs[start:end], len(runs), str(end) if end < len(runs) else None)
 
     def _matches(self, run: RunView, query: ListRuns) -> bool:
+        if query.failed and not cause_of(run):
+            return False
         has = {name: {value} for name, value in zip(FACETS, facets_of(run), strict=True)}
         steps = (
             {name: value_of(it[name]) for name in ("name", "kind", "status")}

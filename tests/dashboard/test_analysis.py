@@ -30,7 +30,7 @@ def test_each_cause_tool_and_label_leads_to_its_runs(tab, day):
     tab.page.keyboard.press("Enter")
     for card, figures, runs in [
         ("Failures by cause", ["RateLimitError", "1", "$0.25"], ["Rainy?"]),
-        ("Failures by tool", ["get_weather", "2", "1 (50%)", "–", "–"], ["Rainy?", "Sunny?"]),
+        ("Failures by tool", ["get_weather", "2", "1 (50%)", "–", "–", "–"], ["Rainy?", "Sunny?"]),
         ("Cost", ["acme", "1", "220", "$0.50"], ["Sunny?"]),
     ]:
         expect(cells(tab, card, figures[0])).to_have_text(figures)

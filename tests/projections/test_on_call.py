@@ -1,5 +1,6 @@
 """Causes, tool calls, the steps of a verdict, and lost runs."""
 
+import json
 from math import ceil
 
 import pytest
@@ -9,9 +10,17 @@ from hypothesis import strategies as st
 from attestream_contracts.api.queries import GetRun, GetStats, ListRuns
 from attestream_contracts.runs.views import VerdictStep
 from attestream_projections.runs.lineage import LineageProjection
-from tests.projections.folding import folded
+from tests.projections.folding import folded, relinked
 from tests.support import spans
-from tests.support.history import History, cancel_requested, event, spawned_by, started, step, stopped
+from tests.support.history import (
+    History,
+    cancel_requested,
+    event,
+    spawned_by,
+    started,
+    step,
+    stopped,
+)
 
 
 def answers(events, *queries):
@@ -40,6 +49,42 @@ def test_a_cause_is_a_name_and_outlasts_an_erasure(reason, said, cause):
     events = started("r"), stopped("r", reason, **said), event("content.erased", "run/r", {"reason": "asked"})
     stats, found = answers(events, GetStats(by=("error",)), ListRuns(error=cause or "KeyError"))
     assert [each.error for each in stats.tallies] == [cause] * found.total == ([cause] if cause else [])
+
+
+def test_a_run_of_format_1_has_the_cause_that_its_stop_gave():
+    history = History(started("r"), stopped("r", "error"))
+    start, stop = (json.loads(line) | {"format": 1} for line in history.lines)
+    stop["data"]["result"] = {"error": {"type": "KeyError", "message": "'ada'"}}
+    with folded(LineageProjection, [relinked(history.commits[0], start, stop)]) as store:
+        assert [it.error for it in store.answer("default", GetStats(by=("error",))).tallies] == ["KeyError"]
+
+
+@pytest.mark.parametrize("label", [(), ("team=x",)])
+@pytest.mark.parametrize(
+    ("day", "began", "failed"), [(1, 4, []), (3, 0, ["long", "silent", "traced"]), (4, 0, [])]
+)
+def test_a_failure_counts_when_it_happened_and_a_run_when_it_began(label, day, began, failed):
+    labels, two_days = {"team": "x"}, 2 * 86_400
+    traced = spans.agent(1, attributes={"attestream.label.team": "x"}, start=-21 * 86_400, lasts=two_days)
+    events = [
+        *(at("01T10:00:00", started(run, labels=labels)) for run in ("long", "silent", "fine")),
+        at("03T10:00:00", stopped("long", "error", error_type="KeyError")),
+        at("03T10:00:00", stopped("fine")),
+        at("03T11:00:00", event("run.lost", "run/silent", {"last_seq": 1})),
+        at("04T11:00:00", stopped("silent", "lost")),
+        *spans.events(traced | spans.raised("KeyError")),
+    ]
+    asked = {"since": f"2026-05-0{day}", "until": f"2026-05-0{day + 1}", "label": label}
+    every, causes, *lists = answers(
+        events,
+        GetStats(**asked),
+        GetStats(by=("error",), **asked),
+        ListRuns(failed=True, **asked),
+        ListRuns(error=("KeyError", "lost"), **asked),
+    )
+    assert (every.total.runs, causes.total.runs) == (began, len(failed))
+    for found in lists:
+        assert sorted(run.id.replace(spans.run_id(1), "traced") for run in found.runs) == failed
 
 
 CALLS = st.lists(
@@ -72,17 +117,23 @@ def test_the_figures_of_a_tool_are_exact_with_and_without_a_label(calls, since):
         assert [(it.tool, it.calls, it.failed, it.p50_ms, it.p95_ms) for it in stats.tallies] == expected
 
 
-def test_only_a_call_that_has_ended_counts_and_its_entries_time_it():
+@pytest.mark.parametrize("label", [(), ("team",)])
+def test_a_call_counts_once_it_has_begun_and_is_timed_once_it_has_ended(label):
     events = [
-        started("r"),
+        started("r", labels={"team": "x"}),
+        step("r", "hangs", kind="tool", status="attempted", elapsed_ms=5),
         at("01T10:00:00", step("r", "t", step_id="s", kind="tool", status="attempted")),
         at("01T10:00:03", step("r", "t", step_id="s")),
         *(step("r", "t", kind="tool", status=each) for each in ("planned", "skipped", "attempted", "failed")),
     ]
-    [stats] = answers(events, GetStats(by=("tool",)))
-    assert [(it.calls, it.failed, it.p50_ms, it.mean_duration_ms) for it in stats.tallies] == [
-        (2, 1, 3000, 3000)
+    [stats] = answers(events, GetStats(by=("tool",), label=label))
+    assert [
+        (it.tool, it.calls, it.failed, it.unended, it.p50_ms, it.mean_duration_ms) for it in stats.tallies
+    ] == [
+        ("hangs", 1, 0, 1, None, None),
+        ("t", 3, 1, 1, 3000, 3000),
     ]
+    assert stats.total.outcomes == {"attempted": 2, "completed": 1, "failed": 1}
 
 
 @pytest.mark.parametrize("order", [list, reversed])
@@ -96,14 +147,15 @@ def test_a_tool_span_counts_once_in_its_agents_run_whenever_that_comes(order):
 
 
 @pytest.mark.parametrize("order", [list, reversed])
-@pytest.mark.parametrize(("turn_at", "calls"), [(2, []), (9, [1])])
-def test_a_tool_span_without_a_result_counts_only_if_a_turn_followed_it(order, turn_at, calls):
+@pytest.mark.parametrize(("turn_at", "unended"), [(2, 1), (9, 0)])
+def test_a_tool_span_without_a_result_has_ended_only_if_a_turn_followed_it(order, turn_at, unended):
     sent = spans.events(spans.agent(1), spans.answer(2, 1, start=turn_at), spans.tool(3, 1, lasts=1))
     sent[2]["data"]["ending"] = "unknown"
     with folded(LineageProjection, []) as store:
         for commit in History(*order(sent)).commits:
             store.fold([commit])
-        assert [it.calls for it in store.answer("default", GetStats(by=("tool",))).tallies] == calls
+        [tally] = store.answer("default", GetStats(by=("tool",))).tallies
+    assert (tally.calls, tally.unended) == (1, unended)
 
 
 def test_a_verdict_names_its_steps_as_they_stood_at_the_stop():
@@ -180,3 +232,21 @@ def test_no_question_scans_a_table(query):
     assert any(line.startswith("SEARCH") for line in plans)
     assert [line for line in plans if line.startswith("SCAN") and line.split()[1] in tables] == []
     assert [line for line in plans if line.startswith("SCAN") and "LEFT-JOIN" in line] == []
+
+
+def test_a_question_about_a_day_costs_the_same_however_many_runs_came_before():
+    day = {"since": "2026-05-20"}
+    queries = [GetStats(by=(by,), **day) for by in ("error", "tool", "model")]
+    queries += (ListRuns(**each, **day) for each in ({"tool": "t"}, {"failed": True}, {"error": "error"}))
+
+    def cost(earlier):
+        times, events, instructions = ["01T10:00:00"] * earlier + ["21T10:00:00"], [], []
+        for run, time in enumerate(times):
+            call = step(f"r{run}", "t", kind="tool", status="attempted" if run % 2 else "failed")
+            events += (at(time, each) for each in (started(f"r{run}"), call, stopped(f"r{run}", "error")))
+        with folded(LineageProjection, History(*events).commits) as store:
+            store.db.set_progress_handler(lambda: instructions.append(1), 1)
+            assert all(store.answer("default", query).total for query in queries)
+        return len(instructions)
+
+    assert cost(40) == cost(2)

@@ -44,6 +44,7 @@ class RunRecord(RunView, frozen=True, kw_only=True):  # type: ignore[misc]  # on
 class RunFilters(TypedDict, total=False):
     state: RunState | Sequence[RunState]
     stop_reason: StopReason | Sequence[StopReason]
+    failed: bool
     error: str | Sequence[str]
     claim: Claim | Sequence[Claim]
     trace_status: TraceStatus | Sequence[TraceStatus]

@@ -79,10 +79,15 @@ def _served(name: str, *, by: str) -> Callable[[QueryT], QueryT]:
 
 @_served("runs", by="lineage")
 class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
-    """Runs that match every filter, each by any of its values. `since` and `until` bound the start."""
+    """Runs that match every filter, each by any of its values.
+
+    `since` and `until` bound the start, but with `failed` or `error` the time of the failure.
+    """
 
     state: AnyOf[runs.RunState] = ()
     stop_reason: AnyOf[StopReason] = ()
+    failed: bool = False
+    """Only those that failed or are lost, whatever the cause."""
     error: AnyOf[str] = ()
     """A cause, as `stats` by error names it."""
     claim: AnyOf[Claim] = ()
@@ -211,6 +216,9 @@ class AddWebhook(Query[hooks.IssuedWebhook], frozen=True, kw_only=True):
     cost_usd: Amount | None = None
     format: hooks.BodyFormat = "standard"
 
+    def __repr__(self) -> str:
+        return f"AddWebhook(on={self.on!r})"  # a URL can hold a secret
+
 
 @_served("remove_webhook", by="lineage")
 class RemoveWebhook(Query[hooks.Webhook], frozen=True, kw_only=True):
@@ -240,7 +248,7 @@ class GetCancellation(Query[runs.Cancellation], frozen=True, kw_only=True):
 
 @_served("stats", by="lineage")
 class GetStats(Query[runs.Stats], frozen=True, kw_only=True):
-    """Outcomes, tokens and durations of runs, by the time bucket of their start and by group."""
+    """Outcomes, tokens and durations of runs, by group and by when they began, or by `error` failed."""
 
     bucket: Bucket | None = None
     by: tuple[str, ...] = ()

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from attestream_contracts.chains.kinds import EVENT_TYPES, EXTENSION, event_type
 from attestream_contracts.errors import Code, Refused, quoted
-from attestream_contracts.jsontext import decode_fields, decode_typed, encode, without_nulls
+from attestream_contracts.jsontext import decode_fields, decode_typed, encode, value_of, without_nulls
 from attestream_contracts.log.attachments import ATTACHABLE, can_attach
 from attestream_contracts.log.data import NamespaceSettings
 from attestream_contracts.log.kind import Found, Need, Submission
 from attestream_contracts.log.subjects import ChainName
-from attestream_contracts.runs.events import RunAnnotated, RunStarted, RunStopped
+from attestream_contracts.runs.events import RunAnnotated, RunStarted, RunStep, RunStopped
+from attestream_contracts.runs.failures import is_error_type
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.runs.outcome import normalise_reason
 from attestream_contracts.spans.decide import trace_of_run
@@ -78,8 +79,17 @@ def _private(sent: Submission, private: Collection[str]) -> set[str]:
     return {
         name
         for name in (*without_nulls(sent.inline), *sent.large)
-        if (name in wanted or EVERY_FIELD in wanted) and can_attach(name, known)
+        if (name in wanted or (EVERY_FIELD in wanted and not _names_an_error(sent, name)))
+        and can_attach(name, known)
     }
+
+
+def _names_an_error(sent: Submission, field: str) -> bool:
+    """Like a tool's name, an error's type is no content. It is private only where it is listed by name."""
+    is_stated = (
+        field == "error_type" and field in sent.inline and isinstance(sent.event, RunStep | RunStopped)
+    )
+    return is_stated and is_error_type(value_of(sent.inline[field]))
 
 
 def _is_imported_stop(sent: Submission) -> bool:

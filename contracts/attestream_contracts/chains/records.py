@@ -34,6 +34,7 @@ from attestream_contracts.log.sealing import (
     split_disclosed,
     without_content,
 )
+from attestream_contracts.runs.failures import with_error_type
 from attestream_contracts.spans.conventions.reading import as_read_now
 from attestream_contracts.spans.events import OtelSpan
 
@@ -65,7 +66,8 @@ def read_record(line: bytes, content: Contents | None = None) -> Record:
     if content and notes.attachments:
         carried = ((name, content.get(item.digest)) for name, item in notes.attachments.items())
         attached = {name: Raw(stored[SALT_BYTES:]) for name, stored in carried if stored}
-    return Record(entry, entry_hash(line), event, notes, attached)
+    record = Record(entry, entry_hash(line), event, notes, attached)
+    return with_error_type(record) if entry.format == 1 else record
 
 
 def read_in_commit(line: bytes, commit: Commit) -> Record:

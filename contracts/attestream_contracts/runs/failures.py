@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
+
+from msgspec.structs import replace
 
 from attestream_contracts.jsontext import Fields, value_of
 from attestream_contracts.log.data import Flag
 from attestream_contracts.log.entry import Record
 from attestream_contracts.runs.events import Outcome, RunStep, RunStopped, StepKind
-from attestream_contracts.runs.fold import kind_and_status
+from attestream_contracts.runs.fold import Run, kind_and_status
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.runs.views import RunView, VerdictStep
 from attestream_contracts.times import elapsed_ms
@@ -28,13 +30,25 @@ _AS_A_TRACEBACK_ENDS = re.compile(r"((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Timeou
 
 def error_type_in(fields: Fields) -> str | None:
     """In the data of a stop or a step that failed."""
-    return next(
-        (each for each in _stated_types(fields) if isinstance(each, str) and _TYPE.fullmatch(each)), None
-    )
+    return next(filter(is_error_type, _stated_types(fields)), None)
+
+
+def is_error_type(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and bool(_TYPE.fullmatch(value))
 
 
 def error_type_of_stop(outcome: Outcome | None, fields: Fields) -> str | None:
     return error_type_in(fields) if outcome and outcome.stop_reason in FAILURES else None
+
+
+def with_error_type(record: Record[Any]) -> Record[Any]:
+    """For an entry of format 1, whose ledger noted none and whose line keeps its content."""
+    found = None
+    if isinstance(event := record.event, RunStopped):
+        found = error_type_of_stop(record.notes.outcome, record.fields())
+    elif isinstance(event, RunStep) and kind_and_status(event, record.notes)[1] == "failed":
+        found = error_type_in(record.fields())
+    return replace(record, notes=replace(record.notes, error_type=found)) if found else record
 
 
 def _stated_types(fields: Fields) -> Iterator[object]:
@@ -54,6 +68,14 @@ def cause_of(run: RunView) -> str | None:
     """The type of its error, else how it failed or that it is lost. None for any other run."""
     ending = run.stop_reason or run.state
     return run.error_type or (ending if ending in (*FAILURES, "lost") else None)
+
+
+def failed_at(run: RunView) -> str | None:
+    """When it stopped so, or was found to be lost. None for a run that has no cause."""
+    if cause_of(run) is None:
+        return None
+    found_lost = run.lost_at if isinstance(run, Run) and run.stop_reason in (None, "lost") else None
+    return found_lost or run.stopped_at or run.updated_at
 
 
 def facets_of(run: RunView) -> tuple[str | None, ...]:

@@ -102,6 +102,8 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     alive_seq: int = 0
     """Its last sign of life. A cancel request, or an event of a user's own, is none."""
     alive_at: str = ""
+    lost_at: str = ""
+    """When it was marked lost, unless it has shown life since."""
     asked: events.CancelRequest | None = None
     """The first request on its own chain. `cancel` can also be an ancestor's, which its stop named."""
     stop: Stop | None = None
@@ -162,6 +164,7 @@ def evolve_run(run: Run | None, record: Record[events.RunNotes]) -> Run | None:
             _follow_approvals(run, record)
         case events.RunLost() if not run.stopped_at:
             run.state, run.updated_at, run.unattended = "lost", run.alive_at, UNSET
+            run.lost_at = run.lost_at or entry.time
             return run
         case ContentErased() if erased := erasure_of(record):
             erase_run(run, erased)
@@ -279,7 +282,7 @@ def _private_in_format_1(notes: events.RunNotes) -> tuple[str, ...] | None:
 def _show_life(run: Run, record: Record[events.RunNotes]) -> None:
     run.alive_seq, run.alive_at, run.unattended = run.last_seq, record.entry.time, UNSET
     if run.state == "lost":
-        run.state = "cancelling" if run.cancel else "running"
+        run.state, run.lost_at = "cancelling" if run.cancel else "running", ""
 
 
 def _step(run: Run, record: Record[events.RunNotes], event: events.RunStep) -> None:

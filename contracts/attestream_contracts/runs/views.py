@@ -246,6 +246,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     mean_duration_ms: int | None
     calls: int | msgspec.UnsetType = msgspec.UNSET
     failed: int | msgspec.UnsetType = msgspec.UNSET
+    unended: int | msgspec.UnsetType = msgspec.UNSET
+    """Of `calls`, those that began and have no end on record. They count in no duration."""
     p50_ms: float | msgspec.UnsetType | None = msgspec.UNSET
     p95_ms: float | msgspec.UnsetType | None = msgspec.UNSET
 

@@ -58,6 +58,7 @@ CREATE TABLE calls (
     PRIMARY KEY (run, step)
 ) WITHOUT ROWID;
 CREATE INDEX calls_by_tool ON calls (namespace, name, bin, at, us) WHERE bin IS NOT NULL;
+CREATE INDEX calls_unended ON calls (namespace, at) WHERE bin = {UNENDED};
 CREATE INDEX calls_without_result ON calls (run, status, needs_turn) WHERE needs_turn IS NOT NULL;
 CREATE TABLE tool_tallies (
     namespace TEXT, bucket INTEGER, start INTEGER, name TEXT, bin INTEGER,

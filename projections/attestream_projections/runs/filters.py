@@ -58,20 +58,30 @@ def conditions(db: Connection, namespace: str, query: ListRuns) -> Iterator[tupl
     if flags := query.wanted("flag"):
         yield _flagged(db, namespace, flags)
     if tools := query.wanted("tool"):
-        select = f"SELECT run FROM calls WHERE namespace = ? AND name IN {_slots(tools)} AND bin IS NOT NULL"
-        yield f"run IN ({select})", namespace, *tools
+        yield _calling(namespace, tools, in_a_period=query.since is not None)
     if query.label:
         select, *labels = annotations.having(db, namespace, *query.label)
         yield f"run IN ({select})", *labels
     yield from search.conditions(db, namespace, query.q or "")
+    if query.failed:
+        yield ("failed IS NOT NULL",)
+    time = "failed" if query.failed or query.wanted("error") else "started"
     if query.since is not None:
-        yield "started >= ?", parse_time(query.since).key
+        yield f"{time} >= ?", parse_time(query.since).key
     if query.until is not None:
-        yield "started < ?", parse_time(query.until).key
+        yield f"{time} < ?", parse_time(query.until).key
 
 
 def _slots(values: tuple[str, ...]) -> str:
     return f"({', '.join('?' * len(values))})"
+
+
+def _calling(namespace: str, tools: tuple[str, ...], *, in_a_period: bool) -> tuple[str, ...]:
+    """In a period each of its runs is asked, so that the tool's earlier calls cost nothing."""
+    called = f"name IN {_slots(tools)} AND bin IS NOT NULL"
+    if in_a_period:
+        return f"EXISTS (SELECT 1 FROM calls WHERE calls.run = facets.run AND {called})", *tools
+    return f"run IN (SELECT run FROM calls WHERE namespace = ? AND {called})", namespace, *tools
 
 
 def _flagged(db: Connection, namespace: str, flags: tuple[str, ...]) -> tuple[str, ...]:

@@ -33,9 +33,10 @@ from attestream_contracts.log.erasure import erasure_of
 from attestream_contracts.log.subjects import ChainName
 from attestream_contracts.namespaces.events import AttachmentErased
 from attestream_contracts.runs.events import RunAnnotated
-from attestream_contracts.runs.failures import FACETS, facets_of
+from attestream_contracts.runs.failures import FACETS, facets_of, failed_at
 from attestream_contracts.runs.views import Annotations, Lineage, Node, RunPage, RunState, RunView, StepPage
 from attestream_contracts.spans.decide import trace_of_run
+from attestream_contracts.times import parse_time
 from attestream_projections.paging import Serial, is_full, read_cursor, take_page, write_cursor
 from attestream_projections.places import LogReader
 from attestream_projections.projection import Projection
@@ -209,16 +210,21 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
         db.execute("DELETE FROM facets WHERE run = ?", (key,))
         search.forget(db, key)
         return
-    node = _node(run)
-    if before is None or node != _node(before) or _found_by(run) != _found_by(before):
-        row = (key, namespace, tables.start_key(run), encode(node), *facets_of(run))
+    node, failed = _node(run), failed_at(run)
+    if before is None or (node, failed, _found_by(run)) != (
+        _node(before),
+        failed_at(before),
+        _found_by(before),
+    ):
+        times = tables.start_key(run), failed and parse_time(failed).key
+        row = (key, namespace, *times, encode(node), *facets_of(run))
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
         search.describe(db, key, run)
 
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 21
+    layout = 22
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -236,15 +242,16 @@ class LineageProjection(Projection):
         {approvals.SCHEMA}
         {annotations.SCHEMA}
         CREATE TABLE facets (
-            run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, node BLOB NOT NULL,
-            {", ".join(f"{facet} TEXT" for facet in FACETS)}
+            run INTEGER PRIMARY KEY, namespace TEXT NOT NULL, started TEXT NOT NULL, failed TEXT,
+            node BLOB NOT NULL, {", ".join(f"{facet} TEXT" for facet in FACETS)}
         );
         CREATE INDEX newest ON facets (namespace, started);
         CREATE INDEX by_state ON facets (namespace, state, started);
         CREATE INDEX by_reason ON facets (namespace, stop_reason, started) WHERE stop_reason IS NOT NULL;
         CREATE INDEX by_claim ON facets (namespace, claim, started) WHERE claim IS NOT NULL;
         CREATE INDEX by_status ON facets (namespace, trace_status, started) WHERE trace_status IS NOT NULL;
-        CREATE INDEX by_error ON facets (namespace, error, started) WHERE error IS NOT NULL;
+        CREATE INDEX by_error ON facets (namespace, error, failed, started) WHERE error IS NOT NULL;
+        CREATE INDEX by_failure ON facets (namespace, failed, started) WHERE failed IS NOT NULL;
         CREATE INDEX by_parent ON facets (namespace, parent, started) WHERE parent IS NOT NULL;
     """
 

@@ -18,7 +18,7 @@ from attestream_contracts.runs.standing import by_outcome
 from attestream_contracts.runs.views import Stats, Tally
 from attestream_projections.paging import first
 from attestream_projections.runs import annotations
-from attestream_projections.runs.calls import UNTIMED
+from attestream_projections.runs.calls import UNENDED, UNTIMED
 from attestream_projections.runs.periods import Period, to_text
 from attestream_projections.runs.tallies import Sums, total
 
@@ -57,7 +57,7 @@ class _Question(NamedTuple):
             sql, values = f"{sql} LEFT JOIN ({select}) AS label{number} USING (run)", [*values, *more]
         # Told nothing, SQLite expects so few shares that it scans all the labels again for each of them.
         namespace = "+shares.namespace = ?" if self.having else "likelihood(shares.namespace = ?, 0.9)"
-        sql += f" {joined} WHERE {namespace} AND {time} >= ? AND {time} < ?{self.only_failures}"
+        sql += f" {joined} WHERE {namespace} AND {time} >= ? AND {time} < ?{self.either_set}"
         values += self.namespace, self.period.since, self.period.until
         if self.having:
             select, *more = annotations.having(db, self.namespace, *self.having)
@@ -65,8 +65,9 @@ class _Question(NamedTuple):
         return sql, values
 
     @property
-    def only_failures(self) -> str:
-        return " AND error != ''" if "error" in self.by else ""
+    def either_set(self) -> str:
+        """Of shares or tallies: those of failures, or those of all runs."""
+        return " AND error != ''" if "error" in self.by else " AND error = ''"
 
     def tally(self, group: Group | None, **figures: Any) -> Tally:
         """Of all groups together, for None."""
@@ -108,7 +109,7 @@ def _of_runs(db: Connection, asked: _Question) -> Stats:
     if asked.keys or asked.having:
         rest, values = asked.over_shares(db, "", "start")
     else:
-        rest, values = asked.period.rows_of("tallies") + asked.only_failures, {"namespace": asked.namespace}
+        rest, values = asked.period.rows_of("tallies") + asked.either_set, {"namespace": asked.namespace}
     columns, width = f"{asked.columns('start')}, outcome", len(asked.keys) + 5
     groups = defaultdict[Group, list[tuple[str, Sums]]](list)
     for *group, outcome, sums in _grouped(
@@ -138,12 +139,13 @@ def _run_tally(asked: _Question, group: Group | None, rows: list[tuple[str, Sums
 class _Calls(NamedTuple):
     calls: int
     failed: int
+    unended: int
     timed: int
     us: float
 
 
 def _of_tools(db: Connection, asked: _Question) -> Stats:
-    """Calls that have ended, by the time at which they began."""
+    """Calls count at the time at which they began."""
     is_tallied = set(asked.by) == {"tool"} and not asked.having
     found = _tallied_tools(db, asked) if is_tallied else _counted_tools(db, asked)
     tallies = [
@@ -155,7 +157,7 @@ def _of_tools(db: Connection, asked: _Question) -> Stats:
         )
         for group, tool, sums, nth in found
     ]
-    everything = _Calls(*map(sum, zip((0, 0, 0, 0), *(sums for _, _, sums, _ in found), strict=True)))
+    everything = _Calls(*map(sum, zip((0, 0, 0, 0, 0), *(sums for _, _, sums, _ in found), strict=True)))
     return Stats(tallies, _tool_tally(asked, None, everything))
 
 
@@ -165,8 +167,14 @@ _Tool = tuple[Group, str, _Calls, Callable[[int], int]]
 
 def _tallied_tools(db: Connection, asked: _Question) -> list[_Tool]:
     period, bins = asked.period, defaultdict[tuple[Group, str], list[tuple[int, _Calls]]](list)
-    columns, rest = f"{asked.columns('start')}, name, bin", period.rows_of("tool_tallies")
-    figures = f"sum(calls), sum(failed), sum(calls * (bin > {UNTIMED})), total(us)"
+    # Most calls are unended only for a moment, so those are counted here and never tallied.
+    rest = (
+        f"(SELECT start, name, bin, calls, failed, us FROM {period.rows_of('tool_tallies')}"
+        " UNION ALL SELECT at, name, bin, 1, 0, 0 FROM calls INDEXED BY calls_unended"
+        f" WHERE namespace = :namespace AND bin = {UNENDED} AND at >= {period.since} AND at < {period.until})"
+    )
+    columns = f"{asked.columns('start')}, name, bin"
+    figures = f"sum(calls), sum(failed), sum(bin = {UNENDED}), sum(calls * (bin > {UNTIMED})), total(us)"
     for row in _grouped(db, columns, figures, rest, {"namespace": asked.namespace}, 6):
         bins[row[:4], row[4]].append((row[5], _Calls(*row[6:])))
 
@@ -190,17 +198,17 @@ def _tallied_tools(db: Connection, asked: _Question) -> list[_Tool]:
 
 
 def _counted_tools(db: Connection, asked: _Question) -> list[_Tool]:
-    joined = f"CROSS JOIN calls ON calls.run = shares.run AND outcome != '' AND +bin >= {UNTIMED}"
-    figures = "count(*), sum(status = 'failed'), '[' || ifnull(group_concat(us), '') || ']'"
+    joined = f"CROSS JOIN calls ON calls.run = shares.run AND outcome != '' AND +bin >= {UNENDED}"
+    timed = f"'[' || ifnull(group_concat(us) FILTER (WHERE bin > {UNTIMED}), '') || ']'"
+    figures = f"count(*), sum(status = 'failed'), sum(bin = {UNENDED}), {timed}"
     rows = _grouped(
         db, f"{asked.columns('at')}, name", figures, *asked.over_shares(db, joined, "at"), len(asked.keys) + 5
     )
     found: list[_Tool] = []
-    for *group, tool, calls, failed, listed in rows:
+    for *group, tool, calls, failed, unended, listed in rows:
         durations = sorted(msgspec.json.decode(listed))
-        found.append(
-            (tuple(group), tool, _Calls(calls, failed, len(durations), sum(durations)), durations.__getitem__)
-        )
+        sums = _Calls(calls, failed, unended, len(durations), sum(durations))
+        found.append((tuple(group), tool, sums, durations.__getitem__))
     return found
 
 
@@ -210,13 +218,15 @@ def _percentile(percent: int, sums: _Calls, nth: Callable[[int], int]) -> float 
 
 
 def _tool_tally(asked: _Question, group: Group | None, sums: _Calls) -> Tally:
+    completed = sums.calls - sums.failed - sums.unended
     return asked.tally(
         group,
         runs=None,
         usage=None,
         calls=sums.calls,
         failed=sums.failed,
-        outcomes=dict(+Counter(completed=sums.calls - sums.failed, failed=sums.failed)),
+        unended=sums.unended,
+        outcomes=dict(+Counter(attempted=sums.unended, completed=completed, failed=sums.failed)),
         duration_ms=round(sums.us / 1000),
         mean_duration_ms=round(sums.us / 1000 / sums.timed) if sums.timed else None,
     )

@@ -56,7 +56,10 @@ DELETE FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape)
 AND seq > (SELECT min(seq) FROM step_places INDEXED BY updates WHERE (run, shape) = (:run, :shape))
 """
 
-_KEPT = ("costs", "started_by", "foreign", "stop_seq", "never_came", "imported", "alive_at", "pending")
+_KEPT = (
+    *("costs", "started_by", "foreign", "stop_seq", "never_came", "imported"),
+    *("alive_at", "lost_at", "pending"),
+)
 _LEFT_OUT = {
     field.name: field.default if field.default is not NODEFAULT else field.default_factory()
     for field in msgspec.structs.fields(Run)

@@ -1,5 +1,8 @@
 """Outcomes, tokens and durations: each run's shares, and their sums by the day, hour and minute of its start.
 
+A run that failed has a second set of shares, under its cause and at the time of its failure. So a question
+reads either the rows without an error or those with one.
+
 A run that has changed is tallied once, as its transaction ends, and each sum is then written once.
 """
 
@@ -16,7 +19,7 @@ from attestream_contracts.api.queries import ListRunDigests
 from attestream_contracts.api.wire import Digests
 from attestream_contracts.jsontext import encode
 from attestream_contracts.runs.cost import spent_in
-from attestream_contracts.runs.failures import cause_of, duration_ms
+from attestream_contracts.runs.failures import cause_of, duration_ms, failed_at
 from attestream_contracts.runs.standing import by_outcome, standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_projections.paging import MAX_DETAILS, first, page_of_digests
@@ -29,7 +32,7 @@ CREATE TABLE dry_reruns (run INTEGER PRIMARY KEY, namespace TEXT NOT NULL);  -- 
 CREATE TABLE shares (
     run INTEGER, namespace TEXT, start INTEGER, role TEXT, error TEXT, model TEXT, outcome TEXT,
     sums TEXT NOT NULL,  -- as JSON, because a producer's counts can pass the range of SQLite's integers
-    PRIMARY KEY (run, model, outcome)
+    PRIMARY KEY (run, error, model, outcome)
 ) WITHOUT ROWID;
 CREATE INDEX shares_by_start ON shares (namespace, start);
 CREATE TABLE tallies (
@@ -39,7 +42,7 @@ CREATE TABLE tallies (
 ) WITHOUT ROWID;
 """
 _CELL = "tallies WHERE (bucket, namespace, start, role, error, model, outcome) = (?, ?, ?, ?, ?, ?, ?)"
-_DAYS = f"tallies WHERE namespace = ? AND bucket = {SIZES['day']}"
+_DAYS = f"tallies WHERE namespace = ? AND bucket = {SIZES['day']} AND error = ''"
 
 
 class Sums(NamedTuple):
@@ -71,8 +74,15 @@ class _Cell(NamedTuple):
 
 
 def _shares(namespace: str, run: RunView) -> dict[_Cell, Sums]:
+    shares = _shares_at_start(namespace, run)
+    if (cause := cause_of(run)) and (time := failed_at(run)):
+        shares |= {cell._replace(start=to_ms(time), error=cause): sums for cell, sums in shares.items()}
+    return shares
+
+
+def _shares_at_start(namespace: str, run: RunView) -> dict[_Cell, Sums]:
     """A run counts under its own model. A step's tokens count under the model that the step names."""
-    cell = partial(_Cell, namespace, to_ms(run.started_at), run.role or "", cause_of(run) or "")
+    cell = partial(_Cell, namespace, to_ms(run.started_at), run.role or "", "")
     rest, shares = spent_in(run.usage), {}
     for model, usage in run.usage_by_model.items():
         shares[cell(model, "")] = Sums(1, 0, 0, 0, *(used := spent_in(usage)))

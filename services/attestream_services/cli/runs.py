@@ -48,6 +48,7 @@ def _any_of(about: str, choices: Iterable[str] = ()) -> Parameter:
 class Filters:
     state: Annotated[Repeated, _any_of("in one of these states", get_args(RunState))] = ()
     stop_reason: Annotated[Repeated, _any_of("that stopped so", STOP_REASONS)] = ()
+    failed: Annotated[bool, Parameter(help="Only runs that failed or are lost, whatever the cause.")] = False
     error: Annotated[Repeated, _any_of("with such an error, as `stats --by error` names it")] = ()
     claim: Annotated[Repeated, _any_of("whose claim the ledger has found so", CLAIMS)] = ()
     trace_status: Annotated[Repeated, _any_of("with such a record", get_args(TraceStatus))] = ()
@@ -59,8 +60,11 @@ class Filters:
     label: Annotated[Repeated, Parameter(help="KEY=VALUE, a key alone, or a lineage label.")] = ()
     parent: Annotated[Repeated, _any_of("whose parent is one of these")] = ()
     q: Annotated[str | None, Parameter(name="--search", help='Words and "phrases" that it holds.')] = None
-    since: Annotated[str | None, Parameter(help="Started at or after this time, such as 24h or 7d.")] = None
-    until: Annotated[str | None, Parameter(help="Started before this time.")] = None
+    since: Annotated[
+        str | None,
+        Parameter(help="Started, or with --failed or --error failed, at or after this time, such as 24h."),
+    ] = None
+    until: Annotated[str | None, Parameter(help="Likewise, before this time.")] = None
 
     def query(self) -> ListRuns:
         given = asdict(self)

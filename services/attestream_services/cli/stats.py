@@ -12,7 +12,7 @@ from attestream_services.cli.common import DEFAULTS, Common, Repeated
 from attestream_services.cli.printing import Table, brief, tallied
 
 _OF_RUNS = ("RUNS", "OUTCOMES", "TOKENS IN", "TOKENS OUT", "COST (USD)", "MEAN TIME")
-_OF_TOOLS = ("CALLS", "FAILED", "P50", "P95", "MEAN TIME")
+_OF_TOOLS = ("CALLS", "FAILED", "UNENDED", "P50", "P95", "MEAN TIME")
 
 
 async def stats(
@@ -28,8 +28,9 @@ async def stats(
     Args:
         by: Any of day, hour, minute, role, model, error, tool and label:KEY. Default: day, role and model.
         label: Only runs that have or inherit this label: KEY=VALUE, or a key alone.
-        since: What started at or after this time, such as 24h, rounded down to its day, hour or minute.
-        until: What started before this time, rounded up likewise.
+        since: What started, or by error failed, at or after this time, such as 24h. It is rounded down to its
+            day, hour or minute.
+        until: Before this time, rounded up likewise.
     """
     chosen = dict.fromkeys(",".join(by or ["day", "role", "model"]).split(","))
     bucket = next((size for size in ("minute", "hour", "day") if size in chosen), None)
@@ -69,9 +70,9 @@ async def _list_seen(name: Literal["role", "model"], common: Common) -> None:
 
 
 def _worst_first(tally: Tally) -> tuple[str, float, float]:
-    """Within a bucket: the tool that fails most, the commonest error, or the label that costs most."""
+    """Within a bucket: the tool that fails or hangs most, the commonest error, or the dearest label."""
     if tally.usage is None:
-        return tally.start or "", -(tally.failed or 0), -(tally.p95_ms or 0)
+        return tally.start or "", -(tally.failed or 0) - (tally.unended or 0), -(tally.p95_ms or 0)
     return tally.start or "", -(tally.runs or 0) if tally.error else 0, -tally.usage.cost_usd
 
 
@@ -94,4 +95,9 @@ def _of_tools(tally: Tally) -> list[str]:
     calls, failed = tally.calls or 0, tally.failed or 0
     times = (tally.p50_ms, tally.p95_ms, tally.mean_duration_ms)
     shown = (f"{ms:,.{int(0 < ms < 10)}f} ms" if isinstance(ms, int | float) else "" for ms in times)
-    return [f"{calls:,}", f"{failed:,} ({failed / calls:.1%})" if failed else "0", *shown]
+    return [
+        f"{calls:,}",
+        f"{failed:,} ({failed / calls:.1%})" if failed else "0",
+        f"{tally.unended:,}",
+        *shown,
+    ]

@@ -14,7 +14,7 @@ from attestream import Ledger
 from tests.support import spans
 from tests.support.api import Api
 from tests.support.docs import code_block, page
-from tests.support.history import spawned_by, started, step, stopped
+from tests.support.history import configured, spawned_by, started, step, stopped
 
 QUESTIONS = re.findall(r"^\| (.+\?) \| `(.+)` \| `(.+)` \|$", page("docs/on-call.md"), re.MULTILINE)
 TRACED = spans.run_id(1)
@@ -58,7 +58,7 @@ def week(stack):
         started("old") | {"time": ago(days=9)},
         called("old", "fax", 5, "failed") | {"time": ago(days=9)},
         stopped("old", "error", error_type="KeyError") | {"time": ago(days=9)},
-        started("slow", labels={"customer": "globex"}),
+        started("slow", labels={"customer": "globex"}) | {"time": ago(days=2)},
         spent("slow", "large", 4),
         stopped("slow", "timed_out"),
         started("boast", model="large", labels={"customer": "acme", "user": "ada"}),
@@ -105,7 +105,7 @@ ANSWERS = {
     "Which tool fails most, and which is slowest?": (
         rows("tool", "calls", "failed", "p50_ms", "p95_ms"),
         [("mail", 1, 0, 7, 7), ("search", 3, 2, 200, 4000)],
-        r"TOOL.*\nsearch +3 +2 \(66.7%\) +200 ms +4,000 ms",
+        r"TOOL.*\nsearch +3 +2 \(66.7%\) +0 +200 ms +4,000 ms",
     ),
     "Which runs called it?": (ids, {"boast", TRACED}, "boast"),
     "What did each customer cost?": (costs("customer"), {"acme": 1.5, "globex": 4, None: 0}, r"\nglobex +2 "),
@@ -127,6 +127,18 @@ def test_a_question_is_one_command_and_one_route(week, cli, question, command, r
     assert read(answer) == expected
     assert week.read(parts.path, **dict(parse_qsl(parts.query))) == answer
     assert re.search(printed, shown := cli(*shlex.split(command)).out), shown
+
+
+def test_a_cause_is_known_where_every_field_is_private(stack):
+    api = Api(stack, "on-call-private")
+    api.record(configured(private_fields=["*"]))
+    api.record(started("wordy"), stopped("wordy", "error", error_type="no mail for Ada"))
+    with Ledger(url=stack.http_url, namespace=api.namespace) as ledger:
+        for private in (None, True):
+            with suppress(RateLimitError), ledger.run("Refund", private=private):
+                raise RateLimitError("slow down, Ada")
+    assert rows("error", "runs")(api.read("/stats", by="error")) == [("RateLimitError", 2), ("error", 1)]
+    assert "Ada" not in str(api.read("/runs"))
 
 
 def test_the_steps_are_a_table(cli, tmp_path, monkeypatch):

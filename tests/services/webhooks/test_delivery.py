@@ -1,6 +1,7 @@
 """Webhooks on a real broker, with receivers of the test's own."""
 
 import asyncio
+import gzip
 import json
 from contextlib import closing
 
@@ -149,6 +150,10 @@ async def test_a_restored_ledger_goes_on_where_the_backup_left_off(
     await fail(services, "b")
     options = {"signing_key": False, "keys_path": None, "on_progress": lambda *_: None}
     assert (await back_up(services.client, services.settings, tmp_path / "archive", **options)).webhooks == 1
+    archive = gzip.decompress((tmp_path / "archive").read_bytes())
+    assert b"hook.default" in archive
+    for secret in ("hidden-path", f":{receiver.port}/", hook["secret"][6:]):
+        assert secret.encode() not in archive
     (tmp_path / "new").mkdir()
     with closing(ProcessBroker(nats_server, tmp_path / "new")) as broker:
         broker.start()

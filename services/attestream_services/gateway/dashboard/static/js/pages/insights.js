@@ -60,12 +60,13 @@ function Tools({ since }) {
   const columns = {
     Calls: ({ calls }) => count(calls),
     Failed: ({ failed, calls }) => failed > 0 && `${count(failed)} (${percent(failed / calls)})`,
+    Unended: ({ unended }) => unended > 0 && count(unended),
     p50: ({ p50_ms }) => p50_ms !== null && duration(p50_ms),
     p95: ({ p95_ms }) => p95_ms !== null && duration(p95_ms),
   };
   return html`
     <${Card} title="Failures by tool" flush>
-      <${Ranking} query=${useStats("tool", since)} heading="Tool" name=${name} weight=${({ failed }) => failed} tone="bad" columns=${columns} empty="No tool was called" />
+      <${Ranking} query=${useStats("tool", since)} heading="Tool" name=${name} weight=${({ failed, unended }) => failed + unended} tone="bad" columns=${columns} empty="No tool was called" />
     <//>
   `;
 }

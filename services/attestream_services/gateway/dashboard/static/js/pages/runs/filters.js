@@ -89,6 +89,7 @@ function MoreFilters({ params }) {
       <label>${title}<${Select} label=${title} value=${value} options=${options} onChange=${(to) => filter({ [name]: to })} /></label>
     `;
   };
+  const timed = params.get("error") ? "Failed" : "Started";
   const labels = params.getAll("label");
   const label = (value, at) => html`
     <label key=${at}>
@@ -101,7 +102,7 @@ function MoreFilters({ params }) {
       ${oneOf("claim", "Claim", CLAIMS)}${oneOf("trace_status", "Record", TRACE_STATUSES)}${oneOf("flag", "Flag", FLAGS)}
       ${text("error", "Cause of failure")}${text("tool", "Tool")}
       ${text("role", "Role")}${text("model", "Model")}${text("profile", "Profile")}${text("parent", "Parent")}
-      ${[...labels, ""].map(label)}${time("since", "Started from")}${time("until", "Started before")}
+      ${[...labels, ""].map(label)}${time("since", `${timed} from`)}${time("until", `${timed} before`)}
     </div>
   `;
 }
