@@ -1,17 +1,16 @@
 import os
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
-from platformdirs import user_cache_path
 
-from attestream_services.ops.up.download import Unavailable, fetch_debian_package
-from attestream_services.ops.up.nats_server import OLDEST_VERSION, cached, find_nats_server
+from attestream_services.ops.up.nats_server import find_nats_server
 from tests.support import REPOSITORY
 from tests.support.api import Api, run_cli
 from tests.support.broker import ContainerBroker, ProcessBroker, docker_runs
+from tests.support.first_release import find_old_nats_server
 from tests.support.services import Services
 from tests.support.stack import Stack
 
@@ -50,10 +49,7 @@ def nats_server():
 @pytest.fixture(scope="session")
 def old_nats_server():
     """The 2.10.27 of the first release, which Debian 13 has. None where that cannot be had."""
-    fetch = partial(fetch_debian_package, suite="trixie")
-    with suppress(Unavailable, OSError):
-        return cached(user_cache_path("attestream", appauthor=False), fetch, OLDEST_VERSION)
-    return None
+    return find_old_nats_server()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -18,9 +17,10 @@ from attestream.transport.home import Home
 from attestream_services.runtime.jetstream.streams import LOG, MAX_CONSUMERS
 from tests.compatibility import within
 from tests.compatibility.record import FORMAT_1_EVENTS
-from tests.support import REPOSITORY, claims, spans, wait_until
+from tests.support import claims, spans, wait_until
 from tests.support.api import Api, verified
 from tests.support.erasure import digests_in, private
+from tests.support.first_release import unpack_first_release
 from tests.support.history import (
     axis_changed,
     cancel_requested,
@@ -32,8 +32,6 @@ from tests.support.history import (
 )
 from tests.support.stack import COMMAND_TIMEOUT_S, Stack
 
-FIRST_RELEASE = "5d53f61"
-PACKAGES = ("client", "contracts", "projections", "services")
 USAGE = {"input_tokens": 100, "output_tokens": 20, "cost_usd": 0.25}
 RETRIED = step("open", "sent twice") | {"source": "retrier", "id": "1"}
 OPEN_RUN = [
@@ -129,15 +127,9 @@ class Before(NamedTuple):
 @pytest.fixture(scope="module")
 def old_code(tmp_path_factory):
     """The variable that makes this interpreter import the first release."""
-    folder = tmp_path_factory.mktemp("first-release")
-    try:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *PACKAGES], cwd=REPOSITORY)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"git's history does not reach the first release, {FIRST_RELEASE}, here")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    # It only named its processes with this library, which is no longer installed.
-    (folder / "services" / "setproctitle.py").write_text("def setproctitle(title): ...\n")
-    return {"PYTHONPATH": os.pathsep.join(str(folder / name) for name in PACKAGES)}
+    if not (code := unpack_first_release(tmp_path_factory.mktemp("first-release"))):
+        pytest.skip("git's history does not reach the first release here")
+    return {"PYTHONPATH": code}
 
 
 @pytest.fixture(scope="module")

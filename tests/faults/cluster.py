@@ -2,10 +2,11 @@
 
 import itertools
 import signal
-import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 
@@ -13,7 +14,7 @@ from attestream_services.ops.up.processes import die_with_parent
 from tests.faults.network import LOOPBACK
 
 PATIENCE_S = 120
-LOG = "ATTEST"
+LOG, IN_MEMORY = "ATTEST", "ATTEST_UPLOADS"
 POLL_S = 0.2
 
 # Nodes tell each other, and their clients, where the other nodes listen. Left alone, both would then
@@ -27,6 +28,7 @@ cluster {{
   no_advertise: true
   ping_interval: "2s"
   ping_max: 2
+  {tls}
 }}
 """
 _NODE = """
@@ -34,7 +36,15 @@ server_name: {name}
 listen: {host}:{port}
 http: {host}:{monitor}
 jetstream {{ store_dir: "{store}", sync_interval: always, max_memory_store: 1GB, max_file_store: 1PB }}
+{tls}
 """
+_TLS = 'tls {{ cert_file: "{0}/tls.crt", key_file: "{0}/tls.key", ca_file: "{0}/ca.crt" }}'
+
+
+class Security(NamedTuple):
+    accounts: Path
+    """As `broker config` writes it."""
+    tls: Path
 
 
 def wait_until(condition, timeout=PATIENCE_S):
@@ -51,13 +61,13 @@ class Process:
 
     def __init__(self, name, command, folder, env=None):
         self.name, self.log = name, folder / f"{name}.log"
-        self._command, self._env, self._process = list(map(str, command)), env, None
+        self.command, self.env, self._process = command, env, None
 
     def start(self):
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                self._command,
-                env=self._env,
+                list(map(str, self.command)),
+                env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -69,23 +79,40 @@ class Process:
         self._process.send_signal(number)
 
     def kill(self):
-        if self._process:
-            self.signal(signal.SIGKILL)
-            self._process.wait()
-            self._process = None
+        self._end(signal.SIGKILL)
+
+    def stop(self):
+        self._end(signal.SIGTERM)
+
+    def _end(self, how):
+        if process := self._process:
+            self._process = None  # first, or another thread would take this for an exit of its own
+            try:
+                process.send_signal(how)
+                process.wait(PATIENCE_S)
+            finally:
+                process.kill()
+
+    def restart(self):
+        self.stop()
+        self.start()
 
     @property
     def exit_code(self):
         """None unless it has ended by itself."""
-        return self._process.poll() if self._process else None
+        return process.poll() if (process := self._process) else None
 
 
 class Node(Process):
-    def __init__(self, name, program, folder, network, env=None):
-        self.config = folder / f"{name}.conf"
-        super().__init__(name, [program, "--config", self.config], folder, env)
+    def __init__(self, name, program, folder, network, env=None, prefix=()):
+        self.config, self._prefix = folder / f"{name}.conf", prefix
+        super().__init__(name, [*prefix, program, "--config", self.config], folder, env)
         self.port, self.route_port, self.monitor = network.port(), network.port(), network.port()
         self.url = f"nats://{LOOPBACK}:{self.port}"
+
+    def move_to(self, program):
+        """From its next start on."""
+        self.command, self.env = [*self._prefix, program, "--config", self.config], None
 
     def ask(self, path):
         """What its monitoring port says, or nothing if it does not answer."""
@@ -98,26 +125,32 @@ class Node(Process):
         accounts = self.ask("jsz?streams=true").get("account_details", [])
         return {each["name"]: each for account in accounts for each in account.get("stream_detail", [])}
 
+    def states(self):
+        """Of the streams on its disk."""
+        return {name: each["state"] for name, each in self.streams().items() if name != IN_MEMORY}
+
     def log_end(self):
-        return self.streams().get(LOG, {}).get("state", {}).get("last_seq", 0)
+        return self.states().get(LOG, {}).get("last_seq", 0)
 
     def leads(self, stream=LOG):
         return self.streams().get(stream, {}).get("cluster", {}).get("leader") == self.name
 
 
 class Cluster:
-    def __init__(self, program, folder, network, size=3, env=None):
-        self._network = network
-        self.nodes = [Node(f"node{number}", program, folder, network, env) for number in range(size)]
+    def __init__(self, program, folder, network, size=3, env=None, security=None, disks=None):
+        self._network, prefix = network, disks.prefix if disks else ()
+        self.nodes = [Node(f"node{number}", program, folder, network, env, prefix) for number in range(size)]
         self._routes = {(a, b): network.wire(b.route_port) for a, b in itertools.permutations(self.nodes, 2)}
+        shared = {"host": LOOPBACK, "tls": _TLS.format(security.tls) if security else ""}
         dead_end = network.port()
         for node in self.nodes:
-            config = _NODE.format(
-                name=node.name, host=LOOPBACK, port=node.port, monitor=node.monitor, store=folder / node.name
-            )
+            store = disks.add(node.name) if disks else folder / node.name
+            config = _NODE.format(name=node.name, port=node.port, monitor=node.monitor, store=store, **shared)
             if routes := [wire for (a, _), wire in self._routes.items() if a is node]:
                 urls = ", ".join(f'"nats://{LOOPBACK}:{wire.port}"' for wire in routes)
-                config += _CLUSTER.format(host=LOOPBACK, port=node.route_port, routes=urls, dead_end=dead_end)
+                config += _CLUSTER.format(port=node.route_port, routes=urls, dead_end=dead_end, **shared)
+            if security:
+                config += f'include "{security.accounts.relative_to(folder)}"\n'
             node.config.write_text(config)
 
     def start(self):
@@ -150,13 +183,17 @@ class Cluster:
         return wait_until(lambda: next(filter(Node.leads, among or self.nodes), None))
 
     def wait_whole(self):
-        """Until every node knows each leader, and has the log as far as any had it when they were all up.
+        """Until every node knows each leader, and has each stream as far as any had it when all were up.
 
         The full `/healthz` will not do: a consumer that was lost in a partition can keep it failing.
         """
         wait_until(lambda: all(self._is_up(node) for node in self.nodes))
-        end = max(node.log_end() for node in self.nodes)
-        wait_until(lambda: all(node.log_end() >= end for node in self.nodes))
+        ends = [(name, state["last_seq"]) for node in self.nodes for name, state in node.states().items()]
+
+        def has_caught_up(states):
+            return all(name in states and states[name]["last_seq"] >= end for name, end in ends)
+
+        wait_until(lambda: all(has_caught_up(node.states()) for node in self.nodes))
 
     def _is_up(self, node):
         if len(self.nodes) == 1:
@@ -170,29 +207,3 @@ class Cluster:
 
 def urls_of(wires):
     return ",".join(f"nats://{LOOPBACK}:{wire.port}" for wire in wires)
-
-
-class Probe:
-    """A bare NATS client on each node, to see whether a message gets from one to another."""
-
-    def __init__(self, nodes):
-        self._sockets = {node: socket.create_connection((LOOPBACK, node.port), PATIENCE_S) for node in nodes}
-        self._heard = dict.fromkeys(nodes, b"")
-        for node, each in self._sockets.items():
-            each.sendall(b'CONNECT {"verbose":false}\r\nSUB probe.%b.> 1\r\n' % node.name.encode())
-
-    def crosses(self, word, sender, receiver):
-        """Send a word, and tell whether it has arrived, this time or an earlier one."""
-        subject = f"probe.{receiver.name}.{sender.name}.{word}".encode()
-        self._sockets[sender].sendall(b"PONG\r\nPUB %b 0\r\n\r\n" % subject)
-        pongs = self._heard[receiver].count(b"PONG")
-        self._sockets[receiver].sendall(b"PING\r\n")
-        while self._heard[receiver].count(b"PONG") == pongs:
-            data = self._sockets[receiver].recv(65536)
-            assert data, f"{receiver.name} closed the probe's connection"
-            self._heard[receiver] += data
-        return subject in self._heard[receiver]
-
-    def close(self):
-        for each in self._sockets.values():
-            each.close()
