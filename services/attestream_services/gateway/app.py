@@ -22,6 +22,7 @@ from attestream_services.gateway.access.gate import Gate
 from attestream_services.gateway.access.policy import ANY_TOKEN, OPEN, allow, oversees
 from attestream_services.gateway.connection import BoundedConnection
 from attestream_services.gateway.dashboard import dashboard
+from attestream_services.gateway.drain import DRAIN_TIMEOUT_S, Drain
 from attestream_services.gateway.health import Readiness, namespaces, readiness
 from attestream_services.gateway.live import Live, Notices
 from attestream_services.gateway.middleware import before_routing, forbid_sniffing
@@ -40,7 +41,6 @@ from attestream_services.runtime.startup import (
 )
 
 log = logging.getLogger(__name__)
-DRAIN_TIMEOUT_S = 5
 
 
 @get("/healthz", summary="The gateway is running.", **allow(OPEN))
@@ -95,7 +95,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
     }
     app = Litestar(
         [*_API, openapi_json, dashboard],
-        state=State(state | turns),
+        state=State(state | turns | {"drain": (drain := Drain())}),
         request_class=GatewayRequest,
         middleware=[Gate(client)] if auth else [],
         exception_handlers={Exception: error_response},
@@ -105,7 +105,7 @@ def create_app(client: Client, allowed_hosts: Collection[str] = (), *, auth: boo
         logging_config=None,
     )
     # Litestar runs `middleware` only once it has found a route. These see every request.
-    measured = scraper.measure(bound_held_bodies(app.asgi_handler))
+    measured = scraper.measure(drain.around(bound_held_bodies(app.asgi_handler)))
     app.asgi_handler = before_routing(measured, None if auth else allowed_hosts)
     return app
 
@@ -127,13 +127,14 @@ async def serve(settings: Settings) -> None:
         log.info("gateway is serving on %s", local_url(address, listener.getsockname()[1], tls=bool(tls)))
         async with (
             _grpc_if_asked(app, address, settings),
-            http_server(app, listener, DRAIN_TIMEOUT_S, BoundedConnection, tls) as serving,
+            http_server(app, listener, DRAIN_TIMEOUT_S + 1, BoundedConnection, tls) as serving,
         ):
             answering = asyncio.create_task(app.state.scraper.answer_other_gateways())
             try:
                 with probed("gateway", reaches_broker):
                     await asyncio.shield(serving)
             finally:
+                app.state.drain.begin()
                 answering.cancel()
                 app.state.live.close()
                 app.state.notices.close()

@@ -1,6 +1,8 @@
 """A client's connection, with the two limits that uvicorn lacks."""
 
 import asyncio
+import socket
+from contextlib import suppress
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -16,11 +18,19 @@ class BoundedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._socket = transport.get_extra_info("socket")
         self._check = self.loop.call_later(MAX_READER_SILENCE_S, self._drop_if_stuck, 0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._check.cancel()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """Closing TLS waits for the client's farewell, which one that lies idle in a pool never sends."""
+        if self.cycle is None or self.cycle.response_complete:
+            with suppress(OSError), self._socket.dup() as connection:  # a transport's own cannot be shut down
+                connection.shutdown(socket.SHUT_RD)
+        super().shutdown()
 
     def resume_writing(self) -> None:
         self._resumed = True
