@@ -87,10 +87,6 @@ model_call: ContextVar[CallMarker | None] = ContextVar("attestream_model_call", 
 """While it is open, a span that starts here tells of a model call that is being recorded as a step."""
 
 
-outermost_call: ContextVar[str | None] = ContextVar("attestream_outermost_call", default=None)
-"""The `step_id` of the last decorated call that began here and was not inside another. It may have ended."""
-
-
 def scopes() -> Iterator[Scope]:
     current = scope.get()
     while current:

@@ -170,6 +170,8 @@ class Invocation:
     def _rest(self) -> None:
         self._own_scope, self._resting = scope.get(), True
         scope.set(self._callers_scope)
+        if self._call:
+            self._call._leave_body()
         if self._run:
             self._run._cancellation.release_task(None)
 
@@ -180,6 +182,7 @@ class Invocation:
             self._unused.detach()
         if self._call:
             self._call._resume()
+            self._call._enter_body()
         if self._run:
             self._run._cancellation.bind_task()
 

@@ -155,6 +155,8 @@ class Producer:
             recorded = run._put("run.started", data, private_of_start(private), marks)
         if isinstance(parent, Run):
             run._cancellation.follow(parent._cancellation)
+            if options.get("parent") is None:  # one that is named may be so for want of a context
+                parent._overlaps.note_sub_run(run._id)
         with run._ended_unless_it_starts():
             self.recorder.waited(recorded)
         return _stop_on_breach(breach, run)

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict
@@ -15,7 +15,7 @@ from attestream.delivery.recorder import settled
 from attestream.producer import Producer
 from attestream.rerunning.answers import Diverged
 from attestream.rerunning.comparing import Comparison, Ignore
-from attestream.rerunning.current import hand_back, rerunning, take_over
+from attestream.rerunning.current import follow_into_workers, holding_the_process, inside
 from attestream.rerunning.record import RecordedRun, read_from_evidence, read_from_ledger
 from attestream.rerunning.script import Following, LiveFrom, Script
 from attestream.run import Run
@@ -33,6 +33,8 @@ class RerunOptions(TypedDict, total=False):
     let_run: Collection[object]
     """The names of tools and models, or their functions, that really run when they match the record."""
     live_from: LiveFrom
+    whole_process: bool
+    """False lets code that the block has not started make real calls meanwhile."""
     keys: Keys | None
     policy: PolicyFile | None
 
@@ -87,22 +89,21 @@ class Rerun:
         script = Script(record, self._comparison, self._options.get("live_from"), let_run, recorder.lock)
         self._script, script.block = script, self
         self._private = frozenset[str]().union(*(run.private for run in record.tree()))
-        self._around = rerunning.get(), scope.get()
-        rerunning.set(script)
+        follow_into_workers()
+        self._entered = entered = ExitStack()
+        entered.enter_context(inside(script))
+        if self._options.get("whole_process", True):
+            entered.enter_context(holding_the_process(script))
+        entered.callback(scope.set, scope.get())
         scope.set(Scope(None))  # a run around the block is a real one, and gets nothing of this
-        take_over(script)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         script = self._script
         script.end()
-        try:
+        with self._entered:
             if self.run and self._is_implicit:
                 self.run._leave(error)
-        finally:
-            hand_back(script)
-            rerunning.set(self._around[0])
-            scope.set(self._around[1])
         # An error before any run began is the code's own, and says more than that nothing was called.
         follows = error is None or (isinstance(error, Exception) and script.has_root)
         if script.failure and follows and not isinstance(error, Diverged):

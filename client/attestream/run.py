@@ -14,7 +14,8 @@ from attestream.context import RUN_HEADER, Reference, Scope, leave, scope, scope
 from attestream.delivery.critical import uninterrupted
 from attestream.delivery.recorder import TAKEN, Recorded
 from attestream.endings import Cancellation, failure_data, is_clean_exit
-from attestream.rerunning.current import RERUN_VARIABLE
+from attestream.rerunning.current import RERUN_VARIABLE, is_beside_a_rerun
+from attestream.rerunning.overlaps import Overlaps
 from attestream.steps import Steps, unless_failing
 from attestream.transport.link import is_refusal
 from attestream.transport.settings import RUN_VARIABLE
@@ -58,7 +59,7 @@ class Run(Steps):
         self._scope: Scope | None = None
         self._unanswered = deque()
         self._resting = set()
-        self._outermost_calls = set()
+        self._overlaps = Overlaps()
         self._requests = Requests()
         recorder.watch(self)
         if terms and at.mark:
@@ -85,7 +86,7 @@ class Run(Steps):
     def env(self) -> dict[str, str]:
         """The same, for the environment of a subprocess."""
         variables = {RUN_VARIABLE: self._header(), "ATTESTREAM_NAMESPACE": self._reference.namespace}
-        return variables | {RERUN_VARIABLE: ""} if self._following else variables
+        return variables | {RERUN_VARIABLE: ""} if self._following or is_beside_a_rerun() else variables
 
     def _header(self) -> str:
         if self._following:  # the other side has no record to answer from

@@ -10,7 +10,7 @@ from attestream import arguments
 from attestream.approvals import Asking, Requests, may_need_approval, needs_approval
 from attestream.arguments import Private, private_fields, private_names, step_data, texts, usage_data
 from attestream.budgets import Guard
-from attestream.context import CallMarker, model_call, outermost_call
+from attestream.context import CallMarker, model_call
 from attestream.delivery.recorder import TAKEN, Recorded, Recorder
 from attestream.endings import (
     ApprovalRejected,
@@ -23,6 +23,7 @@ from attestream.endings import (
 )
 from attestream.rerunning.answers import Answer, Diverged
 from attestream.rerunning.current import rerunning
+from attestream.rerunning.overlaps import Overlaps
 from attestream.rerunning.script import Following, Meeting
 from attestream.transport.link import is_refusal
 from attestream_contracts.capture import capture, describe_error
@@ -48,6 +49,7 @@ class Call:
 
     _marker: CallMarker | None = None
     _is_put_off = False
+    _is_a_frameworks = False
     _is_skippable = False
     """Whoever enters it will give a rerun's `_answer`, and not run its body."""
     _answer: Answer | None = None
@@ -178,20 +180,17 @@ class Call:
     def _opened(self) -> None:
         if self._meeting:
             self._meeting.begin(self._same_step["step_id"])
-        if self._is_skippable and not self._run._frameworks and self._data["kind"] != "note":
-            self._note_if_parallel()
+        if (self._is_skippable or self._is_a_frameworks) and self._data["kind"] != "note":
+            self._run._overlaps.begin(self._same_step["step_id"])
         if self._data["kind"] == "model":
             self._marker = CallMarker(is_open=True)
             model_call.set(self._marker)
 
-    def _note_if_parallel(self) -> None:
-        """Times cannot tell a rerun whether a decorated call was made inside another, or beside it."""
-        under_way, step_id = self._run._outermost_calls, self._same_step["step_id"]
-        if outermost_call.get() not in under_way:
-            if under_way:
-                self._same_step["parallel"] = True
-            under_way.add(step_id)
-            outermost_call.set(step_id)
+    def _enter_body(self) -> None:
+        self._run._overlaps.enter_body(self._same_step["step_id"])
+
+    def _leave_body(self) -> None:
+        self._run._overlaps.leave_body(self._same_step["step_id"])
 
     def _rest(self) -> None:
         """Its stream waits for the reader. If the run ends first, the reader has had all that it wanted."""
@@ -207,8 +206,7 @@ class Call:
             return TAKEN
         if self._marker:
             self._marker.is_open = False
-        if self._is_skippable:
-            self._run._outermost_calls.discard(self._same_step["step_id"])
+        self._same_step |= self._run._overlaps.end(self._same_step["step_id"])
         if self._meeting:
             self._meeting.end(self._same_step["step_id"])
         if self._is_put_off or is_pause(error):
@@ -260,7 +258,7 @@ class Steps:
     _last_event: float
     _unanswered: deque[Recorded]
     _resting: set[Call]
-    _outermost_calls: set[str]
+    _overlaps: Overlaps
     _requests: Requests
     _frameworks: Frameworks | None = None
     _following: Following | None = None

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from multiprocessing import get_context
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -271,6 +272,45 @@ async def test_a_call_beside_another_is_told_from_one_inside_it(ledger, tool):
         await agent(slow)
 
 
+async def test_a_sub_run_beside_a_call_is_told_from_one_inside_it(ledger, tool):
+    @ledger.agent
+    async def expert():
+        tool("think")()
+
+    @ledger.tool
+    async def slow():
+        await expert()
+        tool("inside")()
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+
+    @ledger.agent
+    async def checker():
+        pass
+
+    @ledger.agent(id="r1")
+    async def agent(*calls):
+        await asyncio.gather(*(call() for call in calls))
+
+    await agent(slow, checker)
+    async with ledger.rerun("r1"):
+        await agent(checker, slow)
+    with diverges("left_over", None, "sub-run 'checker'"), ledger.rerun("r1"):
+        await agent(slow)
+
+
+def test_a_call_that_a_streams_reader_makes_is_no_part_of_the_stream(ledger, tool, record, rerun):
+    @ledger.model("m")
+    def stream():
+        yield 1
+        yield tool("inside")()
+
+    answers = record(code := lambda: [tool("speak")(each) for each in stream()])
+    assert rerun(code) == answers
+    with diverges("left_over", 2, "'speak'"):
+        rerun(lambda: list(stream()))
+
+
 def test_what_a_skipped_body_called_is_passed_over(ledger, tool, record, rerun, ran):
     look_up, expert = tool("look_up"), ledger.agent(role="expert")(lambda: tool("think")())
 
@@ -498,6 +538,38 @@ def test_a_thread_without_the_context_cannot_escape(tool, record, rerun, ran):
         assert ran == []
         pool.submit(tool("refund")).result()
     assert ran == ["refund"]
+
+
+@pytest.fixture
+def elsewhere():
+    """Calls a function in a thread that is older than any rerun, as a server's is."""
+    with ThreadPool(1) as pool:
+        yield pool.apply
+
+
+def test_code_that_the_block_has_not_started_is_never_given_the_record(ledger, tool, record, ran, elsewhere):
+    record(profile := tool("profile"))
+    with diverges("unskippable", None, "whole_process"), ledger.rerun("r1") as rerun:
+        elsewhere(ledger.agent(profile))
+    assert (ran, rerun.run) == ([], None)
+
+
+@pytest.mark.parametrize("options", [{"whole_process": False}, {"live_from": 1}])
+def test_real_work_beside_a_rerun_is_recorded_as_real(ledger, tool, record, rerun, ran, elsewhere, options):
+    @ledger.agent(id="real")
+    def serve():
+        return tool("refund")(), os.environ.get("ATTESTREAM_RERUN")
+
+    record(tool("a"))
+    assert rerun(lambda: (tool("a")(), elsewhere(serve)), **options)[1] == (f"refund None #{len(ran)}", None)
+    assert ledger.get_run("real").rerun_of is None
+
+
+def test_a_run_that_began_before_keeps_its_subprocesses(ledger, record, rerun, elsewhere):
+    record(int)
+    with ledger.run() as real:
+        assert rerun(lambda: elsewhere(lambda: os.environ | real.env))["ATTESTREAM_RERUN"] == ""
+        assert rerun(lambda: os.environ | real.env)["ATTESTREAM_RERUN"] == "r1"
 
 
 def test_a_job_or_a_thread_that_outlives_the_block_stays_in_it(tool, record, rerun, ran):

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from attestream.delivery.recorder import TAKEN, Recorded
 from attestream.endings import RunCancelled
@@ -13,7 +14,8 @@ from attestream.run import Run
 from attestream.steps import Call
 from attestream_contracts.capture import capture, text
 from attestream_contracts.jsontext import encode
-from attestream_contracts.messages.message import Message
+from attestream_contracts.masking import mask
+from attestream_contracts.messages.message import Message, written_out
 from attestream_contracts.messages.reading import Side, messages_in
 from attestream_contracts.runs.outcome import StopReason
 from attestream_contracts.spans.conventions.endings import ending_of_class, ending_of_finish_reason
@@ -44,7 +46,14 @@ def is_cancelled(run: Run) -> bool:
 
 
 def messages_of(value: object, side: Side) -> list[Message]:
-    return messages_in(capture(value), side)
+    return list(map(_without_secrets_in_text, messages_in(capture(value), side)))
+
+
+def _without_secrets_in_text(message: Message) -> Message:
+    """Its text repeats its data, but may lack the keys by which a secret is known."""
+    if message.data is None or (masked := mask(message.data)) == message.data:
+        return message
+    return replace(message, text=message.text.replace(written_out(message.data), written_out(masked)))
 
 
 def as_data(messages: object) -> Any:
@@ -53,6 +62,8 @@ def as_data(messages: object) -> Any:
 
 class FrameworkCall(Call):
     """A framework may never say that it has ended, or say so after its run has. It ends once."""
+
+    _is_a_frameworks = True
 
     def __init__(self, activity: "Activity", data: dict[str, Any], owner: object) -> None:
         super().__init__(activity.run, data, [])

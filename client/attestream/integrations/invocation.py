@@ -23,6 +23,7 @@ from attestream.integrations.activity import (
     messages_of,
     reason_of_finish,
 )
+from attestream.integrations.replies import with_verbatim
 from attestream.ledger import Ledger, Recording
 from attestream.producer import Producer
 from attestream.rerunning.current import current_script
@@ -168,9 +169,9 @@ class Invocation:
         data = step_data(name, "model", as_data(messages_of(request, "user")), name, False)
         return self._activity.call(data | texts(provider=provider), self)
 
-    def replied(self, call: FrameworkCall, reply: object, usage: object) -> None:
+    def replied(self, call: FrameworkCall, reply: object, said: str | None, usage: object) -> None:
         messages = messages_of(reply, "assistant")
-        call.output, call.usage = as_data(messages), usage
+        call.output, call.usage = with_verbatim(as_data(messages), said), usage
         self._last_finish = messages[-1].finish_reason if messages else None
 
     def tool(self, name: str, arguments: object, call_id: str | None) -> FrameworkCall:

@@ -19,8 +19,9 @@ from attestream.context import scopes
 from attestream.integrations.activity import FrameworkCall, messages_of
 from attestream.integrations.invocation import AgentScope, Integration, Invocation
 from attestream.integrations.langchain_approvals import answer_for_rejected_tools, answer_in, questions_in
-from attestream.integrations.langchain_rerun import offer_answer, run_copies_in_reruns
+from attestream.integrations.langchain_rerun import offer_answer, run_copies_in_reruns, with_artifact
 from attestream.ledger import Recording
+from attestream.run import current_run
 from attestream_contracts.capture import capture
 from attestream_contracts.messages.message import answer_of, written_out
 
@@ -120,6 +121,10 @@ class _Handler(BaseCallbackHandler):
         parent = self._frames.get(event.get("parent_run_id"))
         if parent and block and block is not parent.block:  # a run was opened in between, and takes over
             parent = None
+        if parent and current_run() is None:  # a thread of the user's own has the config, and no context
+            around = next((each.scope for each in parent.line() if each.scope), None)
+            if around and around.invocation:
+                around.invocation.run._overlaps.assume_inside()
         thread = (event.get("metadata") or {}).get("thread_id")
         return _Frame(parent, name, input, None if thread is None else str(thread), block)
 
@@ -242,7 +247,8 @@ class _Handler(BaseCallbackHandler):
             reply = [getattr(each, "message", None) or each.text for each in generations]
             usage = getattr(reply[0], "usage_metadata", None) if reply else None
             usage = usage or (response.llm_output or {}).get("token_usage") or None
-            self._invocation_of(frame, is_graph=False).replied(frame.call, reply, usage)
+            said = generations[0].text if generations else None
+            self._invocation_of(frame, is_graph=False).replied(frame.call, reply, said, usage)
         self._end(run_id, reply)
 
     @_begins_call
@@ -260,7 +266,7 @@ class _Handler(BaseCallbackHandler):
         is_message = getattr(output, "type", None) == "tool"
         result = output.content if is_message else output
         if (frame := self._frames.get(run_id)) and frame.call:
-            frame.call.output = result
+            frame.call.output = with_artifact(output) if is_message else result
             if is_message and output.status == "error":
                 frame.call.fail(result)
         self._end(run_id, result)

@@ -7,7 +7,7 @@ import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import wraps
-from typing import Any
+from typing import Any, get_args, get_origin
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
@@ -15,10 +15,12 @@ from langchain_core.messages import AIMessage, AIMessageChunk, messages_from_dic
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import BaseTool, ToolException
 
+from attestream.arguments import texts
 from attestream.integrations.activity import FrameworkCall
 from attestream.integrations.replies import Reply, arguments_as_text, as_the_model_saw, reply_of, result_of
 from attestream.rerunning.answers import Answer, Obstacle, streamed
-from attestream.rerunning.current import current_script
+from attestream.rerunning.current import rerunning
+from attestream.rerunning.restoring import UNDECLARED, return_type
 
 _TICKET = "attestream_rerun"
 _MODEL_ENTRIES = (
@@ -65,7 +67,7 @@ def run_copies_in_reruns() -> None:
 
 def _on_a_copy(method: Any, copied: Callable[[Any], Any]) -> Any:
     def blocking(self: Any, /, *args: Any, **options: Any) -> Any:
-        return method(copied(self) if current_script() else self, *args, **options)
+        return method(copied(self) if rerunning.get() else self, *args, **options)
 
     async def awaited(self: Any, /, *args: Any, **options: Any) -> Any:
         return await blocking(self, *args, **options)
@@ -114,7 +116,8 @@ def _about(reply: Reply, options: dict[str, Any]) -> dict[str, Any]:
     return {
         "response_metadata": {"finish_reason": reply.finish_reason or "stop"},
         "usage_metadata": usage | {"total_tokens": sum(usage.values())},
-        "additional_kwargs": {"parsed": reply.data} if is_parsed else {},
+        "additional_kwargs": ({"parsed": reply.data} if is_parsed else {})
+        | texts(reasoning_content=reply.reasoning),
     }
 
 
@@ -149,15 +152,31 @@ def _tool_copy(tool: Any) -> Any:
         if isinstance(output := answer.output, dict) and output.keys() == _COMMAND_FIELDS:
             return _command(answer, output)
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+        answer.raise_if_failed(function)
+        is_for_a_model = answer.call.fields.get("tool_call_id")
+        if is_for_a_model and isinstance(output, dict) and output.keys() == {"content", "artifact"}:
+            vars(copied)["response_format"] = "content_and_artifact"  # it may have made the message itself
+            return output["content"], answer.typed(output["artifact"], _artifact_type(function))
         if tool.response_format == "content_and_artifact":
-            return result_of(answer, None), None
-        if answer.call.fields.get("tool_call_id") and isinstance(output, str):
-            answer.raise_if_failed(function)
+            return output, None
+        if is_for_a_model and isinstance(output, str):
             return output  # as the model was given it
         return as_the_model_saw(answer, result_of(answer, function))
 
     copied = _copy(tool, {"_run": result, "_arun": _awaited(result)})
     return copied
+
+
+def with_artifact(message: Any) -> object:
+    """What to record of a tool's message. The model is not shown its artifact, but the code may read it."""
+    if message.artifact is None or message.status == "error":
+        return message.content
+    return {"content": message.content, "artifact": message.artifact}
+
+
+def _artifact_type(function: object) -> object:
+    declared = return_type(function)
+    return get_args(declared)[-1] if get_origin(declared) is tuple else UNDECLARED
 
 
 def _command(answer: Answer, fields: dict[str, Any]) -> Any:

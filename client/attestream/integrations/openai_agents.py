@@ -202,12 +202,14 @@ def _answers_in(state: Any) -> dict[str, Answer]:
 
 def _answer_for_model() -> answers.Answer | None:
     invocation = current_invocation()
-    if not (isinstance(invocation, _Invocation) and (following := invocation.run._following)):
+    if not isinstance(invocation, _Invocation):
         return None
-    if invocation.model_call is None:
+    if call := invocation.model_call:
+        call._enter_body()  # its hook ran in a task of its own
+        return call._answer
+    if following := invocation.run._following:
         following.script.require("model", "a request that no hook has heard of")
-        return None
-    return invocation.model_call._answer
+    return None
 
 
 def _answer_for_tools() -> None:
@@ -219,6 +221,7 @@ def _answer_for_tools() -> None:
             if why := invocation.rejections.get(context.tool_call_id):
                 return agents.tool._FunctionToolInvocationResult(why, is_sdk_generated_error=True)
             for call in invocation.tools.get(context.tool_call_id or function_tool.name, ()):
+                call._enter_body()  # its hook ran in a task of its own
                 if call._answer and function_tool._is_agent_tool:
                     call._answer.is_given = False
                 elif call._answer:
@@ -330,7 +333,8 @@ class _Hooks(agents.RunHooks):
             is_full = limit and response.usage.output_tokens >= limit
             finish = self._invocation.finish_reason or ("length" if is_full else None)
             finish = reply_of(call._answer).finish_reason if call._answer else finish
-            self._invocation.replied(call, {"output": response.output, "finish_reason": finish}, usage)
+            said = "".join(filter(None, map(agents.ItemHelpers.extract_last_text, response.output)))
+            self._invocation.replied(call, {"output": response.output, "finish_reason": finish}, said, usage)
             await call.__aexit__(None, None, None)
         await self._theirs.on_llm_end(context, agent, response)
 

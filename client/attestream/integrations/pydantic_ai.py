@@ -129,7 +129,7 @@ class _RecordedModel(WrapperModel):
 
     def _replied(self, call: FrameworkCall, response: Any) -> None:
         usage = response.usage if response.usage.total_tokens else None  # zeros stand for no report
-        self._recording._invocation.replied(call, response, usage)
+        self._recording._invocation.replied(call, response, response.text, usage)
 
     async def request(self, messages: Any, model_settings: Any, model_request_parameters: Any) -> Any:
         async with self._call(messages, model_request_parameters) as call:

@@ -4,7 +4,15 @@ import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-from pydantic_ai import ModelResponse, RequestUsage, TextPart, ToolCallPart, ToolReturn, exceptions
+from pydantic_ai import (
+    ModelResponse,
+    RequestUsage,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturn,
+    exceptions,
+)
 from pydantic_ai.models import CompletedStreamedResponse, StreamedResponse
 
 from attestream.integrations.replies import Reply, reply_of, result_of
@@ -22,7 +30,8 @@ def _reply(answer: Answer) -> Reply:
 
 
 def _response(reply: Reply, model: Any) -> Any:
-    parts = [TextPart(reply.text)] if reply.text else []
+    parts = [ThinkingPart(reply.reasoning)] if reply.reasoning else []
+    parts += [TextPart(reply.text)] if reply.text else []
     parts += (ToolCallPart(call.name, call.arguments, call.id) for call in reply.tool_calls)
     usage = RequestUsage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
     about = {
@@ -46,11 +55,13 @@ class AnswerStream(CompletedStreamedResponse):
         self.finish_reason = self._reply.finish_reason
 
     async def _get_event_iterator(self) -> AsyncIterator[Any]:
-        for piece in self._reply.pieces:
-            for event in self._parts_manager.handle_text_delta(vendor_part_id="text", content=piece):
-                yield event
-        for part in self.response.parts[bool(self._reply.text) :]:
-            yield self._parts_manager.handle_part(vendor_part_id=None, part=part)
+        for part in self.response.parts:
+            if not isinstance(part, TextPart):
+                yield self._parts_manager.handle_part(vendor_part_id=None, part=part)
+                continue
+            for piece in self._reply.pieces:
+                for event in self._parts_manager.handle_text_delta(vendor_part_id="text", content=piece):
+                    yield event
 
     def get(self) -> Any:
         return StreamedResponse.get(self)

@@ -13,17 +13,20 @@ from attestream.integrations.activity import as_data
 from attestream.rerunning.answers import Answer, Obstacle
 from attestream.rerunning.record import RecordedCall
 from attestream.rerunning.restoring import restored, return_type
-from attestream_contracts.messages.message import Message, ToolCall, expanded
+from attestream_contracts.masking import mask
+from attestream_contracts.messages.message import Message, ToolCall, expanded, may_be_json
 
 MAX_CALLS_SEARCHED = 1000
 """After a call, for what became of its output."""
 
+_VERBATIM = "verbatim"
 _PIECE = re.compile(r"\s*\S+|\s+")
 
 
 class Reply(NamedTuple):
     text: str
     data: Any
+    reasoning: str | None
     tool_calls: list[ToolCall]
     finish_reason: str | None
     input_tokens: int
@@ -33,6 +36,16 @@ class Reply(NamedTuple):
     def pieces(self) -> list[str]:
         """A stream's own pieces are not recorded, so it is streamed word by word."""
         return _PIECE.findall(self.text)
+
+
+def with_verbatim(messages: list[dict[str, Any]], said: str | None) -> list[dict[str, Any]]:
+    """A message shows JSON as its value, from which the text that the code was given cannot be made again."""
+    [message, *others] = messages or [{"role": "assistant", "text": ""}]
+    if others or not said or said == message["text"] or not may_be_json(said):
+        return messages
+    if mask(message) != message:  # a secret is known by its key, which escapes in the text could hide
+        return messages
+    return [message | {_VERBATIM: said}]
 
 
 def reply_of(answer: Answer) -> Reply:
@@ -45,10 +58,8 @@ def reply_of(answer: Answer) -> Reply:
         raise answer.refuse(Obstacle("wrong_type", "its output is not one message")) from None
     if message.media:
         raise answer.refuse(Obstacle("cut_short", f"the {message.media[0]} in its reply was not recorded"))
-    text = message.text
-    if message.data is not None:
-        exact = _unexpanded(message.data, answer.run.view.result)
-        text = exact if isinstance(exact, str) else json.dumps(message.data, ensure_ascii=False)
+    text = message.text if message.data is None else json.dumps(message.data, ensure_ascii=False)
+    text = answer.output[0].get(_VERBATIM, text) if answer.output else text
     inputs = {
         call.fields.get("tool_call_id"): call.fields.get("input") for call in _calls_after(answer, message)
     }
@@ -61,7 +72,7 @@ def reply_of(answer: Answer) -> Reply:
         for place, call in enumerate(message.tool_calls)
     ]
     tokens = (answer.usage.get(name) or 0 for name in ("input_tokens", "output_tokens"))
-    return Reply(text, message.data, calls, message.finish_reason, *tokens)
+    return Reply(text, message.data, message.reasoning, calls, message.finish_reason, *tokens)
 
 
 def arguments_as_text(call: ToolCall) -> str:

@@ -17,7 +17,7 @@ Ignore = Collection[str | re.Pattern[str]]
 
 _ADDRESS = re.compile(r"(?<= at 0x)[0-9a-fA-F]+(?=>)")
 _MESSAGE_FIELDS = frozenset(Message.__struct_fields__)
-_NOT_GIVEN_BACK = ("finish_reason", "reasoning", "media")
+_NOT_GIVEN_BACK = {"assistant": ("finish_reason", "reasoning", "media"), "tool": ("name",)}
 
 
 class Comparison:
@@ -54,7 +54,7 @@ def _is_message(value: object) -> bool:
 
 def _message(fields: dict[str, Any]) -> dict[str, Any]:
     """A reply in a history came from the record. And `text` repeats `data`, with the keys to ignore."""
-    dropped = [*(_NOT_GIVEN_BACK if fields["role"] == "assistant" else ())]
+    dropped = [*_NOT_GIVEN_BACK.get(str(fields["role"]), ())]
     if "data" in fields and fields["role"] != "user" and fields["role"] != "system":
         dropped.append("text")
     return {name: value for name, value in fields.items() if name not in dropped}

@@ -63,6 +63,11 @@ class RecordedCall:
         return (self.name, self._parameters) == (other.name, other._parameters)
 
     @property
+    def parallel_runs(self) -> list[str]:
+        listed = self.fields.get("parallel_runs")
+        return list(map(str, listed)) if isinstance(listed, list) else []
+
+    @property
     def _parameters(self) -> set[str] | None:
         return set(given) if isinstance(given := self.fields.get("input"), dict) else None
 
@@ -157,9 +162,10 @@ def _adopt(parent: RecordedRun, children: Iterable[RecordedRun]) -> None:
     parent.children = sorted(children, key=lambda child: child.began)
     calls = sorted((call for call in parent.calls if call.ran), key=lambda call: call.began)
     last_to_end = list(accumulate(calls, _later))
+    parallel = {run for call in calls for run in call.parallel_runs}
     for child in parent.children:
         begun = bisect_right(calls, child.began, key=lambda call: call.began)
-        if begun and last_to_end[begun - 1].ended > child.began:
+        if begun and last_to_end[begun - 1].ended > child.began and child.view.id not in parallel:
             child.within = last_to_end[begun - 1]
 
 

@@ -1,6 +1,7 @@
 """An integration beside the framework's usual instrumentation, which exports to the gateway."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import agents
@@ -93,6 +94,34 @@ def test_a_model_that_only_a_span_tells_of_still_counts(ledger, model, provider,
         driver.ask(driver.agent(get_weather))
     assert provider.force_flush()
     assert ledger.get_run(run.id).tree_usage.input_tokens == 207
+
+
+@pytest.mark.parametrize("driver", EACH_FRAMEWORK, ids=str)
+def test_the_spans_of_a_rerun_are_not_exported(ledger, model, instrumented, driver):
+    def counted():
+        assert instrumented.force_flush()
+        return [run.id for run in ledger.runs() if not run.is_dry]
+
+    model.script(use("get_weather", city="Oslo"), say("Sunny."))
+    driver.ask(agent := driver.agent(get_weather))
+    before, [original] = counted(), [run for run in ledger.runs() if run.chain.startswith("run/")]
+    with ledger.rerun(original.id):
+        driver.ask(agent)
+    with ledger.rerun(original.id), ThreadPoolExecutor(1) as pool:
+        pool.submit(driver.ask, agent).result()
+    assert counted() == before
+
+
+def test_the_span_of_real_work_in_a_rerun_counts(ledger, provider):
+    search = ledger.tool("search")(lambda: span(provider, "chat", CHAT))
+    with ledger.run() as original:
+        search()
+    with ledger.rerun(original.id, let_run=["search"]) as rerun, ledger.run():
+        search()
+    span(provider, "chat", CHAT)
+    assert provider.force_flush()
+    assert ledger.get_run(rerun.run.id).tree_usage.input_tokens == 7
+    assert sum(run.usage.input_tokens for run in ledger.runs()) == 21
 
 
 def test_a_span_inside_a_model_call_is_that_call(ledger, provider):

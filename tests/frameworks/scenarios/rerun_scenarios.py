@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import agents
@@ -9,11 +11,14 @@ import pydantic
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
-from langchain_core.language_models import FakeListLLM
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import InjectedToolCallId
+from langchain_core.documents import Document
+from langchain_core.language_models import FakeListLLM, FakeMessagesListChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.types import Command
+from pydantic_ai.models.function import FunctionModel
 
 from attestream import Diverged
 from tests.frameworks.model import MockModel, Reply, fail, say, use
@@ -175,6 +180,125 @@ def test_an_answer_that_was_cut_off_is_not_completed_the_second_time(ledger, mod
     model.script(say("Sun").but(cut_short="length"))
     same_again(ledger, model, lambda: driver.ask(driver.agent()))
     assert last_run(ledger).stop_reason == "budget_exhausted"
+
+
+@each_framework
+@pytest.mark.parametrize(
+    "plan", ['{\n  "price": 1.50,\n  "query": "{\\"a\\": 1}"\n}', "[]", '[{"text": "a"}]']
+)
+def test_a_reply_in_json_comes_back_letter_for_letter(ledger, model, driver, plan):
+    def code():
+        with ledger.run():
+            return (said := driver.ask(driver.agent())), driver.ask(driver.agent(), f"Carry out {said}")
+
+    model.script(say(plan), say("Done."))
+    assert same_again(ledger, model, code) == (plan, "Done.")
+
+
+@each_framework
+def test_a_secret_in_json_is_not_kept_in_a_messages_text(ledger, model, driver):
+    def vault():
+        """Look up the login."""
+        return '{"password": "hunter1"}'
+
+    model.script(use("vault"), say('{"password":\n"hunter2"}'))
+    driver.ask(driver.agent(vault))
+    assert "hunter" not in str(ledger.steps(last_run(ledger).id))
+
+
+def test_a_langchain_tools_artifact_comes_back(ledger, model):
+    @tool(response_format="content_and_artifact")
+    def retrieve(query: str) -> tuple[str, list[Document]]:
+        """Find documents."""
+        return "a text", [Document("a text", metadata={"source": "a.pdf"})]
+
+    def count(call_id: Annotated[str, InjectedToolCallId]):
+        """Count them."""
+        return ToolMessage("Counted.", artifact={"pages": 2}, tool_call_id=call_id)
+
+    def artifacts():
+        agent = create_agent(ChatOpenAI(model="gpt-4o"), [retrieve, count])
+        return [each.artifact for each in agent.invoke({"messages": "Hi"})["messages"] if each.type == "tool"]
+
+    model.script(use("retrieve", query="x"), use("count"), say("Done."))
+    documents = [Document("a text", metadata={"source": "a.pdf"})]
+    assert same_again(ledger, model, artifacts) == [documents, {"pages": 2}]
+
+
+def test_reasoning_comes_back(ledger, model):
+    def of_langchain():
+        said = AIMessage([{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Yes."}])
+        blocks = FakeMessagesListChatModel(responses=[said]).invoke("Oslo?").content_blocks
+        return [block[block["type"]] for block in blocks]
+
+    def of_pydantic():
+        said = pydantic_ai.ModelResponse([pydantic_ai.ThinkingPart("Hm."), pydantic_ai.TextPart("Yes.")])
+        response = pydantic_ai.Agent(FunctionModel(lambda *_: said)).run_sync("Oslo?").response
+        return [response.thinking, response.text]
+
+    for code in (of_langchain, of_pydantic):
+        assert same_again(ledger, model, code) == ["Hm.", "Yes."]
+
+
+@each_framework
+def test_a_call_beside_a_frameworks_tool_is_missed_and_one_inside_it_is_not(ledger, model, driver):
+    audit, look_up = (ledger.tool(name)(lambda: None) for name in ("audit", "look_up"))
+
+    async def code(beside):
+        began, audited = asyncio.Event(), asyncio.Event()
+
+        async def get_weather(city: str):
+            """The weather in a city."""
+            look_up()
+            began.set()
+            await audited.wait()
+            return "sunny"
+
+        async with ledger.run():
+            asking = asyncio.create_task(driver.run_async(driver.agent(get_weather), driver.prompt("Oslo?")))
+            await asyncio.wait([asking, asyncio.create_task(began.wait())], return_when="FIRST_COMPLETED")
+            beside()
+            audited.set()
+            await asking
+
+    model.script(use("get_weather", city="Oslo"), say("Sunny."))
+    asyncio.run(code(audit))
+    original = last_run(ledger)
+    with ledger.rerun(original.id):
+        asyncio.run(code(audit))
+    with pytest.raises(Diverged, match="goes on with the tool 'audit'"), ledger.rerun(original.id):
+        asyncio.run(code(int))
+
+
+def test_what_a_tool_does_in_a_thread_of_its_own_is_passed_over_with_it(ledger, model):
+    def research(topic: str, config: RunnableConfig):
+        """Ask another model, and an agent."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(create_agent(llm).invoke, {"messages": topic}, config).result()
+            return pool.submit(llm.invoke, topic, config).result().text
+
+    agent = create_agent(llm := ChatOpenAI(model="gpt-4o"), [research])
+    model.script(use("research", topic="Oslo"), say("A port."), say("A city."), say("Done."))
+    agent.invoke({"messages": "Hi"})
+    with ledger.rerun(last_run(ledger).id):
+        assert agent.invoke({"messages": "Hi"})["messages"][2].text == "A city."
+
+
+def test_an_openai_guardrail_that_is_left_out_is_missed(ledger, model):
+    checked = threading.Event()
+
+    @agents.input_guardrail
+    async def guardrail(*_):
+        while not model.requests:
+            await asyncio.sleep(0)
+        with ledger.run(role="checker"):
+            checked.set()
+        return agents.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    model.script(lambda: checked.wait() and say("Sunny."))
+    agents.Runner.run_sync(agents.Agent("a", model="gpt-4o", input_guardrails=[guardrail]), "Oslo?")
+    with pytest.raises(Diverged, match="sub-run 'checker'"), ledger.rerun(last_run(ledger).id):
+        agents.Runner.run_sync(agents.Agent("a", model="gpt-4o"), "Oslo?")
 
 
 class Verdict(pydantic.BaseModel):

@@ -89,3 +89,16 @@ def test_a_command_waits_out_its_tokens_rate(bearer, remotely):
 def test_on_the_home_of_up_a_token_alone_is_checked_by_its_gateway(cli, bearer, monkeypatch):
     monkeypatch.setenv("ATTESTREAM_TOKEN", bearer("reader").text)
     assert [cli("runs").code, cli("emit", input=json.dumps(started("r"))).code] == [0, 1]
+
+
+def test_an_operator_reruns_a_producers_run_and_the_producer_may_not(connect, bearer):
+    producer, operator, ran = connect(bearer("producer").text), connect(bearer("operator").text), []
+    refund = producer.tool("refund", private=True)(lambda: ran.append("refund") or "refunded")
+    agent = producer.agent(id="r1")(lambda: refund())
+    assert (agent(), producer.flush()) == ("refunded", True)
+    with operator.rerun("r1") as rerun:
+        assert agent() == "refunded"
+    assert operator.get_run(rerun.run.id).rerun_of == "r1"
+    with pytest.raises(Refused, match="needs the role"), producer.rerun("r1"):
+        agent()
+    assert ran == ["refund"]
