@@ -95,6 +95,19 @@ def test_a_note_and_a_score_are_added_and_change_no_outcome(tab, api):
     expect(tab.page.locator(".row-link")).to_have_text([QUESTION])
 
 
+def test_a_rerun_is_not_taken_for_real_work(tab, api):
+    replayed = step("again", "send_mail", kind="tool", replayed=True)
+    api.record(*chat(), started("again", input=QUESTION, rerun_of="r"), replayed)
+    api.read("/runs/again")
+    tab.open("runs/again/timeline?step=1")
+    expect(tab.main.locator(".callout")).to_contain_text("A rerun that has made no real call")
+    expect(tab.card("send_mail").locator(".badge")).to_have_text("Replayed")
+    api.record(step("again", "send_mail", kind="tool"))
+    expect(tab.main.locator(".callout")).to_contain_text("A rerun that went live")
+    tab.open("runs")
+    expect(tab.page.locator("tbody tr").first).to_contain_text("rerun, went live")
+
+
 def test_no_title_is_json_or_a_random_id(tab, api):
     inputs = [
         {"question": "Why?"},

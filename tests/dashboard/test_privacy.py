@@ -43,6 +43,7 @@ def test_a_hold_keeps_a_customers_runs_until_it_is_released_and_then_they_are_er
     expect(erasure.get_by_role("status")).to_contain_text("is recorded, but its removal is not confirmed")
     tab.button("Check again").click()
     expect(erasure.get_by_role("status")).to_have_text("Erased the content of 12 entries on 2 chains.")
+    expect(erasure).to_contain_text("Events that still wait in a producer’s spool are stored")
     assert {run["id"] for run in api.read("/runs")["runs"] if "erased" in run} == {"a", "below"}
 
 

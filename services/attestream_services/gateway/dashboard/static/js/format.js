@@ -1,6 +1,6 @@
 // Numbers, times and text as people read them.
 
-import { asText } from "./json.js";
+import { asText, parsed } from "./json.js";
 
 export const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
 export const NOTHING = "–";
@@ -30,25 +30,13 @@ export const bytes = (size) =>
       ? `${count(Math.round(size / 1000))} kB`
       : `${compact(size / 1e6)} MB`;
 
+const UNITS = Object.entries({ d: DAY, h: HOUR, m: MINUTE, s: SECOND });
+
 export function duration(ms) {
   if (!(ms >= 0)) return NOTHING;
   if (ms < SECOND) return `${ms < 10 ? Number(Number(ms).toFixed(1)) : Math.floor(ms)} ms`;
   if (ms < MINUTE) return `${Math.floor(ms / 100) / 10} s`;
-  const [[large, name], [small, next]] =
-    ms < HOUR
-      ? [
-          [MINUTE, "m"],
-          [SECOND, "s"],
-        ]
-      : ms < DAY
-        ? [
-            [HOUR, "h"],
-            [MINUTE, "m"],
-          ]
-        : [
-            [DAY, "d"],
-            [HOUR, "h"],
-          ];
+  const [[name, large], [next, small]] = UNITS.slice(UNITS.findIndex(([, size]) => ms >= size));
   const rest = Math.floor((ms % large) / small);
   return `${count(Math.floor(ms / large))}${name}${rest ? ` ${rest}${next}` : ""}`;
 }
@@ -85,15 +73,6 @@ export function brief(value, length = 200) {
 export function shortId(id) {
   const [random, prefix = ""] = /^(otel-)?[0-9a-f-]{32,}$/i.exec(id) ?? [];
   return random ? `${prefix}…${id.slice(-8)}` : id;
-}
-
-/** Spans carry their messages as JSON in a string. */
-function parsed(input) {
-  try {
-    return typeof input === "string" && /^[[{]/.test(input) ? JSON.parse(input) : input;
-  } catch {
-    return input;
-  }
 }
 
 /** An object as `name: value` pairs, without JSON's signs. Any other value is left as it is. */

@@ -22,6 +22,15 @@ function keepDigits(_, value, context) {
 
 export const parseJson = (text) => JSON.parse(text, MAY_LOSE_DIGITS.test(text) ? keepDigits : undefined);
 
+/** Spans carry their messages as JSON in a string. */
+export function parsed(input) {
+  try {
+    return typeof input === "string" && /^[[{]/.test(input) ? parseJson(input) : input;
+  } catch {
+    return input;
+  }
+}
+
 /** Text as it is, and any other value as JSON. */
 export const asText = (value, indent) =>
   typeof value === "string" ? value : JSON.stringify(value, null, indent);

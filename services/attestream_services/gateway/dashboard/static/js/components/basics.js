@@ -86,6 +86,6 @@ export function Time({ value, relative }) {
 }
 
 export const RunLink = ({ id }) =>
-  html`<a class="mono" href=${href(["runs", id])} title=${id}>${shortId(id)}</a>`;
+  html`<a class="mono whole" href=${href(["runs", id])} title=${id}>${shortId(id)}</a>`;
 
 export const orNothing = (value) => value || html`<span class="faint">${NOTHING}</span>`;

@@ -31,7 +31,7 @@ export function Elapsed({ run }) {
 
 function Name({ run }) {
   const title = titleOf(run);
-  const labels = Object.entries(run.labels);
+  const labels = Object.entries(run.labels).filter(([key]) => key !== "trace_id"); // it would fill a line
   return html`
     <div class="line">
       <a class="row-link two-lines" data-row href=${href(["runs", run.id])}>${title}</a>
@@ -40,6 +40,7 @@ function Name({ run }) {
     <div class="cluster small muted">
       ${title !== run.id && html`<span class="mono clip id">${shortId(run.id)}</span>`}
       ${run.relation && html`<span class="line"><${Icon} name=${run.relation} />${RELATIONS[run.relation]}</span>`}
+      ${run.rerun_of && html`<span class="line"><${Icon} name="rerun" />${run.went_live ? "rerun, went live" : "rerun"}</span>`}
       ${Object.values(run.attachments).some(({ erased }) => erased) && html`<span class="tag">erased</span>`}
       ${labels.slice(0, LISTED_LABELS).map(([key, value]) => html`<span class="tag clip" title="${key}=${value}">${key}=${value}</span>`)}
       ${labels.length > LISTED_LABELS && html`<span class="total">+${labels.length - LISTED_LABELS}</span>`}
@@ -47,7 +48,9 @@ function Name({ run }) {
   `;
 }
 
-const twoLines = (text) => orNothing(text && html`<bdi class="two-lines" title=${text}>${text}</bdi>`);
+/** A name such as `answer_question` breaks after an underscore, rather than inside a word. */
+const breakable = (text) => text.split(/(?<=_)/).map((part) => html`${part}<wbr />`);
+const twoLines = (text) => orNothing(text && html`<bdi class="two-lines" title=${text}>${breakable(text)}</bdi>`);
 
 const COLUMNS = {
   Run: ["name", (run) => html`<${Name} run=${run} />`],
@@ -56,7 +59,7 @@ const COLUMNS = {
   Model: ["text widest-only", (run) => twoLines(run.model)],
   Steps: ["number wide-only", (run) => count(run.step_count)],
   Tokens: ["number widest-only", (run) => orNothing(tokensOf(run.usage) && compact(tokensOf(run.usage)))],
-  Cost: ["number widest-only", (run) => orNothing(costOf(run.usage))],
+  Cost: ["number cost widest-only", (run) => orNothing(costOf(run.usage))],
   Duration: ["number wide-only", (run) => html`<${Elapsed} run=${run} />`],
   Started: ["number when", (run) => html`<${Time} value=${run.started_at} relative />`],
 };

@@ -99,6 +99,10 @@ function Erased({ erased: { wanted, plan, removed } }) {
       Erased ${what}${partly ? ", but some stays." : "."}
     <//>
     <${Caveats} plan=${plan} />
+    <p class="muted">
+      That covers what the ledger held. Events that still wait in a producer’s spool are stored when they
+      arrive; <code>attestream erase</code> also reaches the spool of the home where it is run.
+    </p>
   `;
 }
 

@@ -1,4 +1,4 @@
-// What a run's outcome leaves unsaid: the steps that went wrong, and the runs that have taken over from it.
+// What a run's outcome leaves unsaid: that it is a rerun, the steps that went wrong, and who has taken over.
 
 import { MAX_PAGE_ITEMS } from "../../api.js";
 import { Callout, RunLink } from "../../components/basics.js";
@@ -42,8 +42,21 @@ function Faults({ run }) {
   `;
 }
 
+function Rerun({ run }) {
+  return html`
+    <${Callout} tone="neutral" icon="rerun">
+      ${
+        run.went_live
+          ? html`<strong>A rerun that went live.</strong> Its replayed steps were answered from the record, and its other calls were real.`
+          : html`<strong>A rerun that has made no real call.</strong> Its calls were answered from the record, and it counts in no statistics.`
+      }
+    <//>
+  `;
+}
+
 export function Cautions({ run, relatives: { continuations } }) {
   return html`
+    ${run.rerun_of && html`<${Rerun} run=${run} />`}
     ${continuations.length > 0 && html`<${Callout} tone="active" icon="continues"><${ContinuedBy} runs=${continuations} /><//>`}
     <${Faults} run=${run} />
   `;

@@ -4,20 +4,22 @@ import { Card, Facts, RunLink, Time } from "../../components/basics.js";
 import { Badge, Flags } from "../../components/outcome.js";
 import { Erased, Field, fieldsOf } from "../../components/value.js";
 import { count, dollars, duration, isActive, isOfSpans, tokensOf } from "../../format.js";
+import { parsed } from "../../json.js";
 import { html } from "../../ui.js";
 import { STEP_STATUSES, isBreach } from "../../words.js";
 
-const SHOWN_AS_FACTS =
-  "name number kind status time updated_at seq step_id elapsed_ms model usage mutates flags attachments erased".split(
-    " ",
-  );
+const SHOWN_AS_FACTS = [
+  ...["name", "number", "kind", "status", "time", "updated_at", "seq", "step_id", "elapsed_ms"],
+  ...["model", "usage", "mutates", "flags", "attachments", "erased"],
+];
 const FIRST = ["error", "error_type", "input", "output"];
 const NEVER_ENDED = { label: "Attempted, never ended", tone: "lost", icon: "lost" };
-
+const REPLAYED = { label: "Replayed", tone: "neutral", icon: "rerun" };
 const OUT_OF_BOUNDS = { label: "Broke the contract", tone: "short", icon: "warning" };
 
 export function statusOf(step, run) {
   if (step.status === "completed" && step.flags?.some(isBreach)) return OUT_OF_BOUNDS;
+  if (step.status === "completed" && run.rerun_of && step.replayed === true) return REPLAYED;
   return step.status === "attempted" && !isActive(run) ? NEVER_ENDED : STEP_STATUSES[step.status];
 }
 
@@ -30,7 +32,9 @@ function tokens(usage) {
 export function StepDetail({ step, run, below }) {
   const ofSpan = isOfSpans(run);
   const isFact = (name) => SHOWN_AS_FACTS.includes(name) || (ofSpan && name === "parent_span_id");
-  const own = Object.entries(step).filter(([name]) => !isFact(name));
+  const own = Object.entries(step)
+    .filter(([name]) => !isFact(name))
+    .map(([name, value]) => [name, ofSpan ? parsed(value) : value]);
   const rank = ({ name }) => (FIRST.includes(name) ? FIRST.indexOf(name) : FIRST.length);
   const fields = fieldsOf(Object.fromEntries(own), step.attachments).sort((a, b) => rank(a) - rank(b));
   const facts = [

@@ -30,7 +30,7 @@ function StepBelow({ id, number }) {
 function Scale({ scale: [from, until], start }) {
   const offset = (ms) => (Math.abs(ms) < ROUNDING_MS ? "0" : `${ms < 0 ? "−" : ""}${duration(Math.abs(ms))}`);
   const tick = (ms, at) =>
-    html`<span class=${at === 1 ? "wide-only" : undefined}>${offset(ms - start)}</span>`;
+    html`<span class=${at < 2 ? "wide-only" : undefined}>${offset(ms - start)}</span>`;
   return html`
     <div class="timeline-row scale">
       <span>Step</span><span class="ticks">${[from, (from + until) / 2, until].map(tick)}</span><span class="number">Duration</span>
