@@ -49,6 +49,7 @@ class ListRuns(Arguments, frozen=True, kw_only=True):
 
     state: RunState | None = None
     stop_reason: StopReason | None = None
+    failed: Annotated[bool, Meta(description="Only runs that failed or are lost.")] = False
     claim: Claim | None = None
     flag: str | None = None
     tool: str | None = None

@@ -63,6 +63,8 @@ async def test_lists_are_filtered_and_paged(connect, api):
         (model,) = (await call(client, "list_models"))["items"]
         assert (model["model"], model["blocked"], model["unpriced_calls"]) == ("large", True, 1)
         assert "cost_usd" not in model
+        api.record(stopped("b", "error"))
+        assert [run["id"] for run in (await call(client, "list_runs", failed=True))["items"]] == ["b"]
         tree = await call(client, "view_lineage", run="b", offset=1)
         assert (tree["root"], [node["id"] for node in tree["items"]]) == ("a", ["b"])
 
