@@ -17,6 +17,7 @@ from attestream.integrations.activity import FrameworkCall
 from attestream.integrations.invocation import Integration, Invocation
 from attestream.integrations.pydantic_ai_rerun import AnswerStream, response_from, tool_result
 from attestream.ledger import Recording
+from attestream_contracts.messages.message import unpacked
 
 __all__ = ["instrument"]
 
@@ -69,7 +70,7 @@ class _Recording(AbstractCapability):
                 asked = [f"Approval of {_shown(call)}" for call in pending.approvals]
                 asked += [f"The result of {_shown(call)}" for call in pending.calls]
                 for call in pending.approvals:
-                    arguments = self._validated.get(call.tool_call_id, call.args)
+                    arguments = self._validated.get(call.tool_call_id, unpacked(call.args))
                     invocation.asks(call.tool_name, arguments, call.tool_call_id)
                 invocation.paused(ctx.run_id, "\n".join(asked))
             else:

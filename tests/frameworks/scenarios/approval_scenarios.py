@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pydantic_ai
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -12,6 +13,7 @@ from tests.frameworks.scenarios.drivers import (
     EACH_FRAMEWORK,
     EVERY_WAY,
     LangGraph,
+    PydanticAI,
     ending,
     forbidden,
     refund,
@@ -62,7 +64,7 @@ def test_the_model_is_told_why_a_call_was_rejected(ledger, model, driver):
     assert steps(ledger, run) == ["gpt-4o completed", "refund skipped", "gpt-4o completed"]
 
 
-@each_framework
+@pytest.mark.parametrize("driver", EVERY_WAY, ids=str)
 def test_a_frameworks_own_approval_is_a_request_and_a_decision(ledger, model, driver):
     model.script(REFUND, say("Refunded."))
     agent = driver.agent(refund, approve=True)
@@ -70,6 +72,37 @@ def test_a_frameworks_own_approval_is_a_request_and_a_decision(ledger, model, dr
     assert record(ledger) == [("refund", {"order": "A1"}, "pending", None, None)]
     assert driver.approve(agent) == "Refunded."
     assert record(ledger) == [("refund", {"order": "A1"}, "approved", "the application", None)]
+
+
+@each_framework
+@pytest.mark.parametrize("gated", [[], ["refund"]])
+def test_a_frameworks_own_rejection_is_recorded_with_its_reason(ledger, model, driver, gated):
+    model.script(REFUND, say("Sorry."))
+    agent = driver.agent(forbidden, approve=True)
+    with ledger.run(approve_tools=gated, approval_wait_s=0) as run:
+        driver.ask(agent)
+        assert driver.reject(agent, "It was delivered.") == "Sorry."
+    assert record(ledger) == [("refund", {"order": "A1"}, "rejected", "the application", None)]
+    assert ledger.approvals(decided=True)[0].decision.reason == "It was delivered."
+    assert ending(ledger, run) == ("completed",)
+
+
+@pytest.mark.parametrize("driver", [LangGraph("async"), PydanticAI("async")], ids=str)
+def test_arguments_that_were_edited_after_an_approval_are_asked_for_again(ledger, model, driver):
+    model.script(REFUND)
+    agent, edited = driver.agent(forbidden, approve=True), {"order": "B2"}
+    with pytest.raises(ApprovalPending), ledger.run(approve_tools=["refund"], approval_wait_s=0) as run:  # noqa: PT012
+        driver.ask(agent)
+        ledger.approve(run.id, ledger.approvals()[0].approval_id, by="ada")
+        if isinstance(driver, LangGraph):
+            edit = {"type": "edit", "edited_action": {"name": "refund", "args": edited}}
+            driver.run(agent, Command(resume={"decisions": [edit]}))
+        else:
+            driver.run(agent, driver.approval(pydantic_ai.ToolApproved(override_args=edited)))
+    assert record(ledger) == [
+        ("refund", {"order": "A1"}, "approved", "ada", None),
+        ("refund", edited, "pending", None, None),
+    ]
 
 
 @each_framework

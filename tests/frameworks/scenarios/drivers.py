@@ -28,6 +28,9 @@ class Driver:
     def approve(self, agent):
         return self.run(agent, self.approval())
 
+    def reject(self, agent, why):
+        return self.run(agent, self.rejection(why))
+
     def run(self, agent, given):
         return (
             self.run_sync(agent, given) if self.mode == "sync" else asyncio.run(self.run_async(agent, given))
@@ -56,6 +59,9 @@ class LangGraph(Driver):
     def approval(self):
         return Command(resume={"decisions": [{"type": "approve"}]})
 
+    def rejection(self, why):
+        return Command(resume={"decisions": [{"type": "reject", "message": why}]})
+
     def run_sync(self, agent, given):
         return agent.invoke(given, self.config)["messages"][-1].text or None
 
@@ -81,6 +87,12 @@ class OpenAIAgents(Driver):
         state = self.result.to_state()
         for pending in self.result.interruptions:
             state.approve(pending)
+        return state
+
+    def rejection(self, why):
+        state = self.result.to_state()
+        for pending in self.result.interruptions:
+            state.reject(pending, rejection_message=why)
         return state
 
     def run_sync(self, agent, given):
@@ -116,8 +128,11 @@ class PydanticAI(Driver):
     def prompt(self, text):
         return {"user_prompt": text, "usage_limits": pydantic_ai.UsageLimits(request_limit=5)}
 
-    def approval(self):
-        approvals = {call.tool_call_id: True for call in self.output.approvals}
+    def rejection(self, why):
+        return self.approval(pydantic_ai.ToolDenied(why))
+
+    def approval(self, answer=True):
+        approvals = {call.tool_call_id: answer for call in self.output.approvals}
         results = pydantic_ai.DeferredToolResults(approvals=approvals)
         return {"message_history": self.history, "deferred_tool_results": results}
 
