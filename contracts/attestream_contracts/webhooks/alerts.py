@@ -13,6 +13,7 @@ from attestream_contracts.runs.failures import FAILURES
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.text import shorten
+from attestream_contracts.times import parse_time
 from attestream_contracts.webhooks.hooks import Occasion, Webhook
 
 MAX_SLACK_CHARS = 2000
@@ -51,10 +52,17 @@ def alerts_of(
     """The runs come with those that spawned them, and each with its inherited labels and `tree_usage`."""
     ids = {run.id for run in runs}
     for run in runs:
-        if not (run.imported or run.is_dry):  # history is no news
+        if _is_news(run, hook):
             is_top = run.relation != "spawned" or run.parent not in ids
             found = _occasions(run, pending(run.id) if run.pending else [], hook.cost_usd if is_top else None)
             yield from (_alert(run, *each) for each in found if each[0] in hook.on)
+
+
+def _is_news(run: Run, hook: Webhook) -> bool:
+    """History is not. Spans from a file look like an exporter's, so only their time can tell."""
+    if run.chain.startswith("otel/"):
+        return parse_time(run.updated_at).key >= parse_time(hook.created_at).key
+    return not (run.imported or run.is_dry)
 
 
 def _alert(

@@ -17,7 +17,11 @@ from tests.support import spans
 from tests.support.history import History, event, spawned_by, started, step, stopped
 
 HOOK = Webhook(
-    id="h", origin="", created_at="", on=("lost", "failed", "flagged", "cost", "approval"), cost_usd=1.0
+    id="h",
+    origin="",
+    created_at="2026-05-22T10:00:00Z",
+    on=("lost", "failed", "flagged", "cost", "approval"),
+    cost_usd=1.0,
 )
 
 
@@ -103,6 +107,14 @@ def test_a_run_from_spans_is_told_of_and_a_span_before_its_parent_is_no_flag():
     assert told(*early) == []
     failed = spans.events(spans.agent(1, **spans.raised("KeyError", "hidden")))
     assert told(*early, *failed) == [("failed", spans.run_id(1))]
+
+
+@pytest.mark.parametrize(("added_at", "is_told"), [("10:00:20.5", True), ("10:00:31.5", False)])
+def test_spans_that_ended_before_the_webhook_was_added_are_history(added_at, is_told):
+    hook = replace(HOOK, created_at=f"2026-05-22T{added_at}Z")
+    failed = spans.events(spans.agent(1, start=1, lasts=30, **spans.raised("KeyError")))
+    assert told(*failed, hook=hook) == [("failed", spans.run_id(1))] * is_told
+    assert told(started("spooled"), stopped("spooled", "error"), hook=hook) == [("failed", "spooled")]
 
 
 def test_an_id_stays_the_same_as_the_run_goes_on_and_differs_by_webhook():
