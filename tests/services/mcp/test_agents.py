@@ -124,6 +124,14 @@ async def test_the_manuals_agent_is_listed_run_continued_viewed_and_verified(con
         assert (proof["verified"], proof["total"]) == (True, 2)
 
 
+async def test_an_agent_that_stops_its_own_run_leaves_no_error_in_the_clients_log(connect, tmp_path):
+    logged = "exec attestream mcp --agents examples/mcp/agents.toml 2> ~/log"
+    async with connect("sh", ["-c", logged]) as client:
+        run = await call(client, "run_agent", role="forecaster", input="Oslo")
+    assert (run["summary"], run["exit_code"]) == ("It is 4 degrees in Oslo.", 0)
+    assert (tmp_path / "log").read_text() == ""
+
+
 async def test_without_a_file_nothing_can_be_run(connect):
     async with connect(args=["mcp"]) as client:
         assert await names_of_tools(client) == [*READ_ONLY, "cancel_run"]

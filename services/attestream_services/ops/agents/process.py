@@ -62,6 +62,10 @@ def carry_out(ledger: Ledger, run: Run, job: Job) -> int | None:
         with noted(group.id, env[RUN_VARIABLE]) as note, _parent_watchdog(group, note):
             status, interruption = _supervise(ledger, run, job, group)
         code = status if status >= 0 else 128 - status
+        with ignoring(*OUTAGES):
+            if ledger.get_run(run.id).stopped_at:
+                run._close()  # a second stop would be refused, and logged as an error
+                return code
         reason, why, claim = _ending(ledger, run, job, status, interruption)
         said = _end_of(output)
         summary = said if reason == "completed" and said else "\n\n".join(filter(None, (why, said)))
