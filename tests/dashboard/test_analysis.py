@@ -80,4 +80,7 @@ def test_two_runs_stand_side_by_side_from_where_they_part(tab, api):
     api.read("/runs/again")
     tab.open("runs/again")
     tab.link("other").click()
+    expect(tab.page.locator(".answer .prose")).to_have_text("It is sunny.")
+    tab.page.go_back()
+    tab.link("Compare it with the original").click()
     expect(verdict).to_contain_text("They differ.")

@@ -50,6 +50,7 @@ function Rerun({ run }) {
           ? html`<strong>A rerun that went live.</strong> Its replayed steps were answered from the record, and its other calls were real.`
           : html`<strong>A rerun that has made no real call.</strong> Its calls were answered from the record, and it counts in no statistics.`
       }
+      ${" "}<a href=${href(["runs", run.id, "compare"], { with: run.rerun_of })}>Compare it with the original</a>
     <//>
   `;
 }

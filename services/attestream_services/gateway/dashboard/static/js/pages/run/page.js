@@ -4,7 +4,7 @@ import { Choices, Empty, Facts, Loaded, RunLink, Time } from "../../components/b
 import { Flags, Outcome } from "../../components/outcome.js";
 import { Elapsed } from "../../components/run-table.js";
 import { Copy, Erased } from "../../components/value.js";
-import { brief, costOf, isActive, isOfSpans, shortId, titleOf, tokensInWords, tokensOf, usageInWords } from "../../format.js";
+import { brief, costOf, isActive, isOfSpans, titleOf, tokensInWords, tokensOf, usageInWords } from "../../format.js";
 import { useTitle } from "../../hooks.js";
 import { changesOf, changesOfRun } from "../../live.js";
 import { useQuery } from "../../query.js";
@@ -56,10 +56,7 @@ function Summary({ run }) {
       run.relation === "spawned" ? "Spawned by" : "Continues",
       run.parent && html`<${RunLink} id=${run.parent} />`,
     ],
-    [
-      "Rerun of",
-      run.rerun_of && html`<a class="mono" href=${href(["runs", run.id, "compare"], { with: run.rerun_of })}>${shortId(run.rerun_of)}</a>`,
-    ],
+    ["Rerun of", run.rerun_of && html`<${RunLink} id=${run.rerun_of} />`],
     ["Labels", labels.length > 0 && html`<span class="cluster">${labels.map(label)}</span>`],
   ];
   return html`<${Facts} inline facts=${facts} />`;
