@@ -30,7 +30,7 @@ def test_each_cause_tool_and_label_leads_to_its_runs(tab, day):
     tab.page.keyboard.press("Enter")
     for card, figures, runs in [
         ("Failures by cause", ["RateLimitError", "1", "$0.25"], ["Rainy?"]),
-        ("Failures by tool", ["get_weather", "2", "1 (50%)", "–", "–", "–"], ["Rainy?", "Sunny?"]),
+        ("Failures by tool", ["get_weather", "2", "1 (50%)", "–", "–", "–"], ["Rainy?"]),
         ("Cost", ["acme", "1", "220", "$0.50"], ["Sunny?"]),
     ]:
         expect(cells(tab, card, figures[0])).to_have_text(figures)
@@ -38,6 +38,8 @@ def test_each_cause_tool_and_label_leads_to_its_runs(tab, day):
         expect(tab.page.locator(".row-link")).to_have_text(runs)
         tab.page.go_back()
     expect(tab.card("Cost").locator("td:first-child")).to_have_text(["acme", "bolt", "No customer"])
+    cells(tab, "Failures by tool", "get_weather").get_by_role("link", name="2", exact=True).click()
+    expect(tab.page.locator(".row-link")).to_have_text(["Rainy?", "Sunny?"])
 
 
 def test_runs_are_filtered_by_flag_claim_record_and_label(tab, day):

@@ -28,7 +28,7 @@ def test_an_operator_finds_reads_verifies_erases_approves_and_cancels(firefox, t
         tab.click("Erase for good")
         tab.expect("main [role=status]", "Erased the content of 6 entries on 1 chain.")
         tab.click("Insights")
-        tab.expect(".ranking a[href*='tool=']", "get_time", "get_weather")
+        tab.expect(".ranking [data-row][href*='tool=']", "get_time", "get_weather")
 
         tab.click("Approvals")
         tab.expect(".request pre", '"sum": 12345678901234567890')

@@ -91,3 +91,18 @@ def test_each_page_knows_its_place_and_the_page_before():
             page = store.answer("default", ListRuns(limit=2, cursor=cursors[-1], with_place=True))
             assert (page.newer, page.previous) == (newer, cursors[-2])
             cursors.append(page.next)
+
+
+def test_a_tool_that_failed_finds_its_runs_by_the_time_of_the_call():
+    def call(run, day, status):
+        return step(run, "search", kind="tool", status=status) | {"time": f"2020-01-0{day}T00:00:00Z"}
+
+    events = [started(run) | {"time": "2020-01-01T00:00:00Z"} for run in ("early", "late", "fine")]
+    events += call("early", 1, "failed"), call("late", 3, "failed"), call("fine", 3, "completed")
+    events.append(step("fine", "search", kind="model", status="failed"))
+    for period, runs in [
+        ({}, {"early", "late"}),
+        ({"since": "2020-01-02T00:00:00Z"}, {"late"}),
+        ({"until": "2020-01-02T00:00:00Z"}, {"early"}),
+    ]:
+        assert {run.id for run in answer(ListRuns(failed_tool="search", **period), *events).runs} == runs

@@ -81,7 +81,8 @@ def _served(name: str, *, by: str) -> Callable[[QueryT], QueryT]:
 class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
     """Runs that match every filter, each by any of its values.
 
-    `since` and `until` bound the start, but with `failed` or `error` the time of the failure.
+    `since` and `until` bound the start, but with `failed` or `error` the time of the failure, and with
+    `failed_tool` that of the call.
     """
 
     state: AnyOf[runs.RunState] = ()
@@ -94,6 +95,8 @@ class ListRuns(Paged[runs.RunPage], frozen=True, kw_only=True):
     trace_status: AnyOf[TraceStatus] = ()
     flag: AnyOf[str] = ()
     tool: AnyOf[str] = ()
+    failed_tool: AnyOf[str] = ()
+    """A tool of which a call failed, however the run ended."""
     role: AnyOf[str] = ()
     model: AnyOf[str] = ()
     profile: AnyOf[str] = ()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
-from attestream_contracts.api.queries import ListRuns
+from attestream_contracts.api.queries import GetStats, ListRuns
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import Flag
@@ -11,6 +11,7 @@ from attestream_contracts.runs.failures import FACETS
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
 from attestream_projections.runs import annotations, spending, tables
+from attestream_projections.runs.periods import Period
 from attestream_projections.search import runs as search
 
 SCHEMA = """
@@ -65,7 +66,12 @@ def conditions(db: Connection, namespace: str, query: ListRuns) -> Iterator[tupl
     yield from search.conditions(db, namespace, query.q or "")
     if query.failed:
         yield ("failed IS NOT NULL",)
-    time = "failed" if query.failed or query.wanted("error") else "started"
+    by_failure = query.failed or query.wanted("error")
+    if tools := query.wanted("failed_tool"):
+        yield _failing(namespace, tools, Period.of(GetStats(since=query.since, until=query.until)))
+        if not by_failure:
+            return
+    time = "failed" if by_failure else "started"
     if query.since is not None:
         yield f"{time} >= ?", parse_time(query.since).key
     if query.until is not None:
@@ -82,6 +88,15 @@ def _calling(namespace: str, tools: tuple[str, ...], *, in_a_period: bool) -> tu
     if in_a_period:
         return f"EXISTS (SELECT 1 FROM calls WHERE calls.run = facets.run AND {called})", *tools
     return f"run IN (SELECT run FROM calls WHERE namespace = ? AND {called})", namespace, *tools
+
+
+def _failing(namespace: str, tools: tuple[str, ...], period: Period) -> tuple[str, ...]:
+    """The calls that the statistics of the same period count as failed."""
+    select = (
+        f"SELECT run FROM calls WHERE namespace = ? AND name IN {_slots(tools)} AND bin IS NOT NULL"
+        f" AND at >= {period.since} AND at < {period.until} AND status = 'failed'"
+    )
+    return f"run IN ({select})", namespace, *tools
 
 
 def _flagged(db: Connection, namespace: str, flags: tuple[str, ...]) -> tuple[str, ...]:

@@ -56,9 +56,9 @@ function Causes({ since }) {
 }
 
 function Tools({ since }) {
-  const name = ({ tool }) => runsWith({ tool, since }, tool);
+  const name = ({ tool, failed }) => runsWith({ [failed ? "failed_tool" : "tool"]: tool, since }, tool);
   const columns = {
-    Calls: ({ calls }) => count(calls),
+    Calls: ({ tool, calls }) => html`<a href=${href(["runs"], { tool, since })} title="Every run that called it">${count(calls)}</a>`,
     Failed: ({ failed, calls }) => failed > 0 && `${count(failed)} (${percent(failed / calls)})`,
     Unended: ({ unended }) => unended > 0 && count(unended),
     p50: ({ p50_ms }) => p50_ms !== null && duration(p50_ms),

@@ -9,7 +9,7 @@ import { CLAIMS, FLAGS, OUTCOMES, TRACE_STATUSES, outcomeNamed } from "../../wor
 
 const TYPING_MS = 250;
 const STATES = ["running", "waiting", "cancelling", "lost", "open"];
-const MORE = "claim trace_status flag error tool role model profile parent label since until".split(" ");
+const MORE = "claim trace_status flag error tool failed_tool role model profile parent label since until".split(" ");
 
 /** The parameters of an address that the list is filtered by. */
 export const FILTERS = ["q", "state", "stop_reason", ...MORE];
@@ -89,7 +89,7 @@ function MoreFilters({ params }) {
       <label>${title}<${Select} label=${title} value=${value} options=${options} onChange=${(to) => filter({ [name]: to })} /></label>
     `;
   };
-  const timed = params.get("error") ? "Failed" : "Started";
+  const timed = params.get("error") || params.get("failed_tool") ? "Failed" : "Started";
   const labels = params.getAll("label");
   const label = (value, at) => html`
     <label key=${at}>
@@ -100,7 +100,7 @@ function MoreFilters({ params }) {
   return html`
     <div class="more-filters">
       ${oneOf("claim", "Claim", CLAIMS)}${oneOf("trace_status", "Record", TRACE_STATUSES)}${oneOf("flag", "Flag", FLAGS)}
-      ${text("error", "Cause of failure")}${text("tool", "Tool")}
+      ${text("error", "Cause of failure")}${text("tool", "Tool")}${text("failed_tool", "Tool that failed")}
       ${text("role", "Role")}${text("model", "Model")}${text("profile", "Profile")}${text("parent", "Parent")}
       ${[...labels, ""].map(label)}${time("since", `${timed} from`)}${time("until", `${timed} before`)}
     </div>
