@@ -69,6 +69,25 @@ def test_no_run_that_failed_or_is_qualified_is_green_on_any_page(tab, api):
     expect(tab.card("Outcomes")).to_contain_text("Completed 1")
 
 
+def test_a_run_that_overspends_with_its_children_is_green_on_no_page(tab, api):
+    contract = {"profile": "default", "budget": {"max_tokens": 15}}
+    api.record(axis_changed(), started("alone", **contract), step("alone", usage={"input_tokens": 20}))
+    api.record(stopped("alone", claim="complete"), started("lead", **contract))
+    api.record(*(started(child, parent=spawned_by("lead")) for child in "ab"))
+    api.record(stopped("lead", claim="complete"))
+    api.read("/runs"), api.read("/profiles")
+    tab.open("axes")
+    counts = tab.main.locator("summary .badge")
+    expect(counts).to_have_count(2)
+    api.record(*(step(child, usage={"input_tokens": 10}) for child in "ab"))
+    expect(counts).to_have_text(["2 completed · out of bounds"])
+    counts.click()
+    expect(tab.main.locator(".nested .badge")).to_have_text([BADGES["blocked"]] * 2)
+    tab.open()
+    expect(tab.card("Outcomes")).to_contain_text("Fell short 2")
+    expect(tab.card("Outcomes").locator(".tone-good")).to_have_count(0)
+
+
 def test_the_page_and_the_statistics_agree_on_every_standing(tab):
     names = ("stop_reason", "completion_claim", "trace_status", "flags")
     verdicts = product(STOP_REASONS, CLAIMS, get_args(TraceStatus), [(), *((flag.value,) for flag in Flag)])

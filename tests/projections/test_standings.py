@@ -106,3 +106,27 @@ def test_a_tool_that_failed_finds_its_runs_by_the_time_of_the_call():
         ({"until": "2020-01-02T00:00:00Z"}, {"early"}),
     ]:
         assert {run.id for run in answer(ListRuns(failed_tool="search", **period), *events).runs} == runs
+
+
+@pytest.mark.parametrize("stops_at", [1, 5])
+def test_statistics_follow_a_budget_that_a_tree_overspends_before_or_after_the_stop(stops_at):
+    def used(run, tokens):
+        return step(run, step_id="s", usage={"input_tokens": tokens})
+
+    events = [started("r", role="lead", budget={"max_tokens": 15})]
+    events += started("a", parent=spawned_by("r")), started("b", parent=spawned_by("a"))
+    events += used("a", 10), used("b", 10)
+    events.insert(stops_at, stopped("r", claim="complete"))
+    history = History()
+    with folded(LineageProjection, []) as store:
+        for sent, standing in [
+            (events, "out_of_bounds"),
+            ([used("b", 5)], "completed"),
+            ([started("next", role="other", parent={"run": "r"}), used("next", 10)], "completed"),
+        ]:
+            for each in sent:
+                known = len(history.commits)
+                history.add(each)
+                store.fold(history.commits[known:])
+            tallies = store.answer("default", GetStats(by=("role",))).tallies
+            assert [it.standings for it in tallies if it.role == "lead"] == [{standing: 1}]

@@ -1,4 +1,4 @@
-"""What a run and all below it have used. It is summed as it is read, so no commit walks up a tree."""
+"""What a run and all below it have used. It is summed as it is read, and stored for no run above."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from sqlite3 import Connection
 
 import msgspec
 
-from attestream_contracts.jsontext import encode
+from attestream_contracts.jsontext import decode_typed, encode
 from attestream_contracts.runs.bounds import with_overspending
 from attestream_contracts.runs.cost import Spent, spent_below, spent_in
+from attestream_contracts.runs.events import Budget
 from attestream_contracts.runs.views import RunView
 
 SCHEMA = """
@@ -25,6 +26,16 @@ WITH RECURSIVE below(id) AS (
 SELECT parent, spending.id, spent, spawned FROM below
 CROSS JOIN spending ON namespace = :namespace AND parent = below.id
 """
+_SPAWNERS = """
+WITH RECURSIVE above(key, spawned) AS (
+    SELECT value, 0 FROM json_each(?)
+    UNION SELECT parents.key, spending.spawned FROM above CROSS JOIN runs ON runs.key = above.key
+    CROSS JOIN spending
+    ON (spending.namespace, spending.parent, spending.id) = (runs.namespace, runs.parent, runs.id)
+    CROSS JOIN runs AS parents ON (parents.namespace, parents.id) = (runs.namespace, runs.parent)
+)
+SELECT key FROM above WHERE spawned
+"""
 _decode_spent = msgspec.json.Decoder(Spent).decode
 
 
@@ -36,6 +47,21 @@ def respend(db: Connection, namespace: str, before: RunView | None, run: RunView
     if run and run.parent is not None:
         row = namespace, run.parent, run.id, encode(spent_in(run.usage)), run.relation == "spawned"
         db.execute("REPLACE INTO spending VALUES (?, ?, ?, ?, ?)", row)
+
+
+def limits_its_tree(run: RunView) -> bool:
+    budget = decode_typed(bytes(run.contract.get("budget", b"{}")), Budget)
+    return budget.max_tokens is not None or budget.max_cost_usd is not None
+
+
+def has_spawned(db: Connection, namespace: str, run_id: str) -> bool:
+    select = "SELECT 1 FROM spending WHERE (namespace, parent) = (?, ?) AND spawned"
+    return db.execute(select, (namespace, run_id)).fetchone() is not None
+
+
+def spawners_above(db: Connection, keys: Sequence[int]) -> list[int]:
+    """The keys of the runs whose budgets count what these runs use."""
+    return [key for (key,) in db.execute(_SPAWNERS, (encode(keys).decode(),))]
 
 
 def add_tree_usage(db: Connection, namespace: str, runs: Sequence[RunView]) -> None:

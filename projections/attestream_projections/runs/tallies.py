@@ -3,7 +3,8 @@
 A run that failed has a second set of shares, under its cause and at the time of its failure. So a question
 reads either the rows without an error or those with one.
 
-A run that has changed is tallied once, as its transaction ends, and each sum is then written once.
+A run that has changed is tallied once, as its transaction ends, and each sum is then written once. So is a
+completed run above it that has a budget, since their tree may now have overspent that.
 """
 
 from collections import Counter, defaultdict
@@ -23,12 +24,14 @@ from attestream_contracts.runs.failures import cause_of, duration_ms, failed_at
 from attestream_contracts.runs.standing import by_outcome, standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_projections.paging import MAX_DETAILS, first, page_of_digests
+from attestream_projections.runs import spending
 from attestream_projections.runs.periods import SIZES, to_ms, to_text
 from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
 CREATE TABLE untallied (run INTEGER PRIMARY KEY);  -- empty between transactions
 CREATE TABLE dry_reruns (run INTEGER PRIMARY KEY, namespace TEXT NOT NULL);  -- they have no shares
+CREATE TABLE budgeted (run INTEGER PRIMARY KEY);  -- completed runs whose standing rests on those below them
 CREATE TABLE shares (
     run INTEGER, namespace TEXT, start INTEGER, role TEXT, error TEXT, model TEXT, outcome TEXT,
     sums TEXT NOT NULL,  -- as JSON, because a producer's counts can pass the range of SQLite's integers
@@ -96,6 +99,23 @@ def outdate(db: Connection, key: int) -> None:
     db.execute("INSERT OR IGNORE INTO untallied VALUES (?)", (key,))
 
 
+def _outdate_budgets_above(db: Connection) -> None:
+    if first(db, "SELECT EXISTS (SELECT 1 FROM budgeted)"):
+        above = spending.spawners_above(db, [key for (key,) in db.execute("SELECT run FROM untallied")])
+        db.execute(
+            "INSERT OR IGNORE INTO untallied SELECT run FROM json_each(?) CROSS JOIN budgeted ON run = value",
+            (encode(above).decode(),),
+        )
+
+
+def _judge_budget(db: Connection, namespace: str, key: int, run: RunView) -> None:
+    """Flag a completed run that has overspent together with the runs that it spawned."""
+    if run.stop_reason == "completed" and spending.limits_its_tree(run):
+        db.execute("INSERT OR IGNORE INTO budgeted VALUES (?)", (key,))
+        if spending.has_spawned(db, namespace, run.id):
+            spending.add_tree_usage(db, namespace, [run])
+
+
 def retally(db: Connection) -> None:
     """Take each outdated run's old shares out, and put its new ones in."""
     changes = defaultdict[tuple[object, ...], list[Sequence[int]]](list)
@@ -104,6 +124,7 @@ def retally(db: Connection) -> None:
         for size in SIZES.values():
             changes[size, cell.namespace, cell.start - cell.start % size, *cell[2:]].append(sums)
 
+    _outdate_budgets_above(db)
     for (key,) in db.execute("DELETE FROM untallied RETURNING run").fetchall():
         for _, *cell, sums in db.execute("DELETE FROM shares WHERE run = ? RETURNING *", (key,)).fetchall():
             add(_Cell(*cell), list(map(neg, msgspec.json.decode(sums))))
@@ -116,6 +137,7 @@ def retally(db: Connection) -> None:
             continue
         if run.went_live:
             db.execute("DELETE FROM dry_reruns WHERE run = ?", (key,))
+        _judge_budget(db, namespace, key, run)
         for place, share in _shares(namespace, run).items():
             db.execute(
                 "INSERT INTO shares VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (key, *place, encode(share).decode())

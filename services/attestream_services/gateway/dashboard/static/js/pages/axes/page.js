@@ -9,11 +9,13 @@ import { href } from "../../router.js";
 import { html } from "../../ui.js";
 import { Change, RunsUnder } from "./change.js";
 import { ValueChart } from "./chart.js";
+import { useOverspent, withOverspent } from "./overspent.js";
 import { Policy } from "./policy.js";
 
 function Trajectory({ profile, axis }) {
   const path = ["profiles", profile, "axes", axis];
   const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOf("axes"), restMs: 500 });
+  const overspent = useOverspent(profile);
   const draw = ({ changes, runs_before }) => html`
     <${Card} title=${axis} aside=${html`<span class="muted">${plural(changes.length, "change")}</span>`}>
       <${ValueChart} axis=${axis} changes=${changes.filter((change) => change.field === "value")} />
@@ -26,7 +28,9 @@ function Trajectory({ profile, axis }) {
       }
     <//>
   `;
-  return html`<div class="stack"><${Loaded} query=${query}>${draw}<//></div>`;
+  const corrected = (trajectory) =>
+    html`<${Loaded} query=${overspent}>${(runs) => draw(withOverspent(trajectory, runs))}<//>`;
+  return html`<div class="stack"><${Loaded} query=${query}>${corrected}<//></div>`;
 }
 
 function Profile({ profile, axis, policy }) {
