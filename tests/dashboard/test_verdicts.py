@@ -20,6 +20,7 @@ BADGES = {
     "partial": "Completed · partial",
     "silent": "Completed · unresolved",
     "gaps": "Completed · with gaps",
+    "retried": "Completed · a step failed",
     "failed": "Failed",
 }
 
@@ -34,7 +35,9 @@ def test_no_run_that_failed_or_is_qualified_is_green_on_any_page(tab, api):
         step("blocked", "rm", kind="tool"),
         step("gaps"),
         step("gaps", kind="tool", status="attempted"),
-        *(stopped(run, claim="complete") for run in ("conflicted", "blocked", "gaps")),
+        step("retried", "ask", kind="model", status="failed"),
+        step("retried", "ask", kind="model"),
+        *(stopped(run, claim="complete") for run in ("conflicted", "blocked", "gaps", "retried")),
         stopped("partial", claim="partial"),
         stopped("silent"),
         stopped("failed", "error", claim="complete"),
@@ -55,6 +58,7 @@ def test_no_run_that_failed_or_is_qualified_is_green_on_any_page(tab, api):
     for path, awaited in {
         "runs/root/timeline": tab.page.get_by_role("img", name=BADGES["conflicted"]),
         "runs/blocked/timeline": tab.link("Step 1, rm"),
+        "runs/retried/conversation": tab.link("Step 1, ask"),
         "runs/next/contract": badges.get_by_text(BADGES["conflicted"]),
     }.items():
         tab.open(path)
@@ -62,7 +66,7 @@ def test_no_run_that_failed_or_is_qualified_is_green_on_any_page(tab, api):
         expect(tab.page.locator(".loading")).to_have_count(0)
         expect(green).to_have_count(0)
     tab.open()
-    expect(tab.card("Outcomes")).to_contain_text(re.compile("Fell short 5.*Failed 1"))
+    expect(tab.card("Outcomes")).to_contain_text(re.compile("Fell short 6.*Failed 1"))
     expect(tab.card("Outcomes").locator(".tone-good")).to_have_count(0)
 
     api.record(stopped("root", claim="complete"))
@@ -89,8 +93,9 @@ def test_a_run_that_overspends_with_its_children_is_green_on_no_page(tab, api):
 
 
 def test_the_page_and_the_statistics_agree_on_every_standing(tab):
-    names = ("stop_reason", "completion_claim", "trace_status", "flags")
-    verdicts = product(STOP_REASONS, CLAIMS, get_args(TraceStatus), [(), *((flag.value,) for flag in Flag)])
+    names = ("stop_reason", "completion_claim", "trace_status", "flags", "has_failed_step")
+    flags = [(), *((flag.value,) for flag in Flag)]
+    verdicts = product(STOP_REASONS, CLAIMS, get_args(TraceStatus), flags, (False, True))
     runs = [dict(zip(names, verdict, strict=True), state="stopped") for verdict in verdicts]
     runs = [run for run in runs if run["stop_reason"] == "completed" or not run["flags"]]
     tab.open("runs")

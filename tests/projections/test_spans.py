@@ -250,6 +250,7 @@ def check_against_the_whole_trace(found, records):
         assert encode(shown) == encode(
             [[each.span.id, each.kind, each.usage, each.flags] for each in run.steps]
         )
+        assert bool(view.has_failed_step) == any(encode(step["status"]) == b'"failed"' for step in steps)
         recorded = recorded_run(records, run.id)
         assert (recorded.view, list(recorded.steps())) == (view, steps)
         assert recorded.parent_started_at == (run.parent and found[run.parent][0].started_at)

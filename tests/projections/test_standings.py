@@ -67,6 +67,7 @@ def test_a_span_that_failed_has_the_number_of_its_step():
     events = spans.events(spans.tool(3, 1, status=spans.ERROR), spans.chat(2, 1), spans.agent(1))
     [fault] = answer(ListFaults(run=spans.run_id(1)), *events).steps
     assert (fault.number, fault.why) == (2, "failed")
+    assert answer(GetRun(run=spans.run_id(1)), *events).has_failed_step is True
 
 
 @pytest.mark.parametrize(
@@ -130,3 +131,18 @@ def test_statistics_follow_a_budget_that_a_tree_overspends_before_or_after_the_s
                 store.fold(history.commits[known:])
             tallies = store.answer("default", GetStats(by=("role",))).tallies
             assert [it.standings for it in tallies if it.role == "lead"] == [{standing: 1}]
+
+
+@pytest.mark.parametrize("kind", ["model", "note"])
+@pytest.mark.parametrize(
+    ("failed", "mended", "standing"),
+    [(1, 0, "failed_step"), (2, 1, "failed_step"), (2, 2, "completed"), (102, 101, "failed_step")],
+)
+def test_a_failed_step_qualifies_a_completion_until_it_is_mended(kind, failed, mended, standing):
+    events = [axis_changed(), started("r", profile="default"), step("r")]
+    events += (step("r", kind=kind, step_id=str(n), status="failed") for n in range(failed))
+    events += (step("r", step_id=str(n), status="completed") for n in range(mended))
+    events.append(stopped("r", claim="complete"))
+    trajectory = answer(GetTrajectory(profile="default"), *events, projection=AxesProjection)
+    for counted in (answer(GetStats(), *events).total, trajectory.changes[0].runs):
+        assert (counted.outcomes, counted.standings) == ({"completed": 1}, {standing: 1})

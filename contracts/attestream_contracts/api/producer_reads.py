@@ -27,7 +27,7 @@ _STATE = (
     *("id", "chain", "state", "started_at", "stopped_at", "updated_at", "role", "model", "profile"),
     *("stop_reason", "completion_claim", "trace_status", "error_type"),
     *("unattended", "parent", "relation", "rerun_of", "went_live", "inherited", "overridden"),
-    *("depth_left", "imposed", "step_count", "events_dropped", "flags", "erased"),
+    *("depth_left", "imposed", "step_count", "has_failed_step", "events_dropped", "flags", "erased"),
     *("usage", "usage_by_model", "tree_usage"),
 )
 _CONTENT = tuple(

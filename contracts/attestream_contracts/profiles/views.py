@@ -98,6 +98,7 @@ class AxisRun(msgspec.Struct, frozen=True, kw_only=True):
     trace_status: TraceStatus | None
     flags: tuple[str, ...]
     unattended: bool | UnsetType = UNSET
+    has_failed_step: bool | UnsetType = UNSET
 
 
 class AxisRunPage(msgspec.Struct, frozen=True):

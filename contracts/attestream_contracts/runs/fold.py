@@ -29,6 +29,8 @@ from attestream_contracts.runs.views import (
 
 MAX_MODELS_OF_A_RUN = 100
 """Further models count in `usage`, and are not told apart."""
+MAX_FOLLOWED_FAILURES = 100
+"""Of a run's failed steps. With more at once, it has a failed step whatever updates follow."""
 NOT_RUN: tuple[events.StepStatus, ...] = ("planned", "skipped")
 
 _NO_USAGE = UsageTotals()
@@ -47,6 +49,7 @@ _OUTLINE = (
     ),
     *("state", "started_at", "stopped_at", "updated_at", "last_seq", "alive_seq", "alive_at"),
     *("cancel", "asked", "pending", "stop_reason", "completion_claim", "trace_status", "flags", "unattended"),
+    *("has_failed_step", "failing"),
 )
 
 
@@ -113,6 +116,8 @@ class Run(RunView, kw_only=True, omit_defaults=True):
     awaited: tuple[events.Missing, ...] = ()
     steps_run: int = 0
     tool_calls_run: int = 0
+    failing: tuple[int, ...] = ()
+    """The numbers of its steps that stand as failed, or only 0 once they have been too many."""
     model_that_ran: str | None = None
     costs: dict[str, int] = {}
     """In cost units, by model, and under "" for the whole run."""
@@ -293,10 +298,23 @@ def _step(run: Run, record: Record[events.RunNotes], event: events.RunStep) -> N
     if run.rerun_of and not record.notes.replayed:
         kind, status = kind_and_status(event, record.notes)
         run.went_live |= kind != "note" and status not in NOT_RUN
+    if (failed := (event.status or record.notes.status) == "failed") or run.failing:
+        _follow_failure(run, record.notes.step or 0, failed)
     if run.steps is not None:
         _count_step(run, event, record.notes)
     if record.notes.approval:
         _follow_approvals(run, record)
+
+
+def _follow_failure(run: Run, number: int, failed: bool) -> None:
+    """It needs no steps, so an outline can tell as well."""
+    if failed == (number in run.failing) or 0 in run.failing:
+        return
+    if failed:
+        run.failing = (*run.failing, number) if len(run.failing) < MAX_FOLLOWED_FAILURES else (0,)
+    else:
+        run.failing = tuple(each for each in run.failing if each != number)
+    run.has_failed_step = bool(run.failing) or UNSET
 
 
 def _follow_approvals(run: Run, record: Record[events.RunNotes]) -> None:

@@ -16,7 +16,7 @@ BREACHES = frozenset(
 )
 """The flags that say that a contract was broken."""
 
-_QUALIFIED = ("conflicted", "out_of_bounds", "partial", "unresolved", "incomplete")
+_QUALIFIED = ("conflicted", "out_of_bounds", "partial", "unresolved", "incomplete", "failed_step")
 _OUTCOMES = dict.fromkeys(_QUALIFIED, "completed") | {"closed": "lost"}
 
 
@@ -30,7 +30,9 @@ def standing_of(run: RunView) -> str:
         return "out_of_bounds"
     if run.completion_claim != "complete":
         return run.completion_claim or "unresolved"
-    return "completed" if run.trace_status == "trace-supported" else "incomplete"
+    if run.trace_status != "trace-supported":
+        return "incomplete"
+    return "failed_step" if run.has_failed_step else "completed"
 
 
 def by_outcome(standings: Mapping[str, int]) -> Counter[str]:

@@ -143,6 +143,8 @@ class RunView(msgspec.Struct, kw_only=True):
     profile_at_stop: Pin | None = None
     attachments: dict[str, Attachment] = {}
     step_count: int = 0
+    has_failed_step: bool | msgspec.UnsetType = msgspec.UNSET
+    """True while a step of any kind stands as failed. Only a tool's failure changes the verdict."""
     events_dropped: int = 0
     usage: UsageTotals = UsageTotals()
     usage_by_model: dict[str, UsageTotals] = {}
@@ -202,6 +204,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     stop_reason: StopReason | None = None
     completion_claim: Claim | None = None
     trace_status: TraceStatus | None = None
+    has_failed_step: bool | msgspec.UnsetType = msgspec.UNSET
     flags: tuple[str, ...] = ()
 
 

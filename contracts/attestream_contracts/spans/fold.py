@@ -127,6 +127,10 @@ class SpanRun(NamedTuple):
         return self.counts.spans - bool(self.not_a_step)
 
     @property
+    def failed_steps(self) -> int:
+        return self.counts.failed - bool(self.own and self.not_a_step and self.own.failed)
+
+    @property
     def claim(self) -> Claim:
         return "complete" if self.own and self.own.span.status == "ok" else "unresolved"
 
@@ -135,9 +139,8 @@ class SpanRun(NamedTuple):
         if self.verdict is None:
             return None
         reason, claim = self.verdict.reason, self.claim
-        failed_steps = self.counts.failed - bool(self.own and self.not_a_step and self.own.failed)
         evidence = Evidence(
-            work_unfinished=0 < failed_steps == self.step_count,
+            work_unfinished=0 < self.failed_steps == self.step_count,
             tool_unapproved=Flag.UNAPPROVED_TOOL in self.counts.flags,
             tool_failed=self.counts.failed_tools > 0,
             events_dropped=not self.whole,

@@ -121,6 +121,7 @@ def run_view(trace: Trace, run: SpanRun, content: Callable[[Placed], Content]) -
         relation="spawned" if run.parent else None,
         attachments=content(run.own).attachments if run.own else {},
         step_count=run.step_count,
+        has_failed_step=run.failed_steps > 0 or UNSET,
         usage=counts.spent.totals(),
         usage_by_model={name: counts.spent_by_model[name].totals() for name in models[:MAX_MODELS_OF_A_RUN]},
         flags=run.flags,

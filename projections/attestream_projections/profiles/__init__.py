@@ -16,7 +16,7 @@ _FOLDS = {"profile": tables.fold_changes, "run": tables.fold_run, "settings": ta
 
 class AxesProjection(Projection):
     name = "axes"
-    layout = 4
+    layout = 5
     kinds = frozenset(_FOLDS)
     schema = tables.SCHEMA
     answerers = {

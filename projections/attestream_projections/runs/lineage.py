@@ -68,7 +68,7 @@ MAX_NOTICED_SPAN_RUNS = 2000
 _RunKey = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
 _NODE_FIELDS = [name for name in Node.__struct_fields__ if name in RunView.__struct_fields__]
 _NODE, _RUN = msgspec.json.Decoder(Node), msgspec.json.Decoder(RunView)
-_listed = attrgetter("state", "unattended", "flags", "model", "labels", "went_live")
+_listed = attrgetter("state", "unattended", "flags", "model", "labels", "went_live", "has_failed_step")
 """All else that a list filters by, or a tree shows, changes only together with one of these."""
 _found_by = attrgetter("model", "labels", "contract", "summary", "error_type")
 _used = attrgetter("usage", "usage_by_model")

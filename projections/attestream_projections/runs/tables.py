@@ -58,7 +58,7 @@ AND seq > (SELECT min(seq) FROM step_places INDEXED BY updates WHERE (run, shape
 
 _KEPT = (
     *("costs", "started_by", "foreign", "stop_seq", "never_came", "imported"),
-    *("alive_at", "lost_at", "pending"),
+    *("alive_at", "lost_at", "pending", "failing"),
 )
 _LEFT_OUT = {
     field.name: field.default if field.default is not NODEFAULT else field.default_factory()

@@ -41,6 +41,7 @@ const STANDINGS = {
   partial: qualified("partial", "It came to its own end, with only part of the work done."),
   unresolved: qualified("unresolved", "It came to its own end, but the work is not shown to be done."),
   incomplete: qualified("with gaps", "It came to its own end, but the record has failures or gaps."),
+  failed_step: qualified("a step failed", "It came to its own end, but not every step succeeded."),
   closed: outcome("Closed as lost", "neutral", "lost", "It fell silent, and someone has closed it."),
 };
 
@@ -55,12 +56,13 @@ const BREACH = /^over_|_blocked$|_violated$|^unapproved_tool$|^leading_task$/;
 export const isBreach = (flag) => BREACH.test(flag);
 
 /** The same rule as the ledger's `standing_of`. Only what this calls `completed` is ever green. */
-export function standingOf({ state, stop_reason, completion_claim, trace_status, flags = [] }) {
+export function standingOf({ state, stop_reason, completion_claim, trace_status, has_failed_step, flags = [] }) {
   if (stop_reason !== "completed") return stop_reason === "lost" ? "closed" : (stop_reason ?? state);
   if (trace_status === "trace-conflicted") return "conflicted";
   if (flags.some(isBreach)) return "out_of_bounds";
   if (completion_claim !== "complete") return completion_claim;
-  return trace_status === "trace-supported" ? "completed" : "incomplete";
+  if (trace_status !== "trace-supported") return "incomplete";
+  return has_failed_step ? "failed_step" : "completed";
 }
 
 export const outcomeNamed = (name) => STANDINGS[name] ?? outcome(name, "neutral", "question", "");

@@ -20,7 +20,7 @@ function Check({ name, passed, found }) {
 }
 
 function Ending({ run, outcome }) {
-  if (outcome) return html`The signed stop says <${Outcome} run=${{ ...outcome, flags: run.flags }} />`;
+  if (outcome) return html`The signed stop says <${Outcome} run=${{ ...outcome, flags: run.flags, has_failed_step: run.has_failed_step }} />`;
   return isOfSpans(run)
     ? "The signed entries are the spans of its trace. Its outcome is derived from them, and is not itself signed."
     : "The signed entries hold no stop, so this covers the run only as far as it had got.";
