@@ -86,3 +86,13 @@ def test_two_runs_stand_side_by_side_from_where_they_part(tab, api):
     tab.page.go_back()
     tab.link("Compare it with the original").click()
     expect(verdict).to_contain_text("They differ.")
+
+
+def test_the_figures_of_a_tool_stand_apart_on_a_phone(tab, day):
+    tab.page.set_viewport_size({"width": 360, "height": 900})
+    tab.open("insights")
+    figures = cells(tab, "Failures by tool", "get_weather")
+    expect(figures).to_have_count(6)
+    calls, failed = (figures.nth(at).bounding_box() for at in (1, 2))
+    assert failed["y"] == calls["y"]
+    assert failed["x"] - calls["x"] - calls["width"] >= 6
