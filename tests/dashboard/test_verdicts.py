@@ -92,6 +92,19 @@ def test_a_run_that_overspends_with_its_children_is_green_on_no_page(tab, api):
     expect(tab.card("Outcomes").locator(".tone-good")).to_have_count(0)
 
 
+def test_an_open_page_turns_when_a_child_overspends_after_the_stop(tab, api):
+    api.record(started("lead", budget={"max_tokens": 15}), step("lead", usage={"input_tokens": 10}))
+    api.record(started("a", parent=spawned_by("lead")), stopped("lead", claim="complete"))
+    api.read("/runs")
+    tab.open("runs/lead")
+    expect(tab.connection).to_have_text("Live")
+    expect(tab.outcome).to_have_text("Completed")
+    expect(tab.card("Runs below")).to_be_visible()
+    tab.page.wait_for_timeout(600)  # until the read that follows a connection is over
+    api.record(step("a", usage={"input_tokens": 10}))
+    expect(tab.outcome).to_have_text(BADGES["blocked"])
+
+
 def test_the_page_and_the_statistics_agree_on_every_standing(tab):
     names = ("stop_reason", "completion_claim", "trace_status", "flags", "has_failed_step")
     flags = [(), *((flag.value,) for flag in Flag)]

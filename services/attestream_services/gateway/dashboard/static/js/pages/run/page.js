@@ -106,8 +106,13 @@ function Run({ run, tab, params }) {
   `;
 }
 
+/** What the runs below it use changes how a run stands if it has a budget, also after its stop. */
+const followsOthers = ({ contract: { budget } }) => (budget?.max_tokens ?? budget?.max_cost_usd ?? null) !== null;
+
 export function RunPage({ id, tab, params }) {
-  const on = (notice) => (query.data ? changesOfRun(query.data) : changesOf("lineage"))(notice);
+  const on = (notice) =>
+    (query.data && changesOfRun(query.data)(notice)) ||
+    ((!query.data || followsOthers(query.data)) && changesOf("lineage")(notice));
   const query = useQuery((api) => api.get(["runs", id]), [id], { on });
   if (!query.data && query.error?.code === "not_found") {
     return html`<${Empty} title="There is no such run">This namespace has no run <code>${id}</code>. If one starts, it will appear here.<//>`;
