@@ -19,12 +19,12 @@ CHROMIUM_FLAGS = (
 )
 
 
-def find_browser(names, package, program):
+def find_browser(names, package, program, beside=()):
     """The one on PATH, or else Debian's. Without either the tests fail, and never skip."""
     if found := next(filter(None, map(shutil.which, names)), None):
         return found
     try:
-        return fetched_program(package, program, user_cache_path("attestream", appauthor=False))
+        return fetched_program(package, program, user_cache_path("attestream", appauthor=False), beside)
     except NotFetched as error:
         why = f"the dashboard's tests need `{names[0]}` on PATH, and apt gave no {package}: {error}"
         return pytest.fail(why, pytrace=False)
@@ -33,7 +33,8 @@ def find_browser(names, package, program):
 @pytest.fixture(scope="session")
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
-    return find_browser(names, "chromium-headless-shell", "usr/lib/chromium/chromium-headless-shell")
+    program = "usr/lib/chromium/chromium-headless-shell"
+    return find_browser(names, "chromium-headless-shell", program, beside=["chromium-common"])
 
 
 @pytest.fixture(scope="session")

@@ -31,13 +31,16 @@ class NotFetched(Exception):
     pass
 
 
-def fetched_program(package, program, cache):
-    """A script that starts `program`, a path inside the package. It is fetched into `cache` on first use."""
+def fetched_program(package, program, cache, beside=()):
+    """A script that starts `program`, a path inside the package. It is fetched into `cache` on first use.
+
+    The packages `beside` it are fetched even if they are installed, for a program that looks next to itself.
+    """
     folder = cache / package
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=cache, prefix="fetch-") as scratch:
-            root = _unpack([package, FONTS], Path(scratch))
+            root = _unpack([package, *beside, FONTS], Path(scratch))
             if not (root / program).exists():
                 raise NotFetched(f"the package {package} has no {program}")
             _write_launcher(root, folder, program)
