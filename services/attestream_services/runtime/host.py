@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import nats.aio.client
 import nats.errors
 from fast_depends.msgspec import MsgSpecSerializer
 from faststream import FastStream
 from faststream.nats import NatsBroker
 from faststream.nats.security import NatsCredentials, NatsNKey, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client as Connection
+from nats.aio.transport import TcpTransport
 
 from attestream.transport import majority
 from attestream.transport.broker import Broker, ConnectOptions, connect_options, objection, open_link
@@ -35,6 +37,23 @@ RESTART_WAIT_S = 5.0
 
 Opener = Callable[[Link, Settings], AbstractContextManager[Sequence[Service]]]
 """Opens what the services keep on disk, and wires them. The link is not connected yet."""
+
+
+class _Socket(TcpTransport):
+    """Drops what is written after its end, as asyncio does.
+
+    uvloop raises `RuntimeError` instead, at which nats-py gives up closing, or reconnecting for good.
+    """
+
+    def write(self, payload: bytes) -> None:
+        self.writelines([payload])
+
+    def writelines(self, payload: list[bytes]) -> None:
+        if self._io_writer and not self._io_writer.is_closing():
+            self._io_writer.writelines(payload)
+
+
+nats.aio.client.TcpTransport = _Socket  # type: ignore[attr-defined]  # it makes one at each attempt
 
 
 class Host:

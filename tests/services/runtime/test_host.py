@@ -1,8 +1,11 @@
 import asyncio
 
 import nats
+import uvloop
 
 from attestream.transport.link import Link
+from attestream.transport.settings import Settings
+from attestream_services.runtime.host import WatchedBroker
 from tests.support import async_wait_until
 from tests.support.broker import free_port
 
@@ -42,3 +45,15 @@ async def test_a_cancellation_ends_a_publisher_that_waits_for_a_full_buffer(brok
         assert publishing.cancel()
         await asyncio.wait([publishing])
         assert publishing.cancelled()
+
+
+def test_a_services_connection_closes_with_bytes_waiting_for_a_dead_socket(broker):
+    async def close_after_a_loss():
+        watched = WatchedBroker("ledger", Settings(nats_url=broker.url))
+        connection = await watched.connect()
+        connection._transport._io_writer.transport.abort()
+        await connection.publish("anywhere", b"never sent")
+        await connection.close()
+        return connection.is_closed
+
+    assert uvloop.run(close_after_a_loss())
