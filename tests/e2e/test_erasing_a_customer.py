@@ -128,6 +128,10 @@ def answers(api, cli):
     return markers_in("".join(found) + "".join(cli(*command).out for command in commands))
 
 
+def is_recorded(outcome):
+    return outcome.code == 0 or "the erasure is recorded" in outcome.err
+
+
 class _Known(dict):
     def __missing__(self, _):
         return "none"
@@ -163,11 +167,12 @@ def test_a_customers_words_go_from_every_answer_file_and_key_through_kills_and_a
 
     (tmp_path / "kills").mkdir()
     erase = ("erase", "--reason", "Request 114", "--yes")
-    assert cli(*erase, "--label", "customer=c-9").code == 3, (
-        "the projectors were killed, so nothing is confirmed"
-    )
+    first = cli(*erase, "--label", "customer=c-9")
+    assert first.code == 3, "the projectors were killed, so nothing is confirmed"
     stack.kill("ledger")
     stack.kill("broker")
+    if not is_recorded(first):  # a kill came between two chains, and the ledger could not look for holds
+        wait_until(lambda: is_recorded(cli(*erase, "--label", "customer=c-9")), 120)
     wait_until(lambda: len(list((tmp_path / "kills").iterdir())) == KILLS, 120)
     wait_until(lambda: cli(*erase, "--label", "customer=c-9").code == 0, 120)
     assert cli(*erase, "--label", "customer=c-9", "--namespace", "source").code == 0

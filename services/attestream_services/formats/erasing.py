@@ -219,7 +219,7 @@ class Erasing:
         ]:
             first, error = refused[0][0].subject, refused[0][1].error
             cause = f"{len(refused):,} of {len(events):,} erasures were refused, the first on {quoted(first)}"
-            raise Refused(error.code, f"{cause}: {error.message}")
+            raise Refused(error.code, f"{cause}: {error.message}. Those stay until you erase again")
         plan.recorded = bool(events)
 
     async def until_removed(self, plan: Plan) -> None:
