@@ -165,7 +165,7 @@ def test_a_gateway_in_a_container_may_listen_where_it_is_told_to(read, tmp_path,
     async def serve(_, settings):
         addresses.append(str(gateway_address(settings)))
 
-    monkeypatch.setattr("attestream_services.ops.serve.serve", serve)
+    monkeypatch.setattr("attestream_services.ops.serve._serve", serve)
     monkeypatch.setattr("logging.basicConfig", lambda **_: None)
     [gateway] = [unit for unit in read(tmp_path) if unit.name == "gateway"]
     assert (run_cli(capsys, *gateway.command[1:]).code, addresses) == (0, ["0.0.0.0"])

@@ -44,7 +44,7 @@ async def test_an_unsafe_stream_is_refused(ledger, stream, setting, value):
     jetstream = ledger.nats.jetstream()
     config = (await jetstream.stream_info(stream)).config
     await jetstream.delete_stream(stream)
-    await jetstream.add_stream(config, **{setting: value})
+    await jetstream.add_stream(config, allow_atomic=False, **{setting: value})
     await asyncio.wait([ledger.launch("ledger")], timeout=30)
     with pytest.raises(CannotStart, match=f"stream {stream} is not safe to use: {setting} is"):
         await ledger.stop("ledger")
