@@ -53,7 +53,7 @@ def test_a_services_connection_closes_with_bytes_waiting_for_a_dead_socket(broke
         connection = await watched.connect()
         connection._transport._io_writer.transport.abort()
         await connection.publish("anywhere", b"never sent")
-        await connection.close()
+        await watched.link.close()
         return connection.is_closed
 
     assert uvloop.run(close_after_a_loss())
