@@ -275,13 +275,10 @@ class _MemoryRecorder(Recorder):
         if query.failed and not cause_of(run):
             return False
         has = {name: {value} for name, value in zip(FACETS, facets_of(run), strict=True)}
-        steps = (
-            {name: value_of(it[name]) for name in ("name", "kind", "status")}
-            for it in self._ledger.steps(run.id)
-        )
-        has["tool"] = {
-            str(it["name"]) for it in steps if it["kind"] == "tool" and it["status"] not in NOT_RUN
-        }
+        tools = (it for it in self._ledger.steps(run.id) if value_of(it["kind"]) == "tool")
+        calls = [(str(value_of(it["name"])), value_of(it["status"])) for it in tools]
+        has["tool"] = {name for name, status in calls if status not in NOT_RUN}
+        has["failed_tool"] = {name for name, status in calls if status == "failed"}
         has["flag"] = set(run.flags)
         return all(has[name].intersection(wanted) for name in has if (wanted := query.wanted(name)))
 

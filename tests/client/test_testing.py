@@ -78,6 +78,9 @@ def test_runs_are_filtered_by_error_and_tool(ledger):
     assert [run.id for run in ledger.runs(error=["OSError", "ValueError"])] == ["b"]
     assert [run.id for run in ledger.runs(tool="tool a", stop_reason="error")] == ["a"]
     assert ledger.runs(flag="late") == []
+    with ledger.run(id="c") as run, run.tool("tool a"):
+        pass
+    assert [run.id for run in ledger.runs(failed_tool="tool a")] == ["a"]
 
 
 def test_a_refusal_is_kept_counted_and_reported_by_flush(ledger):

@@ -50,6 +50,7 @@ class RunFilters(TypedDict, total=False):
     trace_status: TraceStatus | Sequence[TraceStatus]
     flag: str | Sequence[str]
     tool: str | Sequence[str]
+    failed_tool: str | Sequence[str]
     role: str | Sequence[str]
     model: str | Sequence[str]
     profile: str | Sequence[str]

@@ -54,6 +54,7 @@ class Filters:
     trace_status: Annotated[Repeated, _any_of("with such a record", get_args(TraceStatus))] = ()
     flag: Annotated[Repeated, _any_of("with one of these flags")] = ()
     tool: Annotated[Repeated, _any_of("that called one of these tools")] = ()
+    failed_tool: Annotated[Repeated, _any_of("in which one of these tools failed")] = ()
     role: Annotated[Repeated, _any_of("with one of these roles")] = ()
     model: Annotated[Repeated, _any_of("with one of these models")] = ()
     profile: Annotated[Repeated, _any_of("under one of these profiles")] = ()

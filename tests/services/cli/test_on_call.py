@@ -108,6 +108,7 @@ ANSWERS = {
         r"TOOL.*\nsearch +3 +2 \(66.7%\) +0 +200 ms +4,000 ms",
     ),
     "Which runs called it?": (ids, {"boast", TRACED}, "boast"),
+    "In which did it fail?": (ids, {"boast", TRACED}, "boast"),
     "What did each customer cost?": (costs("customer"), {"acme": 1.5, "globex": 4, None: 0}, r"\nglobex +2 "),
     "And each user of one customer?": (costs("user"), {"ada": 1, "bob": 0.5}, r"USER.*\nada "),
     "And each model?": (costs("model"), {"large": 5, "small": 0.5, None: 0}, r"\nsmall +0 "),
