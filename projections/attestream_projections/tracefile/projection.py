@@ -63,6 +63,12 @@ def _steps_left_out(run: RunView) -> int:
     return 0 if run.stopped_at else max(0, run.step_count - MAX_RUNNING_STEPS)
 
 
+def _trace(namespace: str, run: RunView, parent: ParentLink | None) -> Trace:
+    """Its steps show which failed. A field that said so too would change the checksums of older files."""
+    run = replace(run, has_failed_step=msgspec.UNSET)
+    return Trace(namespace=namespace, run=run, parent=parent, steps_left_out=_steps_left_out(run), steps=[])
+
+
 def _before_prices(run: RunView) -> RunView:
     """Its file stays as it was first written, since copies of its children's files hold that checksum."""
     by_model = {model: replace(usage, unpriced_calls=0) for model, usage in run.usage_by_model.items()}
@@ -101,10 +107,9 @@ def _text_of_spans(records: Sequence[Record[Any]], namespace: str, run_id: str) 
     """Made when it is asked for, and never written to disk: a later span may change it."""
     if (run := recorded_run(records, run_id)) is None:
         raise tables.no_such_run(namespace, run_id)
-    view, left_out = run.view, _steps_left_out(run.view)
     link = ParentLink(started_at) if (started_at := run.parent_started_at) else None
-    steps = list(map(encode, run.steps(left_out)))
-    trace = Trace(namespace=namespace, run=view, parent=link, steps_left_out=left_out, steps=[])
+    trace = _trace(namespace, run.view, link)
+    steps = list(map(encode, run.steps(trace.steps_left_out)))
     return _text(render(trace, steps.__iter__))
 
 
@@ -130,7 +135,7 @@ def _link(child: RunView, parent: RunView) -> ParentLink:
 
 class TracesProjection(Projection):
     name = "traces"
-    layout = 10  # children hold checksums of rendered text, so a change to the rendering raises it too
+    layout = 11  # children hold checksums of rendered text, so a change to the rendering raises it too
     kinds = frozenset({"run", "otel"})
     schema = f"""
         {tables.SCHEMA}
@@ -252,10 +257,9 @@ class TracesProjection(Projection):
             run = msgspec.json.decode(row, type=RunView)
             if first(db, "SELECT 1 FROM before_prices WHERE run = ?", key):
                 run = _before_prices(run)
-            parent = link and msgspec.json.decode(link, type=ParentLink)
-            left_out = _steps_left_out(run)
-            trace = Trace(namespace=namespace, run=run, parent=parent, steps_left_out=left_out, steps=[])
-            line.append(_Unrendered(trace, tables.read_steps(db, self._log, key, left_out, run.step_count)))
+            trace = _trace(namespace, run, link and msgspec.json.decode(link, type=ParentLink))
+            steps = tables.read_steps(db, self._log, key, trace.steps_left_out, run.step_count)
+            line.append(_Unrendered(trace, steps))
             key = final_parent
         while True:
             trace, steps = line.pop()
