@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 
 # These say when, or in which batch, a row last changed.
 _NOT_FROM_THE_LOG = {("stretches", "read_at"), ("notices", "position"), ("watches", "turn")}
+# How far the look for orphaned objects has got, which goes by the clock.
+_SWEPT = "swept"
 # Each batch makes its own documents of the search index, so that is compared by what it holds.
 _OF_SEARCH = re.compile(r"shards|documents|mentions|words_.*")
 _BETWEEN_PASSAGES = "\ue000"
@@ -33,7 +35,8 @@ def digests_of(home):
 
 def _tables(path):
     with closing(sqlite3.connect(path)) as db:
-        tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        select = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != ?"
+        tables = [name for (name,) in db.execute(select, [_SWEPT])]
         found = {table: _digest(_rows(db, table)) for table in tables if not _OF_SEARCH.fullmatch(table)}
         if "shards" in tables:
             found |= {"words": _digest(_words(db)), "passages": _digest(db.execute(_PASSAGES))}
