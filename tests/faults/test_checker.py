@@ -223,13 +223,10 @@ async def store_stray_message(system, entry):
 def harm_the_nodes_files(system, seen):
     """A second node has the same counts and other bytes, and a chain that has its key is called erased."""
     (node,) = system.cluster.nodes
-    disk, first_seqs = (
-        system.disks.of(node.name),
-        {name: it["first_seq"] for name, it in node.states().items()},
-    )
+    disk, states = system.disks.of(node.name), node.states()
     node.kill()
     block = next(disk.glob("jetstream/*/streams/ATTEST/msgs/1.blk"))
     block.write_bytes(block.read_bytes().replace(b'"work"', b'"rest"', 1))
-    seen.replicas["node1"] = read_replica(disk, first_seqs)
+    seen.replicas["node1"] = read_replica(disk, states)
     seen.erased |= keys_of(disk, ["run/http-0-0"])
     return seen

@@ -41,9 +41,10 @@ def _records(disk, stream):
             start = end
 
 
-def _messages(disk, stream, first_seq):
-    """Those that the stream still has."""
-    deleted = {each.seq ^ _TOMBSTONE for each in _records(disk, stream) if each.seq & _TOMBSTONE}
+def _messages(disk, stream, first_seq, peers=()):
+    """Those that the stream still has. A deletion that a node learns from a snapshot has no tombstone."""
+    records = (each for node in (disk, *peers) for each in _records(node, stream)) if stream != LOG else ()
+    deleted = {each.seq ^ _TOMBSTONE for each in records if each.seq & _TOMBSTONE}
     kept = (each for each in _records(disk, stream) if first_seq <= each.seq < _TOMBSTONE)
     kept = (each for each in kept if each.seq not in deleted)
     return sorted({each.subject: each for each in kept}.values()) if stream == TOKENS else kept
@@ -57,12 +58,16 @@ def _digest(messages):
     return f"{count} messages, {digest.hexdigest()}"
 
 
-def read_replica(disk, first_seqs):
+def read_replica(disk, states, peers=()):
+    """`states` is what the node says of each stream, and `peers` are the other nodes' disks."""
     lines = sha256()
     for message in _messages(disk, LOG, 1):
         lines.update(message.payload.partition(TRAILER_MARK)[0])
     return Replica(
-        streams={stream: _digest(_messages(disk, stream, first)) for stream, first in first_seqs.items()},
+        streams={
+            stream: f"{_digest(_messages(disk, stream, it['first_seq'], peers))}, {it['messages']} served"
+            for stream, it in states.items()
+        },
         lines=lines.hexdigest(),
         key_pages=[(each.subject, each.payload) for each in _records(disk, KEYS)],
     )

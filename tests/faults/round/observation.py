@@ -1,5 +1,6 @@
 """What a round left behind, read from files wherever the product can be left out."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -9,6 +10,10 @@ from hashlib import file_digest
 
 import httpx
 
+from attestream.transport.client import Client
+from attestream.transport.settings import Settings
+from attestream_contracts.errors import Refused
+from attestream_services.runtime.sealed.renewal import next_step
 from attestream_services.runtime.startup import PROJECTORS
 from tests.faults.checker.observed import Lines, Observed, Served
 from tests.faults.cluster import wait_until
@@ -46,6 +51,7 @@ def observe(system, people, authids, cosigners, filled=()):
     _wait_for_projectors(system)
     checkpoints.append(_last_checkpoint(system))
     keys = _get(system, "/keys").text.split()
+    _wait_for_renewal(system)
     rebuilt = _stop_and_digest(system)
     with plain.path.open("rb") as file:
         served_log = file_digest(file, "sha256").hexdigest()
@@ -166,5 +172,20 @@ def _replicas(system):
     nodes = system.cluster.nodes
     with suppress(AssertionError):  # the checker says so
         wait_until(lambda: all(extents(node) == extents(nodes[0]) for node in nodes), 30)
-    first_seqs = {node: {name: it["first_seq"] for name, it in node.states().items()} for node in nodes}
-    return {node.name: read_replica(system.disks.of(node.name), first_seqs[node]) for node in nodes}
+    disks = {node: system.disks.of(node.name) for node in nodes}
+    return {
+        node.name: read_replica(disks[node], node.states(), [disks[it] for it in system.cluster.others(node)])
+        for node in nodes
+    }
+
+
+def _wait_for_renewal(system):
+    """Until the files in which destroyed keys lay have been replaced."""
+
+    async def is_done():
+        access = {"nats_credentials": system.config / "admin/admin.nk", "nats_ca": system.tls / "ca.crt"}
+        async with Client(Settings(nats_url=system.cluster.nodes[0].url, **access)) as client:
+            with suppress(Refused):
+                return await next_step(await client.link()) is None
+
+    system.wait_until(lambda: asyncio.run(is_done()), REBUILD_PATIENCE_S)
