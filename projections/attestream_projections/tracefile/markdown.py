@@ -133,6 +133,7 @@ def _run_state(run: RunView) -> Raw:
 
     by_model = {model: given(asdict(usage)) for model, usage in run.usage_by_model.items()}
     fields = {name: value for name, value in asdict(run).items() if value is not msgspec.UNSET}
+    fields.pop("has_failed_step", None)  # older runs have it too, and the steps say as much
     return raw(given(fields | {"usage": given(asdict(run.usage)), "usage_by_model": by_model}))
 
 

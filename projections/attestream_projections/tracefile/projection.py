@@ -64,8 +64,6 @@ def _steps_left_out(run: RunView) -> int:
 
 
 def _trace(namespace: str, run: RunView, parent: ParentLink | None) -> Trace:
-    """Its steps show which failed. A field that said so too would change the checksums of older files."""
-    run = replace(run, has_failed_step=msgspec.UNSET)
     return Trace(namespace=namespace, run=run, parent=parent, steps_left_out=_steps_left_out(run), steps=[])
 
 

@@ -22,7 +22,7 @@ from attestream_contracts.log.subjects import chain_name, content_subject
 from attestream_contracts.namespaces.erasure import Expiring, Purge, attachment_erasures, erasure_event
 from attestream_projections import attachments as index
 from attestream_projections.store import Store
-from attestream_services.runtime.feed import Feed
+from attestream_services.runtime.feed import MAX_PURGING_SHARE, Feed
 from attestream_services.runtime.instances import ask_every_instance
 from attestream_services.runtime.jetstream.api import call, is_replicated
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
@@ -115,9 +115,10 @@ class Eraser:
         return bool(doomed)
 
     async def _renew(self) -> None:
-        """It copies every page, so it takes at most a tenth of the time."""
+        """It copies every page, so it gets no more of the time than a store's purge."""
         if (began := monotonic()) >= self._renew_at and await renew_files(self._link):
-            self._renew_at = monotonic() + max(MIN_RENEWAL_PAUSE_S, 9 * (monotonic() - began))
+            ended = monotonic()
+            self._renew_at = max(ended + MIN_RENEWAL_PAUSE_S, began + (ended - began) / MAX_PURGING_SHARE)
 
     async def _free(self, doomed: index.Doomed) -> None:
         """The log says where content lies: a restore numbers it anew, and the index may be from before."""
