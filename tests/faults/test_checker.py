@@ -14,8 +14,6 @@ from hashlib import sha256
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from attestream.transport.client import Client
-from attestream.transport.settings import Settings
 from tests.faults.checker import CHECKS, check
 from tests.faults.round.node_files import keys_of, read_replica
 from tests.faults.round.play import Round
@@ -215,8 +213,7 @@ def harm_the_system(system, played, entry):
 
 
 async def store_stray_message(system, entry):
-    access = {"nats_credentials": system.config / "admin/admin.nk", "nats_ca": system.tls / "ca.crt"}
-    async with Client(Settings(nats_url=system.cluster.nodes[0].url, **access)) as client:
+    async with system.admin_on_nats() as client:
         await (await client.link()).request("attest.log.other.run.stray", entry)
 
 

@@ -10,8 +10,6 @@ from hashlib import file_digest
 
 import httpx
 
-from attestream.transport.client import Client
-from attestream.transport.settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_services.runtime.sealed.renewal import next_step
 from attestream_services.runtime.startup import PROJECTORS
@@ -183,8 +181,7 @@ def _wait_for_renewal(system):
     """Until the files in which destroyed keys lay have been replaced."""
 
     async def is_done():
-        access = {"nats_credentials": system.config / "admin/admin.nk", "nats_ca": system.tls / "ca.crt"}
-        async with Client(Settings(nats_url=system.cluster.nodes[0].url, **access)) as client:
+        async with system.admin_on_nats() as client:
             with suppress(Refused):
                 return await next_step(await client.link()) is None
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import httpx
 
+from attestream.transport.client import Client
+from attestream.transport.settings import Settings
 from attestream_services.ops.up.download import Unavailable
 from tests.faults.cluster import PATIENCE_S, Cluster, Process, Security, urls_of, wait_until
 from tests.faults.network import LOOPBACK, Network
@@ -160,6 +162,10 @@ class System:
         return httpx.Client(
             base_url=self.url, headers=headers, timeout=timeout, verify=trust, trust_env=False
         )
+
+    def admin_on_nats(self):
+        access = {"nats_credentials": self.config / "admin/admin.nk", "nats_ca": self.tls / "ca.crt"}
+        return Client(Settings(nats_url=self.cluster.nodes[0].url, **access))
 
     def new_token(self, role):
         return self.ask("POST", f"{API}/tokens", json={"role": role}).raise_for_status().json()
