@@ -44,7 +44,8 @@ class AppendGate:
 
     @property
     def is_waiting(self) -> bool:
-        return not self._known.is_set()
+        """For the notary's word on some namespace. One that it has stopped signing has had it."""
+        return not (self._known.is_set() and self.held <= self._stopped)
 
     async def check(self, namespace: str) -> None:
         """Refuses as in an outage, so that every sender keeps its events."""
@@ -115,6 +116,6 @@ class AppendGate:
                         answer = await self._link.request(admin_subject("notary", "unproven"), b"")
                         return frozenset(msgspec.json.decode(answer.payload, type=Namespaces).namespaces)
                     await asyncio.sleep(ASK_AGAIN_S)
-        if self._link.connected and self.is_waiting:
+        if self._link.connected and not self._known.is_set():
             log.warning("the notary does not answer, so appends go on without its check of the log")
         return None

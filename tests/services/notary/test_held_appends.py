@@ -10,6 +10,7 @@ import pytest
 from attestream import Ledger
 from attestream_contracts.errors import Refused
 from attestream_services.ledger import append_gate
+from attestream_services.notary.notary import Notary
 from attestream_services.projector.supervisor import Leases
 from tests.support import async_wait_until
 from tests.support.history import configured, started, step
@@ -96,6 +97,23 @@ async def test_a_ledger_that_starts_first_waits_for_the_notary(
     await asked.wait()
     services.launch("notary")
     assert codes(await early) == ["unavailable"]
+
+
+async def test_the_ledger_is_not_ready_while_the_notary_is_still_checking(scene, monkeypatch):
+    services, unproven = scene.services, ["default"]
+
+    async def still_reading(_):
+        return unproven
+
+    monkeypatch.setattr(Notary, "unproven", still_reading)
+    await services.stop("ledger")
+    services.launch("ledger")
+    await async_wait_until(lambda: answers(services))
+    (result,) = await services.append(started("t"))
+    assert ("still checking" in result.error.message, (await answers(services)).ready) == (True, False)
+    unproven.clear()
+    await services.wait_ready("ledger")
+    await services.record(started("t"))
 
 
 async def test_with_the_notary_away_appends_go_on_except_where_it_had_stopped(
