@@ -1,12 +1,25 @@
-"""A client's connection, with the two limits that uvicorn lacks."""
+"""A client's connection, with what uvicorn lacks: two limits, and a way to break an answer off."""
 
 import asyncio
+import logging
 import socket
 from contextlib import suppress
+from typing import Any, cast
 
+from litestar.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from attestream_contracts.limits import MAX_HEAD_BYTES, MAX_READER_SILENCE_S, MIB
+
+log = logging.getLogger(__name__)
+
+_EXTENSION = "attestream.break_off"
+
+
+def break_off(scope: Scope, cause: str) -> None:
+    """End an answer that has begun and cannot be finished, so that no part of it looks whole."""
+    log.warning("an answer was broken off: %s", cause)
+    cast(dict[str, Any], scope)["extensions"][_EXTENSION]["call"]()
 
 
 class BoundedConnection(HttpToolsProtocol):
@@ -47,6 +60,11 @@ class BoundedConnection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._head_bytes = 0
         super().on_message_begin()
+        self.scope["extensions"] = {_EXTENSION: {"call": self._break_off}}
+
+    def _break_off(self) -> None:
+        self.cycle.disconnected = True  # or uvicorn logs the missing end as a fault of the application
+        self.transport.close()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None

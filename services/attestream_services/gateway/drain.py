@@ -6,6 +6,7 @@ from litestar import Request
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from attestream_contracts.errors import Code, Error
+from attestream_services.gateway.connection import break_off
 from attestream_services.gateway.responses import problem_response
 
 DRAIN_TIMEOUT_S = 5
@@ -39,7 +40,9 @@ class Drain:
             except TimeoutError:
                 if not timeout.expired():
                     raise
-                if not begun:  # otherwise the connection breaks, and no part of the answer looks whole
+                if begun:
+                    break_off(scope, "the gateway is stopping")
+                else:
                     await problem_response(_STOPPED).to_asgi_response(None, Request(scope))(
                         scope, receive, send
                     )

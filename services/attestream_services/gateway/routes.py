@@ -37,6 +37,7 @@ from attestream_services.gateway import responses
 from attestream_services.gateway.access import policy
 from attestream_services.gateway.access.policy import allow
 from attestream_services.gateway.cloudevents import from_binary_mode
+from attestream_services.gateway.connection import break_off
 from attestream_services.gateway.erasures import erase, preview_erasure
 from attestream_services.gateway.openapi import gives
 from attestream_services.gateway.request import (
@@ -152,7 +153,7 @@ async def evidence(request: GatewayRequest, asked: Asked) -> Stream:
     pieces = EvidenceWriter(request.services, request.namespace, asked).pieces()
     first = await anext(pieces)
     hold_answer(request, len(first) + (2 * MAX_PAGE_BYTES if len(first) >= PIECE_BYTES else 0))
-    return _stream(first, pieces)
+    return _stream(request, first, pieces)
 
 
 @reads("/runs/{run:str}/diff/{other:str}", GetDiff)
@@ -181,7 +182,7 @@ async def keys(request: GatewayRequest, asked: Asked) -> Response[str]:
 async def attachment(request: GatewayRequest, asked: Asked) -> Stream:
     pages = request.services.attachment_pages(request.namespace, asked.digest)
     first = await _first_page(request, pages)
-    return _stream(first[SALT_BYTES:], pages, {SALT_HEADER: first[:SALT_BYTES].hex()})
+    return _stream(request, first[SALT_BYTES:], pages, {SALT_HEADER: first[:SALT_BYTES].hex()})
 
 
 @reads("/log", ReadLines, JSON_LINES, "The namespace's stored lines in stream order.", "subject")
@@ -207,7 +208,7 @@ async def _stored_lines(request: GatewayRequest, query: ReadLines) -> Stream:
     first = await _first_page(request, pages)
     if not first and query.subject and not (query.cursor or query.until):
         raise Refused(Code.NOT_FOUND, f"namespace {request.namespace!r} has no chain {quoted(query.subject)}")
-    return _stream(first, pages)
+    return _stream(request, first, pages)
 
 
 async def _first_page(request: GatewayRequest, pages: AsyncIterator[bytes]) -> bytes:
@@ -222,7 +223,7 @@ async def _first_page(request: GatewayRequest, pages: AsyncIterator[bytes]) -> b
 )
 async def live(request: GatewayRequest) -> Stream:
     events = await request.app.state.live.stream(request.namespace, request.headers.get("last-event-id"))
-    return _stream(await anext(events), events, _UNBUFFERED)
+    return _stream(request, await anext(events), events, _UNBUFFERED)
 
 
 @get(
@@ -233,7 +234,7 @@ async def live(request: GatewayRequest) -> Stream:
 )
 async def notices(request: GatewayRequest) -> Stream:
     events = request.app.state.notices.stream(request.namespace, request.caller)
-    return _stream(await anext(events), events, _UNBUFFERED)
+    return _stream(request, await anext(events), events, _UNBUFFERED)
 
 
 @post(
@@ -253,16 +254,21 @@ async def remove_webhook(request: GatewayRequest, webhook: FromPath[str]) -> Web
     return await request.services.ask(request.namespace, queries.RemoveWebhook(webhook=webhook))
 
 
-def _stream(first: bytes, rest: AsyncGenerator[bytes, None], headers: dict[str, str] | None = None) -> Stream:
-    """`first` was read before the status is sent, so that an outage is a 503.
-
-    A later failure breaks the connection, so a cut-off answer never looks whole.
-    """
+def _stream(
+    request: GatewayRequest,
+    first: bytes,
+    rest: AsyncGenerator[bytes, None],
+    headers: dict[str, str] | None = None,
+) -> Stream:
+    """`first` was read before the status is sent, so that an outage is a 503."""
 
     async def chunks(chunk: bytes) -> AsyncIterator[bytes]:
         yield chunk
-        async for chunk in rest:
-            yield chunk
+        try:
+            async for chunk in rest:
+                yield chunk
+        except Refused as refusal:
+            break_off(request.scope, refusal.message)
 
     async def end() -> None:
         await rest.aclose()

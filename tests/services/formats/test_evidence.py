@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import sqlite3
 import tracemalloc
 from collections import Counter
@@ -10,7 +11,6 @@ from functools import partial
 
 import httpx
 import pytest
-import uvicorn
 
 from attestream import verify_evidence
 from attestream.transport.client import Client
@@ -22,13 +22,13 @@ from attestream_services.formats import disclosure, evidence, vouching
 from attestream_services.formats.bundle import BundleWriter
 from attestream_services.formats.evidence import EvidenceWriter
 from attestream_services.gateway.app import create_app
+from attestream_services.gateway.connection import BoundedConnection
 from attestream_services.ledger import reads
 from attestream_services.notary import prover
+from attestream_services.runtime.health import http_server
 from attestream_services.runtime.jetstream.blobs import Blobs
 from tests.support.api import run_cli
-from tests.support.broker import free_port
 from tests.support.history import axis_changed, event, spawned_by, started, step, stopped
-from tests.support.waiting import async_wait_until
 
 
 @pytest.fixture
@@ -186,20 +186,17 @@ async def test_a_late_failure_leaves_no_file_and_no_whole_output(ledger, capsys,
 async def test_the_route_sends_as_it_gathers_and_never_ends_an_answer_that_failed(ledger):
     await damage_the_last_attachment(ledger)
 
-    config = uvicorn.Config(create_app(ledger.client), port=free_port(), lifespan="off", log_config=None)
-    serving = asyncio.create_task((server := uvicorn.Server(config)).serve())
-    await async_wait_until(lambda: server.started)
-    url = f"http://127.0.0.1:{config.port}/api/v1/default/runs/r/evidence"
-    try:
-        async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
-            assert len((await http.get(url)).json()["entries"]) == 42
-            async with http.stream("GET", url, params={"attachments": "true"}) as response:
-                assert response.status_code == 200
-                with pytest.raises(httpx.RemoteProtocolError):
-                    await response.aread()
-    finally:
-        server.should_exit = True
-        await serving
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1/default/runs/r/evidence"
+    async with (
+        http_server(create_app(ledger.client), listener, 1, BoundedConnection),
+        httpx.AsyncClient(trust_env=False, timeout=60) as http,
+    ):
+        assert len((await http.get(url)).json()["entries"]) == 42
+        async with http.stream("GET", url, params={"attachments": "true"}) as response:
+            assert response.status_code == 200
+            with pytest.raises(httpx.RemoteProtocolError):
+                await response.aread()
 
 
 async def test_a_full_temporary_folder_is_named(ledger, monkeypatch):

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from attestream_contracts.limits import KIB, MAX_HEAD_BYTES, MIB
-from attestream_services.gateway import connection, live, request
+from attestream_services.gateway import connection, drain, live, request
 from attestream_services.gateway.app import create_app
 from attestream_services.ledger import reads
 from attestream_services.runtime.health import http_server
@@ -109,6 +109,21 @@ async def test_an_attachment_that_does_not_match_its_digest_never_arrives_whole(
         await replace_with(stored[:1000])
         refused = await served.http.get(recorded.path)
         assert (refused.status_code, refused.json()["code"]) == (409, "chain_damaged")
+
+
+@pytest.mark.parametrize("cause", ["the gateway is stopping", "no service answers"])
+async def test_an_answer_that_a_restart_breaks_off_is_no_error_of_the_gateway(
+    services, recorded, monkeypatch, caplog, cause
+):
+    monkeypatch.setattr(drain, "DRAIN_TIMEOUT_S", 0)
+    async with gateway(services) as served, served.http.stream("GET", recorded.path) as answer:
+        if cause == "no service answers":
+            await services.stop("ledger")
+        else:
+            served.app.state.drain.begin()
+        with pytest.raises(httpx.RemoteProtocolError):
+            await answer.aread()
+    assert (f"broken off: {cause}" in caplog.text, "ERROR" in caplog.text) == (True, False)
 
 
 async def test_a_stuck_reader_is_dropped_whatever_it_asked_for(services, recorded, monkeypatch):
