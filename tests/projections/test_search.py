@@ -9,7 +9,7 @@ import pytest
 
 from attestream_contracts.api.queries import ListRuns
 from attestream_projections.runs.lineage import LineageProjection
-from attestream_projections.search import index
+from attestream_projections.search import index, openings
 from tests.projections.folding import OfflineStore, folded
 from tests.support.erasure import content_erased, digests_in, erased, files_holding
 from tests.support.history import History, started, step, stopped
@@ -138,6 +138,52 @@ def test_a_search_reads_every_shard_and_only_its_own_namespace(monkeypatch):
         assert store.db.execute("SELECT count(*) FROM shards").fetchone() == (3,)
         assert (found(store, "shared"), found(store, "ownb shared")) == (["a", "b", "c"], ["b"])
         assert store.answer("other", ListRuns(q="shared")).total == 0
+
+
+@pytest.mark.parametrize("waiting", [0, 7, 1000])
+def test_any_part_of_an_opening_is_found_however_many_wait_outside_the_index(monkeypatch, waiting):
+    monkeypatch.setattr(openings, "MAX_WAITING_TEXTS", waiting)
+    rng = random.Random(waiting)
+    said = {str(n): ["".join(rng.choices("xyzж退", k=9)) for _ in range(2)] for n in range(40)}
+    starts = [started(run, input=texts[0]) for run, texts in said.items()]
+    stops = [stopped(run, summary=texts[1]) for run, texts in said.items()]
+    with folded(LineageProjection, []) as store:
+        for commit in History(*starts, *stops).commits:
+            store.fold([commit])
+        for _ in range(200):
+            part = rng.choice(rng.choice(list(said.values())))[rng.randrange(4) :][: rng.randint(1, 6)]
+            assert found(store, part) == sorted(run for run, texts in said.items() if part in " ".join(texts))
+
+
+@pytest.mark.parametrize("query", [ListRuns(q="uokk"), ListRuns(label=("animal=quokka",))])
+def test_finding_one_run_takes_no_more_work_among_many(monkeypatch, query):
+    monkeypatch.setattr(openings, "MAX_WAITING_TEXTS", 0)
+
+    def work(others):
+        probe, done = started("probe", input="quokka", labels={"animal": "quokka"}), []
+        with folded(
+            LineageProjection, History(probe, *(started(f"r{n}") for n in range(others))).commits
+        ) as store:
+            store.db.set_progress_handler(lambda: done.append(1), 1)
+            assert store.answer("default", query).total == 1
+        return len(done)
+
+    assert work(500) < 1.5 * work(5)
+
+
+def test_an_erasure_leaves_no_three_letters_of_an_opening(tmp_path, monkeypatch):
+    monkeypatch.setattr(openings, "MAX_WAITING_TEXTS", 0)
+    history = History(started("kept", input="quokka"), started("gone", input="x жук"))
+    with closing(OfflineStore(LineageProjection, tmp_path / "store")) as store:
+        store.fold(history.commits)
+        history.add(content_erased("run/gone"))
+        store.fold(history.commits)
+        store.purge()
+        assert (files_holding(tmp_path, "жу"), found(store, "жук"), found(store, "okk")) == (
+            [],
+            [],
+            ["kept"],
+        )
 
 
 LARGE = "and so on " * 7000

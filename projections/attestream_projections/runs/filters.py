@@ -50,9 +50,15 @@ def index_flags(
         db.execute("INSERT OR IGNORE INTO flags VALUES (?, ?, ?)", (namespace, flag, key))
 
 
-def conditions(db: Connection, namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
+def conditions(db: Connection, namespace: str, query: ListRuns) -> list[tuple[str, ...]]:
     """Each is a condition, and then its values."""
-    yield "namespace = ?", namespace
+    given = list(_filters(db, namespace, query))
+    # Given a list of runs, SQLite would still walk the whole namespace's index. The plus forbids that.
+    is_listed = any(condition.startswith("run IN") for condition, *_ in given)
+    return [("+namespace = ?" if is_listed else "namespace = ?", namespace), *given]
+
+
+def _filters(db: Connection, namespace: str, query: ListRuns) -> Iterator[tuple[str, ...]]:
     for facet in FACETS:
         if values := query.wanted(facet):
             yield f"{facet} IN {_slots(values)}", *values

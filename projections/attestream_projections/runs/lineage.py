@@ -59,7 +59,7 @@ from attestream_projections.runs import (
 from attestream_projections.runs.selection import select_runs
 from attestream_projections.runs.tallies import list_run_digests
 from attestream_projections.search import index as words
-from attestream_projections.search import large
+from attestream_projections.search import large, openings
 from attestream_projections.search import runs as search
 
 MAX_NOTICED_SPAN_RUNS = 2000
@@ -116,7 +116,7 @@ async def _recorded_steps(
 
 
 def list_runs(db: Connection, namespace: str, query: ListRuns) -> RunPage:
-    given = list(filters.conditions(db, namespace, query))
+    given = filters.conditions(db, namespace, query)
     conditions = [each[0] for each in given]
     values: tuple[object, ...] = tuple(value for each in given for value in each[1:])
     matching = f"FROM facets WHERE {' AND '.join(conditions)}"
@@ -208,7 +208,7 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
     ancestry.index(db, namespace, key, before, run)
     if run is None:
         db.execute("DELETE FROM facets WHERE run = ?", (key,))
-        search.forget(db, key)
+        openings.forget(db, key)
         return
     node, failed = _node(run), failed_at(run)
     if before is None or (node, failed, _found_by(run)) != (
@@ -219,12 +219,12 @@ def _index(db: Connection, namespace: str, key: int, before: RunView | None, run
         times = tables.start_key(run), failed and parse_time(failed).key
         row = (key, namespace, *times, encode(node), *facets_of(run))
         db.execute(f"REPLACE INTO facets VALUES ({', '.join('?' * len(row))})", row)
-        search.describe(db, key, run)
+        openings.describe(db, key, run)
 
 
 class LineageProjection(Projection):
     name = "lineage"
-    layout = 23
+    layout = 24
     kinds = frozenset({"run", "otel", "hold", "erasure"})
     schema = f"""
         {tables.SCHEMA}
@@ -326,12 +326,12 @@ class LineageProjection(Projection):
         words.erase(db, chain, erased.through or 0)
         annotations.erase(db, chain, erased)
         if chain.kind == "run" and (stored := tables.erase_stored_run(db, chain, erased)):
-            search.describe(db, stored.key, stored.run)
+            openings.describe(db, stored.key, stored.run)
             approvals.erase(db, chain, erased)
         for change in spans.forget_content(db, chain, erased.through or 0) if chain.kind == "otel" else ():
             _index(db, chain.namespace, change.key, change.before, change.after)
             if change.after:
-                search.describe(db, change.key, change.after)
+                openings.describe(db, change.key, change.after)
 
     async def settle(self, db: Connection) -> None:
         if self._attachments:
@@ -339,6 +339,7 @@ class LineageProjection(Projection):
 
     def purge(self, db: Connection) -> None:
         words.purge(db)
+        openings.purge(db)
 
     def conclude(self, db: Connection) -> list[ChainName]:
         self._index_words(db)
@@ -349,4 +350,5 @@ class LineageProjection(Projection):
             if len(noticed) + len(placed) <= MAX_NOTICED_SPAN_RUNS:
                 noticed += (ChainName(namespace, "run", change.id) for change in placed)
         tallies.retally(db)
+        openings.index_if_enough(db)
         return noticed

@@ -13,7 +13,7 @@ _NOT_FROM_THE_LOG = {("stretches", "read_at"), ("notices", "position"), ("watche
 # How far the look for orphaned objects has got, which goes by the clock.
 _SWEPT = "swept"
 # Each batch makes its own documents of the search index, so that is compared by what it holds.
-_OF_SEARCH = re.compile(r"shards|documents|mentions|words_.*")
+_OF_SEARCH = re.compile(r"shards|documents|mentions|words_.*|texts_waiting|trigrams.*")
 _BETWEEN_PASSAGES = "\ue000"
 _PASSAGES = (
     "SELECT chain, digest, documents.seq, mentions.seq, span"
@@ -39,6 +39,7 @@ def _tables(path):
         tables = [name for (name,) in db.execute(select, [_SWEPT])]
         found = {table: _digest(_rows(db, table)) for table in tables if not _OF_SEARCH.fullmatch(table)}
         if "shards" in tables:
+            found["openings"] = _digest(_trigrams(db))
             found |= {"words": _digest(_words(db)), "passages": _digest(db.execute(_PASSAGES))}
         return {f"{path.stem}.{name}": digest for name, digest in found.items()}
 
@@ -57,6 +58,14 @@ def _words(db):
         select = f"SELECT DISTINCT chain, term FROM terms_{shard} JOIN documents ON key = doc WHERE term != ?"
         db.execute(f"INSERT INTO found {select}", [_BETWEEN_PASSAGES])
     return db.execute("SELECT DISTINCT * FROM found")
+
+
+def _trigrams(db):
+    """With those of the texts that still wait."""
+    db.execute("INSERT INTO trigrams (rowid, names, opening) SELECT * FROM texts WHERE run IN texts_waiting")
+    db.commit()
+    db.execute("CREATE VIRTUAL TABLE temp.parts USING fts5vocab(main, trigrams, instance)")
+    return db.execute("SELECT doc, term FROM parts")
 
 
 def _digest(rows):
