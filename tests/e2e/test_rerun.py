@@ -58,7 +58,7 @@ def test_the_manuals_examples_run_as_shown(stack, namespace, cli, tmp_path):
     example, env = code_block(PAGE, "python"), stack.env | {"ATTESTREAM_NAMESPACE": namespace}
     done = subprocess.run([sys.executable, "-c", example], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == (code_block(PAGE, "text"), "")
-    assert cli("evidence", "r1", "--tree", "--attachments", "-o", str(tmp_path / "incident.json")).code == 0
+    assert cli("evidence", "oslo", "--tree", "--attachments", "-o", str(tmp_path / "incident.json")).code == 0
     test = example.partition("print(agent(")[0] + code_block(PAGE, "python", "An incident as a test")
     command = [sys.executable, "-c", f"{test}\ntest_the_incident()\nprint(ledger.stats.recorded)"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

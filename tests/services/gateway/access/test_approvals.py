@@ -118,4 +118,4 @@ def test_a_waiting_run_outlasts_its_lease_and_its_request_expires(bearer):
 def test_the_pages_events_are_an_approved_call(bearer):
     operator, lines = bearer("operator"), page("docs/approvals.md").splitlines()
     operator.record(*(json.loads(line) for line in lines if line.startswith('{"type"')))
-    assert (operator.read("runs/r1")["step_count"], operator.read("runs/r1")["flags"]) == (1, [])
+    assert (operator.read("runs/r2")["step_count"], operator.read("runs/r2")["flags"]) == (1, [])
