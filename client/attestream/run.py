@@ -20,6 +20,7 @@ from attestream.steps import Steps, unless_failing
 from attestream.transport.link import is_refusal
 from attestream.transport.settings import RUN_VARIABLE
 from attestream_contracts.capture import text
+from attestream_contracts.errors import Code
 from attestream_contracts.runs import events, reuse
 from attestream_contracts.runs.events import CancelRequest, Carried, RunStarted
 
@@ -244,6 +245,10 @@ class Run(Steps):
         if handed_over is not TAKEN:
             self._unanswered.append(handed_over)
         return handed_over
+
+    def _expect_another_stop(self) -> None:
+        """Another process may stop the run first. The refusal of our own stop is then no error."""
+        self._recorder.expected_refusals.add((self._subject, Code.RUN_ALREADY_STOPPED))
 
     def _close(self) -> None:
         with self._recorder.lock:

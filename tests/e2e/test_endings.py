@@ -180,6 +180,20 @@ def test_exec_passes_output_and_the_exit_code_through_and_takes_steps(api, launc
     ]
 
 
+def test_a_command_that_stops_its_own_run_has_the_last_word_and_exec_logs_no_error(api, launch):
+    script = (
+        "from attestream import Ledger\n"
+        "with Ledger(strict=True).attach() as run:\n"
+        "    run.stop('awaiting_input', 'Which city?')\n"
+        "raise SystemExit(3)"
+    )
+    command = *ATTESTREAM, "exec", "--run", "job", "--", sys.executable, "-c", script
+    process = launch(*command, stderr=subprocess.PIPE)
+
+    assert (process.communicate()[1], process.returncode) == (b"", 3)
+    assert states(api) == {"job": "awaiting_input"}
+
+
 def test_exec_says_how_the_command_ended(api, cli):
     assert cli("exec", "--run", "fine", "--", "true").code == 0
     assert cli("exec", "--run", "absent", "--", "/no/such/program").code == 127

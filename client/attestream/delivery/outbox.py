@@ -169,8 +169,15 @@ class _Hold(NamedTuple):
 class Dispatcher:
     """A chain that waits, for its start or its parent, is held back without holding back any other."""
 
-    def __init__(self, client: Client, namespace: str, on_receipt: Callable[[Receipt], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        on_receipt: Callable[[Receipt], None],
+        expected_refusals: Container[tuple[str, str]] = (),
+    ) -> None:
         self._client, self._namespace, self._on_receipt = client, namespace, on_receipt
+        self._expected_refusals = expected_refusals
         self.holds: dict[str, _Hold] = {}
         self._never_starting: set[Hashable] = set()
         self._logged: set[Hashable] = set()
@@ -206,7 +213,8 @@ class Dispatcher:
             return True
         if event.type == "run.started" and error.code != Code.RUN_ALREADY_STARTED:
             _remember(self._never_starting, event.subject)
-        if _remember(self._logged, (event.subject, error.code)):
+        refusal = event.subject, error.code
+        if refusal not in self._expected_refusals and _remember(self._logged, refusal):
             log_refusal(event.type, event.subject, error)
         return False
 

@@ -227,6 +227,8 @@ class Recorder:
         self.runs: dict[str, list[Watched]] = {}
         self.marked: WeakValueDictionary[str, Watched] = WeakValueDictionary()
         """By their marks, the runs whose ids may turn out to be taken."""
+        self.expected_refusals: set[tuple[str, str]] = set()
+        """The chain and the code of each that is no fault, and so is not logged."""
         self._begin_process()
 
     def _begin_process(self) -> None:

@@ -42,7 +42,9 @@ class Worker:
         self._recorder, self._outbox, self._retired = recorder, outbox, retired
         self._namespace = recorder.settings.namespace
         self._client = Client.for_user(recorder.settings, "attestream-sdk", patient=False)
-        self._dispatcher = Dispatcher(self._client, self._namespace, self._on_receipt)
+        self._dispatcher = Dispatcher(
+            self._client, self._namespace, self._on_receipt, recorder.expected_refusals
+        )
         self._notices: Subscription | None = None
         self._resubscribe_s = self._resubscribe_at = 0.0
         self._settings_due = 0.0

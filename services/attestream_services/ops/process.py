@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from attestream import Ledger, Run
-from attestream.transport.link import Unreachable
+from attestream.transport.link import Unreachable, ignoring
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_services.ops.session import Warn
 
@@ -47,12 +47,19 @@ def run_command(run: Run, command: Sequence[str], grace_s: float, warn: Warn) ->
             run.stop("error", message)
             return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_CANNOT_RUN
         status = group.wait(lambda: run.cancelled, grace_s)
-        code = status if status >= 0 else 128 - status
         if run.cancelled or group.interrupted_by in _TYPED or status == -signal.SIGINT:
             reason = "user_cancelled"
         else:  # another signal may come from a user, a deployment or a timeout
             reason = "unknown" if group.interrupted_by else "error" if status else "completed"
-        run.stop(reason, ending_in_words(status), result={"exit_code": code})
+        return stop_with_status(run, status, reason, ending_in_words(status))
+
+
+def stop_with_status(run: Run, status: int, reason: str, summary: str, claim: str | None = None) -> int:
+    """Gives the exit code that a shell would. A command that has stopped its run has the last word."""
+    code = status if status >= 0 else 128 - status
+    run._expect_another_stop()
+    with ignoring(Code.RUN_ALREADY_STOPPED):
+        run.stop(reason, summary, claim=claim, result={"exit_code": code})
     return code
 
 

@@ -23,7 +23,7 @@ from attestream_contracts.runs.contract import Breach, Call, step_breaches
 from attestream_contracts.runs.events import RunStarted
 from attestream_contracts.runs.fold import NOT_RUN
 from attestream_services.ops.agents.nesting import noted
-from attestream_services.ops.process import Group, ending_in_words
+from attestream_services.ops.process import Group, ending_in_words, stop_with_status
 
 GRACE_S = 3.0
 """Between TERM and KILL. A client kills its server about four seconds after it has hung up."""
@@ -49,7 +49,6 @@ class Ending(NamedTuple):
 
 def carry_out(ledger: Ledger, run: Run, job: Job) -> int | None:
     """Gives the command's exit code, if it ran. An agent that stops its run itself has the last word."""
-    code = None
     with ignoring(Code.RUN_ALREADY_STOPPED), run, TemporaryFile() as given, TemporaryFile() as output:
         given.write(job.input.encode())
         given.seek(0)
@@ -61,16 +60,11 @@ def carry_out(ledger: Ledger, run: Run, job: Job) -> int | None:
             return None
         with noted(group.id, env[RUN_VARIABLE]) as note, _parent_watchdog(group, note):
             status, interruption = _supervise(ledger, run, job, group)
-        code = status if status >= 0 else 128 - status
-        with ignoring(*OUTAGES):
-            if ledger.get_run(run.id).stopped_at:
-                run._close()  # a second stop would be refused, and logged as an error
-                return code
         reason, why, claim = _ending(ledger, run, job, status, interruption)
         said = _end_of(output)
         summary = said if reason == "completed" and said else "\n\n".join(filter(None, (why, said)))
-        run.stop(reason, summary, claim=claim, result={"exit_code": code})
-    return code
+        return stop_with_status(run, status, reason, summary, claim)
+    return None
 
 
 def _step_budget(run: Run) -> dict[str, str]:
