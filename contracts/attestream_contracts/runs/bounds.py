@@ -31,8 +31,8 @@ def narrowest(one: Bounds, other: Bounds | None) -> Bounds:
         _common_tools(one.tools, other.tools),
         _common(one.models, other.models),
         one.read_only or other.read_only,
-        _least(one.max_tokens, other.max_tokens),
-        _least(one.max_cost_usd, other.max_cost_usd),
+        least(one.max_tokens, other.max_tokens),
+        least(one.max_cost_usd, other.max_cost_usd),
     )
 
 
@@ -58,11 +58,12 @@ def _common_tools(one: Tools | None, other: Tools | None) -> Tools | None:
     if one is None or other is None:
         return one or other
     both, approve = _common(one, other) or one, sorted({*(one.approve or ()), *(other.approve or ())})
-    timeout_s = _least(one.approval_timeout_s, other.approval_timeout_s)
+    timeout_s = least(one.approval_timeout_s, other.approval_timeout_s)
     return Tools(both.allow, both.block, approve or None, timeout_s)
 
 
-def _least(one: _NumberT | None, other: _NumberT | None) -> _NumberT | None:
+def least(one: _NumberT | None, other: _NumberT | None) -> _NumberT | None:
+    """None sets no limit."""
     return min((limit for limit in (one, other) if limit is not None), default=None)
 
 

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from attestream_contracts.errors import Refused
-from attestream_services.ops.agents.declared import Limits, narrowest, read_agents
+from attestream_services.ops.agents.declared import Limits, read_agents, within
 from tests.support import REPOSITORY
 from tests.support.docs import code_block, page
 from tests.support.history import started, stopped
@@ -258,7 +258,5 @@ def test_a_faulty_file_is_refused_with_its_cause(text, cause):
 
 
 def test_blocks_and_approvals_add_up():
-    both = narrowest(
-        Limits(block_tools=["a"], approve_tools=["p"]), Limits(block_tools=["b"], approve_tools=[])
-    )
+    both = within(Limits(block_tools=["a"], approve_tools=["p"]), Limits(block_tools=["b"], approve_tools=[]))
     assert both.given() == {"block_tools": ["a", "b"], "approve_tools": ["p"]}

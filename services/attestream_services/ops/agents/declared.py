@@ -10,7 +10,8 @@ from msgspec.structs import asdict
 from attestream_contracts.errors import Code, Refused, cause_of, quoted
 from attestream_contracts.log.data import Amount, Count, Text
 from attestream_contracts.log.subjects import NAME_RULE, is_name
-from attestream_contracts.runs.events import Access, Budget, RunStarted, Seconds, Tools
+from attestream_contracts.runs.bounds import bounds_of, least, narrowest
+from attestream_contracts.runs.events import Access, Bounds, Budget, RunStarted, Seconds, Tools
 
 DEFAULT_MAX_DEPTH = 3
 DEFAULT_TIMEOUT_S = 600.0
@@ -84,31 +85,30 @@ def _fault(message: str) -> Refused:
     return Refused(Code.INVALID_REQUEST, message)
 
 
-def narrowest(*limits: Limits) -> Limits:
-    """They allow only what each allows."""
-    given, combined = [each.given() for each in limits], dict[str, Any]()
-    for name in Limits.__struct_fields__:
-        if not (values := [each[name] for each in given if name in each]):
-            continue
-        if name in NUMBERS:
-            combined[name] = min(values)
-        elif name == "read_only":
-            combined[name] = any(values) or None
-        elif name.startswith("allow_"):
-            combined[name] = sorted(set(values[0]).intersection(*values))
-        else:
-            combined[name] = sorted(set(values[0]).union(*values))
-    return Limits(**combined)
+def within(one: Limits, other: Limits) -> Limits:
+    """What both allow: the ledger's narrowing of a run's bounds, and the lesser of each number."""
+    both = narrowest(_access_of(one), _access_of(other))
+    numbers = {name: least(getattr(one, name), getattr(other, name)) for name in NUMBERS}
+    return _limits(both, numbers)
 
 
 def limits_of(terms: RunStarted) -> Limits:
-    tools, models = terms.tools or Tools(), terms.models or Access()
+    return _limits(bounds_of(terms), asdict(terms.budget or Budget()))
+
+
+def _access_of(limits: Limits) -> Bounds:
+    tools = Tools(limits.allow_tools, limits.block_tools, limits.approve_tools)
+    return Bounds(tools, Access(limits.allow_models, limits.block_models), bool(limits.read_only))
+
+
+def _limits(access: Bounds, numbers: dict[str, Any]) -> Limits:
+    tools, models = access.tools or Tools(), access.models or Access()
     return Limits(
-        **asdict(terms.budget or Budget()),
+        **numbers,
         allow_tools=tools.allow,
         block_tools=tools.block,
         approve_tools=tools.approve,
         allow_models=models.allow,
         block_models=models.block,
-        read_only=terms.read_only,
+        read_only=access.read_only or None,
     )

@@ -21,7 +21,7 @@ from attestream_contracts.runs.views import RunView
 from attestream_services.mcp.tool import Access, Answer, Item, Tool
 from attestream_services.mcp.tools import SOURCE
 from attestream_services.mcp.viewing import outcome_of, spending
-from attestream_services.ops.agents.declared import NUMBERS, Agent, Limits, limits_of, narrowest
+from attestream_services.ops.agents.declared import NUMBERS, Agent, Limits, limits_of, within
 from attestream_services.ops.agents.process import Job, carry_out
 
 MAX_RUNNING = 4
@@ -71,9 +71,9 @@ class Runner:
         around = _enclosing_run(access.namespace)
         # If the ledger is away or will not let us record, a start would be spooled, for a run that never was.
         await access.client.append(access.namespace, b"[]")
-        limits = narrowest(agent, asked)
+        limits = within(agent, asked)
         if asked.continues is not None:
-            limits = narrowest(limits, await _inherited(access, asked, asked.continues, around))
+            limits = within(limits, await _inherited(access, asked, asked.continues, around))
         if len(self._running) >= MAX_RUNNING:
             raise Refused(Code.OVERLOADED, f"{MAX_RUNNING} agents are running already; wait for one to end")
 
@@ -140,7 +140,7 @@ async def _inherited(access: Access, asked: RunAgent, run_id: str, around: Refer
         raise Refused(Code.FORBIDDEN, f"an agent can continue only what it has spawned, and not {named}")
     inherited, anew = limits_of(contract_of(before.contract).terms).given(), asked.given().keys() & NUMBERS
     kept = {name: value for name, value in inherited.items() if name not in anew}
-    return narrowest(Limits(**kept), Limits(max_depth=before.depth_left))
+    return within(Limits(**kept), Limits(max_depth=before.depth_left))
 
 
 async def _spawner_of(access: Access, run: RunView) -> str | None:
