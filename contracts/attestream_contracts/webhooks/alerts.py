@@ -47,15 +47,23 @@ class Alert(NamedTuple):
 
 
 def alerts_of(
-    runs: Sequence[Run], pending: Callable[[str], list[Approval]], hook: Webhook
+    changed: Sequence[Run], above: Sequence[Run], pending: Callable[[str], list[Approval]], hook: Webhook
 ) -> Iterator[Alert]:
-    """The runs come with those that spawned them, and each with its inherited labels and `tree_usage`."""
-    ids = {run.id for run in runs}
-    for run in runs:
+    """Each run comes with its inherited labels and `tree_usage`.
+
+    Those `above` spawned the others, and have not changed. So only what their trees spent can be news.
+    """
+    ids, unchanged = {run.id for run in (*changed, *above)}, {run.id for run in above}
+    for run in (*changed, *above):
         if _is_news(run, hook):
             is_top = run.relation != "spawned" or run.parent not in ids
             found = _occasions(run, pending(run.id) if run.pending else [], hook.cost_usd if is_top else None)
-            yield from (_alert(run, *each) for each in found if each[0] in hook.on)
+            alerts = (_alert(run, *each) for each in found if each[0] in hook.on)
+            yield from filter(_is_of_spending, alerts) if run.id in unchanged else alerts
+
+
+def _is_of_spending(alert: Alert) -> bool:
+    return alert.occasion == "cost" or alert.data.get("flag") in (Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST)
 
 
 def _is_news(run: Run, hook: Webhook) -> bool:

@@ -27,25 +27,26 @@ def note(db: Connection, namespace: str, chain: str, position: int) -> None:
 
 def alerts_after(db: Connection, namespace: str, after: int, hook: Webhook) -> tuple[list[Alert], int]:
     """Those of the next runs that changed, and the position that this reaches."""
-    runs, until = changed_after(db, namespace, after)
-    return list(alerts_of(runs, partial(approvals.pending_of, db, namespace), hook)), until
+    changed, above, until = changed_after(db, namespace, after)
+    return list(alerts_of(changed, above, partial(approvals.pending_of, db, namespace), hook)), until
 
 
-def changed_after(db: Connection, namespace: str, after: int) -> tuple[list[Run], int]:
-    """The next runs that changed, with those that spawned them, and the position that this reaches."""
+def changed_after(db: Connection, namespace: str, after: int) -> tuple[list[Run], list[Run], int]:
+    """The next runs that changed, the others that spawned them, and the position that this reaches."""
     page = f"SELECT position {_AFTER} ORDER BY position LIMIT {MAX_CHAINS}"
     if (until := first(db, f"SELECT max(position) FROM ({page})", namespace, after)) is None:
-        return [], after
+        return [], [], after
     rows = db.execute(f"SELECT chain {_AFTER} AND position <= ? ORDER BY position", (namespace, after, until))
+    ids = [run_id for (chain,) in rows.fetchall() for run_id in _runs_of(db, namespace, chain)]
     found: dict[str, Run] = {}
-    for (chain,) in rows.fetchall():
-        for run_id in _runs_of(db, namespace, chain):
-            _add_with_spawners(db, namespace, run_id, found)
+    for run_id in ids:
+        _add_with_spawners(db, namespace, run_id, found)
     runs, labels = list(found.values()), ancestry.labels_in(db, namespace)
     spending.add_tree_usage(db, namespace, runs)
     for run in runs:
         run.labels = ancestry.with_inherited(labels, run).labels
-    return runs, until
+    changed = [found.pop(run_id) for run_id in ids if run_id in found]
+    return changed, list(found.values()), until
 
 
 def _runs_of(db: Connection, namespace: str, chain: str) -> list[str]:

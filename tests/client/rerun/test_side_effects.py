@@ -172,7 +172,7 @@ def test_no_webhook_hears_of_a_rerun_until_it_is_live(ledger, tool, record):
             len(tool("a")()) / 0
         run = ledger._recorder._ledger.chain(f"run/{rerun.run.id}").state
         hook = Webhook(id="h", origin="https://hooks.example", on=("failed",), created_at=run.started_at)
-        return [alert.occasion for alert in alerts_of([run], list, hook)]
+        return [alert.occasion for alert in alerts_of([run], [], list, hook)]
 
     record(tool("a"))
     assert (occasions(), occasions(live_from=1)) == ([], ["failed"])

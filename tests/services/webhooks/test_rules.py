@@ -102,6 +102,18 @@ def test_a_tree_that_overspends_together_is_told_once_by_its_top():
     assert told(*tree, *spent, after=3) == [("cost", "top"), ("flagged", "top")]
 
 
+def test_what_befell_a_parent_before_the_cursor_is_not_told_when_its_child_changes():
+    before = (
+        started("top", tools={"block": ["rm"]}),
+        step("top", "rm", kind="tool"),
+        started("child", parent=spawned_by("top")),
+        stopped("top", "error"),
+    )
+    assert told(*before, stopped("child", "error"), after=4) == [("failed", "child")]
+    assert told(*before, step("child", usage={"cost_usd": 2}), after=4) == [("cost", "top")]
+    assert told(*before, stopped("child")) == [("failed", "top"), ("flagged", "top")]
+
+
 def test_a_run_from_spans_is_told_of_and_a_span_before_its_parent_is_no_flag():
     early = spans.events(spans.tool(2, 1))
     assert told(*early) == []
@@ -128,7 +140,7 @@ def test_a_page_of_changes_never_splits_a_commit_or_skips_a_run(monkeypatch):
     with folded(LineageProjection, History(*map(started, "abcde"), stopped("a")).commits) as store:
         pages, after = [], 0
         for _ in range(4):
-            runs, after = changes.changed_after(store.db, "default", after)
+            runs, _, after = changes.changed_after(store.db, "default", after)
             pages.append("".join(run.id for run in runs))
     assert (pages, after) == (["bc", "de", "a", ""], 6)
 
