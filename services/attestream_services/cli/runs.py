@@ -63,7 +63,10 @@ class Filters:
     q: Annotated[str | None, Parameter(name="--search", help='Words and "phrases" that it holds.')] = None
     since: Annotated[
         str | None,
-        Parameter(help="Started, or with --failed or --error failed, at or after this time, such as 24h."),
+        Parameter(
+            help="Started at or after this time, such as 24h. With --failed or --error it bounds the "
+            "failure, and with --failed-tool the failed call."
+        ),
     ] = None
     until: Annotated[str | None, Parameter(help="Likewise, before this time.")] = None
 
