@@ -112,7 +112,7 @@ def test_no_key_is_lost_or_comes_back_in_renewals_that_race_and_are_interrupted(
                 for _ in range(1 + turn):
                     ids += (await take_keys(link, keys, settings))[0]
                     while await keys.find(ids[-3]) != "erased":
-                        with suppress(api.BrokerError):  # a renewal moved the page first
+                        with suppress(api.BrokerError):  # renewals with no pause can win every attempt
                             await keys.destroy([ids[-3]])
         while await renew_files(link):
             pass

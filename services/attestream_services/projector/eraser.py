@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from operator import itemgetter
-from time import monotonic
 
 from more_itertools import map_reduce
 from msgspec.structs import replace
@@ -22,14 +21,14 @@ from attestream_contracts.log.subjects import chain_name, content_subject
 from attestream_contracts.namespaces.erasure import Expiring, Purge, attachment_erasures, erasure_event
 from attestream_projections import attachments as index
 from attestream_projections.store import Store
-from attestream_services.runtime.feed import MAX_PURGING_SHARE, Feed
+from attestream_services.projector.renewer import Renewer
+from attestream_services.runtime.feed import Feed
 from attestream_services.runtime.instances import ask_every_instance
 from attestream_services.runtime.jetstream.api import call, is_replicated
 from attestream_services.runtime.jetstream.blobs import ORPHAN_AGE_S, Blobs
 from attestream_services.runtime.jetstream.log import Log
 from attestream_services.runtime.jetstream.streams import CONTENT, KEYS
 from attestream_services.runtime.sealed.keys import Keys
-from attestream_services.runtime.sealed.renewal import renew_files
 from attestream_services.runtime.service import Job
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,6 @@ NAME = ATTACHMENTS.authid
 TICK_S = 0.1
 SWEEP_PAUSE_S = 30.0
 RENEWAL_TICK_S = 2.0
-MIN_RENEWAL_PAUSE_S = 30.0
 FURTHER_INSTANCES_S = 0.5
 MAX_SWEPT_OBJECTS = 500
 RETRY_WAIT = timedelta(seconds=1)
@@ -69,12 +67,12 @@ class Eraser:
         """`keepers` names the projectors that keep content of a kind of chain."""
         self._link, self._blobs, self._keys = link, Blobs(link), keys
         self._store, self._feed, self._client, self._keepers = store, feed, client, keepers
-        self._renew_at = 0.0
+        self._renewer = Renewer(link)
 
     def jobs(self) -> list[Job]:
         return [
             partial(self._feed.repeat, "destroying the keys of erased content", self._destroy, TICK_S),
-            partial(self._feed.repeat, "renewing the files of keys", self._renew, RENEWAL_TICK_S),
+            partial(self._feed.repeat, "renewing the files of keys", self._renewer.step, RENEWAL_TICK_S),
             partial(self._feed.repeat, "removing erased attachments", self._finish, TICK_S),
             partial(self._feed.repeat, "erasing by age", self._expire, TICK_S),
             partial(self._feed.repeat, "looking for orphaned attachments", self._sweep, SWEEP_PAUSE_S),
@@ -113,12 +111,6 @@ class Eraser:
                 await self._free(each)
         index.note_destroyed(self._store.db, doomed)
         return bool(doomed)
-
-    async def _renew(self) -> None:
-        """It copies every page, so it gets no more of the time than a store's purge."""
-        if (began := monotonic()) >= self._renew_at and await renew_files(self._link):
-            ended = monotonic()
-            self._renew_at = max(ended + MIN_RENEWAL_PAUSE_S, began + (ended - began) / MAX_PURGING_SHARE)
 
     async def _free(self, doomed: index.Doomed) -> None:
         """The log says where content lies: a restore numbers it anew, and the index may be from before."""

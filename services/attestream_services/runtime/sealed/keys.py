@@ -7,11 +7,11 @@ in its page, which tells content that was erased from content that was lost.
 import asyncio
 import secrets
 from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
 from cachetools import TTLCache
+from more_itertools import map_reduce
 
 from attestream.transport.link import Link
 from attestream_contracts.log.entry import Commit
@@ -24,6 +24,8 @@ PAGE_KEYS = 256
 PAGES = "attest.keys.page"
 MAX_CACHED_PAGES = 128
 CACHED_S = 30.0
+MAX_WRITE_ATTEMPTS = 20
+WRITE_RETRY_S = 0.05
 
 _DESTROYED = bytes(KEY_BYTES)
 
@@ -45,6 +47,17 @@ def seal_page(master: Master, subject: str, keys: bytes) -> bytes:
 
 def open_page(master: Master, subject: str, message: bytes) -> bytes | None:
     return master.unwrap(message[MASTER_ID_BYTES:], subject.encode())
+
+
+async def delete_message(link: Link, message: Commit, *, overwrite: bool) -> None:
+    """Another may have been first. The broker has one number for that and for a failure, so this looks."""
+    try:
+        await api.call(
+            link, f"STREAM.MSG.DELETE.{KEYS}", {"seq": message.position, "no_erase": not overwrite}
+        )
+    except api.BrokerError:
+        if await api.get_message(link, KEYS, seq=message.position):
+            raise
 
 
 class Keys:
@@ -84,20 +97,32 @@ class Keys:
         return key_id, Cipher(secret)
 
     async def destroy(self, key_ids: Iterable[bytes]) -> None:
-        """It can be interrupted and repeated. Where two do it at once, one is refused, and tries again."""
-        for subject, doomed in groupby(sorted(key_ids), page_subject):
+        """It can be interrupted and repeated, and several may do it at once."""
+        for subject, doomed in map_reduce(key_ids, page_subject).items():
+            newest = await self._blank(subject, doomed)
+            while (old := await self._first(subject)) and old.position < newest:
+                await delete_message(self._link, old, overwrite=True)
+
+    async def _blank(self, subject: str, doomed: list[bytes]) -> int:
+        """Gives the position of a page that lacks these keys, or 0 if the page is lost."""
+        attempts_left = MAX_WRITE_ATTEMPTS
+        while True:
             self._pages.pop(subject, None)
             page, keys = await self._read(subject)
             if page is None or keys is None:
-                continue
-            rest, newest = bytearray(keys), page.position
+                return 0
+            rest = bytearray(keys)
             for key_id in doomed:
                 rest[_slot(key_id)] = _DESTROYED
-            if rest != keys:
-                newest = await self._write(subject, bytes(rest), page.position)
-            # By sequence, which makes the broker overwrite the bytes.
-            while (old := await self._first(subject)) and old.position < newest:
-                await api.call(self._link, f"STREAM.MSG.DELETE.{KEYS}", {"seq": old.position})
+            if rest == keys:
+                return page.position
+            try:
+                return await self._write(subject, bytes(rest), page.position)
+            except api.BrokerError as error:  # a renewal or another erasure may have written the page first
+                attempts_left -= 1
+                if error.number not in api.WRONG_LAST_SEQUENCE or not attempts_left:
+                    raise
+            await asyncio.sleep(WRITE_RETRY_S)
 
     async def _first(self, subject: str) -> Commit | None:
         return await api.get_message(self._link, KEYS, seq=1, next_by_subj=subject)

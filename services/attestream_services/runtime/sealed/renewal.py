@@ -11,13 +11,13 @@ from attestream.transport.link import Link
 from attestream_contracts.limits import MAX_MESSAGE_BYTES, MIB
 from attestream_services.runtime.jetstream import api
 from attestream_services.runtime.jetstream.streams import KEYS
+from attestream_services.runtime.sealed.keys import delete_message
 
 PADDING = "attest.keys.padding"
 """The last such message is empty once no page shares its file. It then stays, as the stream's first."""
 
 _LARGEST_FILE_BYTES = 8 * MIB
 _PADDING_MESSAGES = _LARGEST_FILE_BYTES // MAX_MESSAGE_BYTES + 1
-_ALREADY_DELETED = (10043, 10057)
 
 
 async def next_step(link: Link) -> int | None:
@@ -54,9 +54,10 @@ async def _move_behind(link: Link, end: int) -> None:
     ) and old.position < end:
         try:
             newest = await api.get_message(link, KEYS, last_by_subj=old.subject)
-            if newest is None or newest.position == old.position:
+            if newest is None or newest.position <= old.position:  # less, from a server that is behind
                 await api.store(link, old.subject, old.payload, api.guard(old.position))
-            await api.call(link, f"STREAM.MSG.DELETE.{KEYS}", {"seq": old.position, "no_erase": True})
         except api.BrokerError as error:
-            if error.number not in (*api.WRONG_LAST_SEQUENCE, *_ALREADY_DELETED):
+            if error.number not in api.WRONG_LAST_SEQUENCE:
                 raise
+        else:
+            await delete_message(link, old, overwrite=False)
