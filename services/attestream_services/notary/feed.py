@@ -8,7 +8,7 @@ from time import time
 
 from attestream.transport.link import Link
 from attestream_contracts.log.subjects import WHOLE_LOG
-from attestream_projections import notary as trees
+from attestream_projections.notary import name_stream, stream_name, stretches
 from attestream_projections.store import Store
 from attestream_services.runtime.feed import Feed
 from attestream_services.runtime.jetstream.api import leader_info
@@ -46,10 +46,10 @@ class TreeFeed(Feed):
         if self._store.cursor.position:
             self._doubt.set()  # the broker may have crashed, which harms the end of its files
         else:
-            trees.name_stream(self._store.db, await stream_identity(self._link))
+            name_stream(self._store.db, await stream_identity(self._link))
 
     async def _has_changed(self) -> bool:
-        known = trees.stream_name(self._store.db)
+        known = stream_name(self._store.db)
         return known not in ("", await stream_identity(self._link)) or not await self.holds_cursor()
 
     async def confirm(self) -> None:
@@ -83,22 +83,22 @@ class TreeFeed(Feed):
         reading, db = self.readings, self._store.db
         if self._doubt.is_set():
             self._doubt.clear()
-            for stretch in trees.newest_stretches(db):
+            for stretch in stretches.newest_stretches(db):
                 await persist(partial(self._compare, reading, stretch))
-        elif due := trees.due_stretch(db, time(), SCRUB_AGE_S):
+        elif due := stretches.due_stretch(db, time(), SCRUB_AGE_S):
             await self._compare(reading, due)
             if reading == self.readings:
-                trees.note_read(db, due, time())
+                stretches.note_read(db, due, time())
 
-    async def _compare(self, reading: int, stretch: trees.Stretch) -> None:
+    async def _compare(self, reading: int, stretch: stretches.Stretch) -> None:
         if await self._digest(stretch) != stretch.digest:
             await self._log.settled_end()  # a leader that is behind ends a read early
             if await self._digest(stretch) != stretch.digest:
                 await self.distrust(reading, "its commits differ")
 
-    async def _digest(self, stretch: trees.Stretch) -> bytes:
+    async def _digest(self, stretch: stretches.Stretch) -> bytes:
         digest = b""
         async with aclosing(self._log.read(WHOLE_LOG, stretch.after, stretch.until)) as batches:
             async for commits in batches:
-                digest = trees.digest_commits(digest, commits)
+                digest = stretches.digest_commits(digest, commits)
         return digest

@@ -19,7 +19,8 @@ from attestream_contracts.namespaces.events import EpochStarted
 from attestream_contracts.proof.checkpoint import Checkpoint, shortfall
 from attestream_contracts.proof.evidence import Keys, NewEpoch, Signed
 from attestream_contracts.proof.merkle import EMPTY_ROOT
-from attestream_projections.notary import NotaryProjection, Tree, grown_since
+from attestream_projections.notary import NotaryProjection
+from attestream_projections.notary.tree import Tree, grown_since
 from attestream_projections.store import Store
 from attestream_services.notary.claim import Claim
 from attestream_services.notary.feed import TreeFeed

@@ -12,7 +12,7 @@ from attestream_contracts.log.entry import entry_hash, split_lines
 from attestream_contracts.log.subjects import chain_name
 from attestream_contracts.proof import evidence, merkle
 from attestream_contracts.proof.checkpoint import Checkpoint, to_base64
-from attestream_projections.notary import Leaf
+from attestream_projections.notary.tree import Leaf
 from attestream_projections.paging import Serial, read_cursor, write_cursor
 from attestream_services.notary.notary import Notary
 from attestream_services.runtime.jetstream.log import Log

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from attestream_contracts.api.queries import GetCheckpoint
-from attestream_projections import notary as trees
+from attestream_projections.notary import stretches
 from attestream_services.notary import feed
 from attestream_services.runtime.jetstream.log import Consumer
 from attestream_services.runtime.jetstream.streams import LOG
@@ -27,7 +27,7 @@ async def delivered(services, monkeypatch):
         positions.append((found := commit(*args))[0].position)
         return found
 
-    monkeypatch.setattr(trees, "STRETCH_BYTES", 5000)
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", 5000)
     monkeypatch.setattr(feed, "SCRUB_PAUSE_S", 0.001)
     monkeypatch.setattr(feed, "stream_identity", same_stream)
     await services.start("ledger", "notary")
@@ -45,13 +45,13 @@ async def fill(services, commits):
 
 
 async def until_idle(monkeypatch):
-    answers, due_stretch = [], trees.due_stretch
+    answers, due_stretch = [], stretches.due_stretch
 
     def noted(*args):
         answers.append(due_stretch(*args))
         return answers[-1]
 
-    monkeypatch.setattr(trees, "due_stretch", noted)
+    monkeypatch.setattr(stretches, "due_stretch", noted)
     await async_wait_until(lambda: None in answers)
 
 
@@ -68,14 +68,14 @@ async def test_a_start_reads_the_last_two_stretches_and_what_is_new(services, de
 
 
 async def test_the_scrub_reads_each_commit_once_and_goes_on_after_a_restart(services, delivered, monkeypatch):
-    note_read = trees.note_read
+    note_read = stretches.note_read
 
     def halt_halfway(db, stretch, now):
         note_read(db, stretch, now)
         if stretch.until == 50:
             monkeypatch.setattr(feed, "SCRUB_PAUSE_S", 3600)
 
-    monkeypatch.setattr(trees, "note_read", halt_halfway)
+    monkeypatch.setattr(stretches, "note_read", halt_halfway)
     an_hour_passes(monkeypatch)
     await services.start("notary")
     await async_wait_until(lambda: feed.SCRUB_PAUSE_S == 3600)

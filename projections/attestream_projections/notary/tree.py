@@ -1,4 +1,4 @@
-"""The notary's store: each namespace's RFC 6962 tree over every stored line, entry or not.
+"""Each namespace's RFC 6962 tree over every stored line, entry or not.
 
 Hashes are kept in tiles. A tile of tier 0 holds 16 leaves, and one of each higher tier holds the roots of
 16 full tiles of the tier below, so any node is at most seven hashings away from one row. Segments say
@@ -8,23 +8,17 @@ Nodes and tags are what the rules of claims read, so a `Tree` is their `Index`.
 
 import logging
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
-from hashlib import sha256
-from heapq import nsmallest
 from itertools import groupby, islice, product
-from pathlib import Path
 from sqlite3 import Connection
 from typing import Annotated, NamedTuple
 
 import msgspec
 
-from attestream_contracts.claims.events import CLAIMED, Query
-from attestream_contracts.claims.rules import Answer, Extent, Node, answer, node_of, tags_of
-from attestream_contracts.errors import quoted
-from attestream_contracts.limits import MIB
+from attestream_contracts.claims.events import CLAIMED
+from attestream_contracts.claims.rules import Extent, Node, node_of, tags_of
 from attestream_contracts.log.entry import (
     Commit,
     Damage,
@@ -34,18 +28,31 @@ from attestream_contracts.log.entry import (
     read_entry,
     split_lines,
 )
-from attestream_contracts.log.subjects import namespace_of_log_subject
 from attestream_contracts.proof import merkle
 from attestream_contracts.proof.checkpoint import Checkpoint
 from attestream_projections import paging
-from attestream_projections.projection import Projection
 
 log = logging.getLogger(__name__)
 
-MAX_NAMED_CHAINS = 10
+SCHEMA = """
+CREATE TABLE trees (namespace TEXT PRIMARY KEY, size INTEGER NOT NULL, position INTEGER NOT NULL)
+    WITHOUT ROWID;
+CREATE TABLE tiles (
+    namespace TEXT, tier INTEGER, number INTEGER, hashes BLOB NOT NULL,
+    UNIQUE (namespace, tier, number)
+);
+CREATE TABLE chains (
+    key INTEGER PRIMARY KEY, namespace TEXT, subject TEXT, UNIQUE (namespace, subject)
+);
+CREATE TABLE segments (
+    chain INTEGER, seq INTEGER, number INTEGER, length INTEGER NOT NULL, position INTEGER NOT NULL,
+    PRIMARY KEY (chain, seq, number)
+) WITHOUT ROWID;
+CREATE TABLE nodes (chain INTEGER, number INTEGER, node BLOB NOT NULL, PRIMARY KEY (chain, number))
+    WITHOUT ROWID;
+CREATE TABLE tags (tag TEXT, chain INTEGER, PRIMARY KEY (tag, chain)) WITHOUT ROWID
+"""
 MAX_CACHED_TILES = 1024
-STRETCH_BYTES = 4 * MIB
-"""The log has a digest for each stretch of this size, so that it can be compared a little at a time."""
 
 _TILE_LEVELS = 4
 _TILE_HASHES = 1 << _TILE_LEVELS
@@ -57,71 +64,6 @@ _LAST_SEQ = 2**53
 _NEWER = "newer"
 """The tag of a chain with an entry that this version cannot read."""
 _decode_node = msgspec.msgpack.Decoder(Node).decode
-
-
-class Stretch(NamedTuple):
-    """The commits after one position and up to another, as they were first read."""
-
-    after: int
-    until: int
-    digest: bytes
-
-
-def digest_commits(digest: bytes, commits: Iterable[Commit]) -> bytes:
-    for commit in commits:
-        digest = sha256(digest + f"{commit.position} {commit.subject}\n".encode() + commit.payload).digest()
-    return digest
-
-
-def _add_to_stretches(db: Connection, commits: Sequence[Commit]) -> None:
-    last = db.execute(
-        "SELECT after, until, digest, size FROM stretches ORDER BY after DESC LIMIT 1"
-    ).fetchone()
-    after, until, digest, size = last or (0, 0, b"", 0)
-    rows = {}
-    for commit in commits:
-        if size >= STRETCH_BYTES:
-            after, digest, size = until, b"", 0
-        until, digest, size = commit.position, digest_commits(digest, [commit]), size + len(commit.payload)
-        rows[after] = (after, until, digest, size)
-    db.executemany(
-        "INSERT INTO stretches VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE"
-        " SET until = excluded.until, digest = excluded.digest, size = excluded.size",
-        rows.values(),
-    )
-
-
-def newest_stretches(db: Connection) -> list[Stretch]:
-    """Two, since the last may have just begun."""
-    rows = db.execute("SELECT after, until, digest FROM stretches ORDER BY after DESC LIMIT 2")
-    return [Stretch(*row) for row in rows]
-
-
-def due_stretch(db: Connection, now: float, age_s: float) -> Stretch | None:
-    """The one that was read longest ago, if it is old enough. A clock that is set back delays none long."""
-    with db:
-        db.execute(
-            "UPDATE stretches SET read_at = :now WHERE read_at IS NULL OR read_at > :now", {"now": now}
-        )
-    select = "SELECT after, until, digest FROM stretches WHERE read_at <= ? ORDER BY read_at, after LIMIT 1"
-    row = db.execute(select, (now - age_s,)).fetchone()
-    return Stretch(*row) if row else None
-
-
-def note_read(db: Connection, stretch: Stretch, now: float) -> None:
-    with db:
-        db.execute("UPDATE stretches SET read_at = ? WHERE after = ?", (now, stretch.after))
-
-
-def stream_name(db: Connection) -> str:
-    """The stream's identity when reading began."""
-    stream: str = db.execute("SELECT stream FROM source").fetchone()[0]
-    return stream
-
-
-def name_stream(db: Connection, stream: str) -> None:
-    with db:
-        db.execute("UPDATE source SET stream = ?", (stream,))
 
 
 def grown_since(db: Connection, position: int) -> list[str]:
@@ -329,95 +271,3 @@ def _place_in_chain(line: bytes) -> Entry | _Placed | None:
         return None
     except Damage:
         return None
-
-
-class NotaryProjection(Projection):
-    name = "notary"
-    layout = 5
-    kinds = frozenset[str]()
-    schema = """
-        CREATE TABLE source (stream TEXT NOT NULL);
-        INSERT INTO source VALUES ('');
-        CREATE TABLE stretches (
-            after INTEGER PRIMARY KEY, until INTEGER NOT NULL, digest BLOB NOT NULL, size INTEGER NOT NULL,
-            read_at REAL
-        );
-        CREATE INDEX read_longest_ago ON stretches (read_at);
-        CREATE TABLE trees (namespace TEXT PRIMARY KEY, size INTEGER NOT NULL, position INTEGER NOT NULL)
-            WITHOUT ROWID;
-        CREATE TABLE tiles (
-            namespace TEXT, tier INTEGER, number INTEGER, hashes BLOB NOT NULL,
-            UNIQUE (namespace, tier, number)
-        );
-        CREATE TABLE chains (
-            key INTEGER PRIMARY KEY, namespace TEXT, subject TEXT, UNIQUE (namespace, subject)
-        );
-        CREATE TABLE segments (
-            chain INTEGER, seq INTEGER, number INTEGER, length INTEGER NOT NULL, position INTEGER NOT NULL,
-            PRIMARY KEY (chain, seq, number)
-        ) WITHOUT ROWID;
-        CREATE TABLE nodes (chain INTEGER, number INTEGER, node BLOB NOT NULL, PRIMARY KEY (chain, number))
-            WITHOUT ROWID;
-        CREATE TABLE tags (tag TEXT, chain INTEGER, PRIMARY KEY (tag, chain)) WITHOUT ROWID
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.answerers = {}
-        self._store = folder / f"{self.name}.sqlite3"
-        self._former = folder / f"{self.name}.former.sqlite3"
-
-    def witness(self, db: Connection, commits: Sequence[Commit]) -> None:
-        by_namespace: defaultdict[str, list[Commit]] = defaultdict(list)
-        for commit in commits:
-            if namespace := namespace_of_log_subject(commit.subject):
-                by_namespace[namespace].append(commit)
-        for namespace, own in by_namespace.items():
-            Tree(db, namespace).grow(own)
-        _add_to_stretches(db, commits)
-
-    def discard(self, db: Connection) -> None:
-        """The store is set aside until the new one has proved as good: only it can name what is missing."""
-        if grown_since(db, 0) and self._store.exists() and not self._former.exists():
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._store.replace(self._former)
-
-    def forget_former(self) -> None:
-        self._former.unlink(missing_ok=True)
-
-    def answer(self, query: Query, signed: Checkpoint) -> Answer | None:
-        """None if the store does not extend the checkpoint. Any thread may ask."""
-        with _reading(self._store, "mode=ro") as db:
-            tree = Tree(db, signed.namespace)
-            return answer(query, signed.size, tree) if tree.extends(signed) else None
-
-    def missing(self, signed: Checkpoint) -> list[str]:
-        """The signed entries that the log has lost, as far as the former store knows. Any thread may ask."""
-        try:
-            with _reading(self._former, "immutable=1") as former, _reading(self._store, "mode=ro") as present:
-                old, new = Tree(former, signed.namespace), Tree(present, signed.namespace)
-                if not old.extends(signed):
-                    return []
-                losses = (_loss(subject, signed.size, old, new) for subject in old.subjects())
-                named = [text for _, text in nsmallest(MAX_NAMED_CHAINS + 1, filter(None, losses))]
-        except sqlite3.DatabaseError:  # there is none, or it is damaged, or it has another layout
-            return []
-        return [*named[:-1], "entries of more chains"] if len(named) > MAX_NAMED_CHAINS else named
-
-
-@contextmanager
-def _reading(path: Path, option: str) -> Iterator[Connection]:
-    with closing(sqlite3.connect(f"{path.as_uri()}?{option}", uri=True)) as db:
-        db.execute("BEGIN")  # every read sees the same state
-        yield db
-
-
-def _loss(subject: str, size: int, old: Tree, new: Tree) -> tuple[int, str] | None:
-    """The index of the chain's first line that `new` lacks, and words for all that it lacks."""
-    kept = {leaf.hash for leaf in new.leaves(subject, new.size)}
-    lost = [leaf for leaf in old.leaves(subject, size) if leaf.hash not in kept]
-    if not lost:
-        return None
-    first, last = lost[0].seq, lost[-1].seq
-    some = "entries" if len(lost) == last - first + 1 else f"{len(lost)} of the entries"
-    entries = f"entry {first}" if len(lost) == 1 else f"{some} {first} to {last}"
-    return min(leaf.number for leaf in lost), f"{entries} of {quoted(subject)}"
