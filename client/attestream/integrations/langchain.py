@@ -1,5 +1,6 @@
 """LangChain and LangGraph, through a callback handler that every runnable of the process is given."""
 
+import logging
 import re
 import sys
 import threading
@@ -38,13 +39,19 @@ _GAVE_UP = re.compile(
 def instrument(ledger: Recording | None = None, *, mutating: Collection[str] = ()) -> None:
     """Record and bound every model, tool and graph from now on. `mutating` names what `read_only` forbids."""
     if _LANGCHAIN.switch_on(ledger, mutating):
-        handler = _Handler()
+        handler = _LedgerHandler()
         # As the default of the variable, it reaches threads and tasks that exist already.
         register_configure_hook(ContextVar("attestream_handler", default=handler), inheritable=True)
+        logging.getLogger("langchain_core.callbacks.manager").addFilter(_is_news)
         answer_for_rejected_tools()
         run_copies_in_reruns()
         with suppress(ImportError):
             _hear_of_breakpoints(handler)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """LangChain logs what our handler raises as an error of the handler, and then raises it to the caller."""
+    return not record.getMessage().startswith(f"Error in {_LedgerHandler.__name__}.")
 
 
 @dataclass(eq=False)
@@ -106,7 +113,7 @@ def _begins_call(callback: Callable[..., Iterator[FrameworkCall]]) -> Any:
     return property(for_the_caller)
 
 
-class _Handler(BaseCallbackHandler):
+class _LedgerHandler(BaseCallbackHandler):
     raise_error = True  # so that a refusal stops the call
     run_inline = True  # so that the scope which it sets is the caller's
 
@@ -290,7 +297,7 @@ def _hosted_tools(offered: Any) -> list[str]:
     return [str(tool.get("name") or tool["type"]).removesuffix("_preview") for tool in hosted]
 
 
-def _hear_of_breakpoints(handler: _Handler) -> None:
+def _hear_of_breakpoints(handler: _LedgerHandler) -> None:
     """Only a graph's own callbacks hear of `interrupt_before`, and no hook adds one to every graph."""
     from langgraph.callbacks import GraphCallbackHandler
     from langgraph.pregel import main
