@@ -136,6 +136,11 @@ def test_a_call_counts_once_it_has_begun_and_is_timed_once_it_has_ended(label):
     assert stats.total.outcomes == {"attempted": 2, "completed": 1, "failed": 1}
 
 
+def test_the_mean_of_one_short_call_is_its_duration():
+    [stats] = answers([started("r"), step("r", "t", kind="tool", elapsed_ms=0.125)], GetStats(by=("tool",)))
+    assert [(it.p50_ms, it.mean_duration_ms) for it in stats.tallies] == [(0.125, 0.125)]
+
+
 @pytest.mark.parametrize("order", [list, reversed])
 def test_a_tool_span_counts_once_in_its_agents_run_whenever_that_comes(order):
     sent = spans.agent(1, **spans.raised("KeyError")), spans.tool(2, 1, lasts=2, **spans.raised("KeyError"))

@@ -246,7 +246,8 @@ class Tally(msgspec.Struct, frozen=True, kw_only=True):
     """`outcomes`, with qualified completions and runs that were closed as lost counted apart."""
     usage: UsageTotals | None
     duration_ms: int
-    mean_duration_ms: int | None
+    mean_duration_ms: int | float | None
+    """Whole for runs. For tool calls it is to the microsecond, like the percentiles."""
     calls: int | msgspec.UnsetType = msgspec.UNSET
     failed: int | msgspec.UnsetType = msgspec.UNSET
     unended: int | msgspec.UnsetType = msgspec.UNSET

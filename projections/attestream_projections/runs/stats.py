@@ -228,5 +228,5 @@ def _tool_tally(asked: _Question, group: Group | None, sums: _Calls) -> Tally:
         unended=sums.unended,
         outcomes=dict(+Counter(attempted=sums.unended, completed=completed, failed=sums.failed)),
         duration_ms=round(sums.us / 1000),
-        mean_duration_ms=round(sums.us / 1000 / sums.timed) if sums.timed else None,
+        mean_duration_ms=round(sums.us / sums.timed) / 1000 if sums.timed else None,
     )
