@@ -17,10 +17,9 @@ from tests.faults.checker.observed import Lines, Observed, Served
 from tests.faults.cluster import wait_until
 from tests.faults.round.node_files import keys_of, read_replica
 from tests.faults.round.projections import digests_of
-from tests.faults.round.system import API
+from tests.faults.round.system import API, WHOLE_LOG_PATIENCE_S
 from tests.faults.round.users import SECRET
 
-REBUILD_PATIENCE_S = 900
 _ALARM = re.compile(r"^.*(?: ERROR | CRITICAL |Traceback|is not the one|refused a).*$", re.MULTILINE)
 _NO_ROOM = re.compile(r"disk is full|no space left", re.IGNORECASE)
 _COUNT_OUTDATED = """
@@ -91,8 +90,8 @@ def _wait_for_projectors(system):
         statuses = map(system.statuses().get, PROJECTORS)
         return all(it and (it.get("needs_operator") or (it.get("reached") or 0) >= end) for it in statuses)
 
-    system.wait_until(all_at_the_end, REBUILD_PATIENCE_S)
-    system.wait_until(lambda: not _unwritten_traces(system), REBUILD_PATIENCE_S)
+    system.wait_until(all_at_the_end, WHOLE_LOG_PATIENCE_S)
+    system.wait_until(lambda: not _unwritten_traces(system), WHOLE_LOG_PATIENCE_S)
 
 
 def _unwritten_traces(system):
@@ -123,7 +122,7 @@ def _download(system, name, **params):
                 file.writelines(response.raise_for_status().iter_bytes())
             return True
 
-    system.wait_until(is_whole, REBUILD_PATIENCE_S)
+    system.wait_until(is_whole, WHOLE_LOG_PATIENCE_S)
     return Lines(system.folder / name)
 
 
@@ -185,4 +184,4 @@ def _wait_for_renewal(system):
             with suppress(Refused):
                 return await next_step(await client.link()) is None
 
-    system.wait_until(lambda: asyncio.run(is_done()), REBUILD_PATIENCE_S)
+    system.wait_until(lambda: asyncio.run(is_done()), WHOLE_LOG_PATIENCE_S)

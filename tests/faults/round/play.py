@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tests.faults.round import harms, upkeep
 from tests.faults.round.load import Load
-from tests.faults.round.observation import REBUILD_PATIENCE_S, observe
+from tests.faults.round.observation import observe
+from tests.faults.round.system import WHOLE_LOG_PATIENCE_S
 from tests.faults.round.users import Approver, Eraser, Keeper, Reader
 
 SHARE_BEFORE_UPGRADE = 0.1
@@ -68,7 +69,7 @@ class Round:
         for user in self.people:
             user.stop()
         self._load.finish()
-        self._system.wait_until(lambda: all(user.has_finished for user in self.people), REBUILD_PATIENCE_S)
+        self._system.wait_until(lambda: all(user.has_finished for user in self.people), WHOLE_LOG_PATIENCE_S)
         _, eraser, approver, keeper = self.people
         self.done.update(erasures=eraser.turns, approvals=approver.turns, revocations=keeper.turns)
         self.done.update(signing_keys=keeper.rotations, events=sum(self._load.answered()))

@@ -31,6 +31,7 @@ PROJECTORS = {
 """The services of each process."""
 TENANT = "agents"
 API = "/api/v1/default"
+WHOLE_LOG_PATIENCE_S = 900
 
 
 class Release(NamedTuple):
@@ -135,19 +136,19 @@ class System:
         return self._run([sys.executable, "-m", PRODUCT, *map(str, arguments)], env)
 
     @staticmethod
-    def _run(command, env):
+    def _run(command, env, patience_s=PATIENCE_S):
         """Gives what it prints. After an outage it is run again, as its message tells a user to."""
 
         def has_run():
             ran = subprocess.run(
-                command, env=env, capture_output=True, text=True, timeout=PATIENCE_S, check=False
+                command, env=env, capture_output=True, text=True, timeout=patience_s, check=False
             )
             assert ran.returncode in (0, 3), (
                 f"{command} exited with {ran.returncode}: {ran.stdout}{ran.stderr}"
             )
             return ran.returncode == 0 and ran
 
-        return wait_until(has_run).stdout
+        return wait_until(has_run, patience_s).stdout
 
     def write_config(self):
         """Of what it writes, the nodes take the accounts. Their own files must name the relays."""
@@ -217,6 +218,7 @@ class System:
             self._run(
                 [*monitor.command, "--once"],
                 monitor.env | {"ATTESTREAM_TOKEN": self.new_token("reader")["token"]},
+                WHOLE_LOG_PATIENCE_S,
             )
         monitor.start()
         return self.wait_until(lambda: re.search(r"(?m)^monitor \S+ (\S+)\n", monitor.log.read_text()))[1]
