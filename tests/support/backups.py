@@ -16,11 +16,11 @@ def backup(services, path, signing_key=True, keys=None):
     return back_up(services.client, services.settings, path, **options)
 
 
-async def restore(path, settings, keys=None, later=(), looks_in_home=True, on_progress=_unheard):
+async def restore(path, settings, keys=None, later=(), looks_in_home=True, on_progress=_unheard, **options):
     with ExitStack() as files:
         log, of_keys, *others = (
             each and ArchiveReader(files.enter_context(each.open("rb"))) for each in (path, keys, *later)
         )
         return await restoring.restore(
-            restoring.Sources(log, of_keys, others, looks_in_home), settings, on_progress
+            restoring.Sources(log, of_keys, others, looks_in_home), settings, on_progress, **options
         )

@@ -72,6 +72,7 @@ async def restore(
     keys: Path | None = None,
     erasures: Annotated[tuple[Path, ...], Parameter(negative=(), consume_multiple=False)] = (),
     bring_back_erased: bool = False,
+    new_epoch: bool = False,
     check: bool = False,
     json: Json = False,
 ) -> None:
@@ -82,6 +83,7 @@ async def restore(
         keys: The newest file that `backup --keys` wrote.
         erasures: A later archive of the same ledger. What it shows as erased is erased again.
         bring_back_erased: Do not repeat the later erasures that are known from the archive's own home.
+        new_epoch: The ledger went on after the archive, so every namespace begins a new epoch.
         check: Only check that the archive is whole.
     """
     settings = Settings() if check else on_the_broker(Settings(), "restore")
@@ -94,7 +96,9 @@ async def restore(
             reader(file), reader(keys) if keys else None, list(map(reader, erasures)), not bring_back_erased
         )
         contents = await (
-            check_sources(sources) if check else restore_archive(sources, settings, on_progress)
+            check_sources(sources)
+            if check
+            else restore_archive(sources, settings, on_progress, new_epoch=new_epoch)
         )
     sizes, time, key = _sizes(contents), contents.created_at, _about_the_key(contents)
     if check:
@@ -102,9 +106,12 @@ async def restore(
     else:
         erased = _about_erasures(contents)
         views = f"`attestream {'serve' if settings.nats_url else 'up'}` rebuilds the views and trace files."
+        epochs = [_about_epochs(contents.new_epochs)] if contents.notary_files else []
         tokens = [_about_the_tokens(contents)] if contents.tokens else []
         hooks = [_about_the_webhooks(contents)] if contents.webhooks else []
-        report(json, contents, f"Restored {sizes}, as of {time}.", key, erased, *tokens, *hooks, views)
+        report(
+            json, contents, f"Restored {sizes}, as of {time}.", key, erased, *epochs, *tokens, *hooks, views
+        )
     _complain_of(contents, "holds them byte for byte; upgrade attestream to read them")
 
 
@@ -154,6 +161,16 @@ def _about_erasures(contents: Contents) -> str:
     known = f"Erased again, as they had been since: {again}. " if contents.erased_again else ""
     return (
         f"{known}Content that was erased after that time, unknown to this restore, is back: erase it again."
+    )
+
+
+def _about_epochs(namespaces: tuple[str, ...] | None) -> str:
+    if namespaces is None:
+        return "Every namespace goes on in a new epoch."
+    known = f"A new epoch begins in {', '.join(namespaces)}, which had gone on. " if namespaces else ""
+    return (
+        f"{known}If {'another' if namespaces else 'any'} namespace got lines after that time, restore with "
+        "--new-epoch instead, or its witnesses will see a second history."
     )
 
 

@@ -24,7 +24,7 @@ from attestream_projections.notary.tree import Tree, grown_since
 from attestream_projections.store import Store
 from attestream_services.notary.claim import Claim
 from attestream_services.notary.feed import TreeFeed
-from attestream_services.notary.vault import Vault
+from attestream_services.notary.vault import Ending, Vault
 from attestream_services.runtime.feed import storage_refusal
 from attestream_services.runtime.jetstream.api import NO_STREAM, BrokerError
 from attestream_services.runtime.service import persist
@@ -63,6 +63,8 @@ class Notary:
     async def run(self) -> None:
         if self._claim.replaces:
             await persist(partial(self._record_replacement, set()))
+        if self.vault.ending:
+            await persist(partial(self._record_restore, self.vault.ending, set()))
         while True:
             with suppress(Refused, sqlite3.DatabaseError), self.feed.reading():  # `status` says why
                 await self.feed.confirm()
@@ -72,7 +74,7 @@ class Notary:
     async def _sweep(self) -> bool:
         """Sign each tree that has grown. False while the trees are still being read: those prove nothing."""
         async with self._signing:
-            if not self.feed.caught_up or self._claim.replaces:
+            if not self.feed.caught_up or self._claim.replaces or self.vault.ending:
                 return False
             swept, self._swept = self._swept, (-1, 0)  # whatever fails from here on is done again
             now = (self.feed.readings, self._store.cursor.position)
@@ -226,17 +228,24 @@ class Notary:
             return result.position
 
     async def _record_replacement(self, done: set[str]) -> None:
-        """Nothing else is signed before this has ended, and a notary that dies in it does it again."""
         reason = (
             f"The signing key of the ledger {self._claim.replaces} was declared lost. "
             f"The log is signed as it was found, by {self.vault.signer.key}."
         )
-        await self.feed.wait_for(LATEST)
-        for namespace in sorted({*self.namespaces(), *self.vault.namespaces} - done):
-            await self._record_epoch(namespace, reason, None)
-            done.add(namespace)
+        await self._record_epochs(Ending(reason, None), done)
         log.warning("%s Give auditors that key.", reason)
         self._claim.replaces = None
+
+    async def _record_restore(self, ending: Ending, done: set[str]) -> None:
+        await self._record_epochs(ending, done)
+        self.vault.forget_ending()
+
+    async def _record_epochs(self, ending: Ending, done: set[str]) -> None:
+        """Nothing else is signed before this has ended, and a notary that dies in it does it again."""
+        await self.feed.wait_for(LATEST)
+        for namespace in sorted((ending.namespaces or {*self.namespaces(), *self.vault.namespaces}) - done):
+            await self._record_epoch(namespace, ending.reason, None)
+            done.add(namespace)
 
     async def status(self) -> Status:
         try:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _OWNER_ONLY = 0o600
 _LEDGER_ID_BYTES = 8
+_ENDING_FILE = "ending.json"
 
 FileT = TypeVar("FileT")
 
@@ -48,12 +49,26 @@ class _Promise(msgspec.Struct, frozen=True):
     """The last checkpoint of each earlier epoch."""
 
 
+class Ending(msgspec.Struct, frozen=True):
+    """Left by a restore: more than the vault knows of may have been signed in these epochs."""
+
+    reason: str
+    namespaces: frozenset[str] | None
+    """None is every one."""
+
+
+def end_epochs(folder: Path, ending: Ending) -> None:
+    """The notary that starts on this folder begins new ones before it signs anything."""
+    _write(folder / _ENDING_FILE, ending)
+
+
 class Vault:
     def __init__(self, folder: Path) -> None:
         self._keys_file, self._promises_folder = folder / "keys.json", folder / "checkpoints"
         self._promises: dict[str, tuple[Checkpoint, _Promise]] = {}
         self.folder, self.ledger = folder, ""
         """An empty vault has no ledger id, and stays empty until `create`."""
+        self.ending: Ending | None = None
         with self._starting():
             self._open()
 
@@ -83,6 +98,8 @@ class Vault:
             self._adopt(identity := _read(path, _Identity))
             for path in promised:
                 self._recall(path)
+            if (path := self.folder / _ENDING_FILE).exists():
+                self.ending = _read(path, Ending)
         except (FileNotFoundError, ValueError, msgspec.DecodeError) as error:
             # Starting afresh would let the notary sign a second history under an origin that it has used.
             fault = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
@@ -122,6 +139,10 @@ class Vault:
 
     def rotate(self) -> None:
         self._install_key(self.ledger, [str(key) for key in self.keys])
+
+    def forget_ending(self) -> None:
+        (self.folder / _ENDING_FILE).unlink(missing_ok=True)
+        self.ending = None
 
     @property
     def namespaces(self) -> set[str]:

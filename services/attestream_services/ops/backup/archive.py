@@ -59,6 +59,8 @@ class Contents(msgspec.Struct):
     """Where it was made. A restore looks there for later erasures."""
     erased_again: int = 0
     """Set by a restore: the chains and attachments that it knew to have been erased since."""
+    new_epochs: tuple[str, ...] | None = ()
+    """Set by a restore: the namespaces that go on in a new epoch. None is every one."""
 
 
 class _Header(msgspec.Struct, frozen=True, tag_field="record"):

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +19,8 @@ from attestream.transport.settings import Settings
 from attestream_contracts.errors import Refused
 from attestream_contracts.limits import MIB
 from attestream_contracts.log.entry import Commit
-from attestream_contracts.log.subjects import admin_subject, content_subject
+from attestream_contracts.log.subjects import WHOLE_LOG, admin_subject, chain_of_log_subject, content_subject
+from attestream_services.notary.vault import Ending, end_epochs
 from attestream_services.ops.admin import patiently
 from attestream_services.ops.backup import ArchiveError, archive
 from attestream_services.ops.backup.erasures import Known, erase_again, known_in_home, known_to
@@ -50,6 +51,7 @@ MAX_UNANSWERED_BYTES = 4 * MIB
 ResultT = TypeVar("ResultT")
 
 _RESTORE = "restore"
+_EPOCH_REASON = "The log was restored from an archive of {0.created_at}, and later lines are lost."
 _MARK = {"name": streams.RESTORING, "subjects": ["attest.restoring"], "storage": "file", "max_bytes": 1}
 
 
@@ -82,7 +84,7 @@ class Sources(NamedTuple):
 
 
 async def restore(
-    sources: Sources, settings: Settings, on_progress: Callable[[int, int], None]
+    sources: Sources, settings: Settings, on_progress: Callable[[int, int], None], *, new_epoch: bool = False
 ) -> archive.Contents:
     home = settings.paths
     _require_empty_home(home)  # before a long check, and again once nobody else can fill it
@@ -93,13 +95,26 @@ async def restore(
             # A named broker is released last, so that it is emptied again if the home fails.
             with _staged(home) as staging:
                 async with _target(settings, staging, broker) as target:
-                    await _load(
+                    end = await _load(
                         sources.log, target, staging, lambda done: on_progress(done, contents.commits)
                     )
                     await _load_keys(sources.keys or sources.log, target, master_path(settings))
                     contents.erased_again = await target.do(erase_again, master_path(settings), known)
+                    extended = await target.do(_extended_namespaces, end)
+                    if contents.notary_files and (new_epoch or extended):
+                        ending = Ending(_EPOCH_REASON.format(contents), None if new_epoch else extended)
+                        end_epochs(staging.notary, ending)
+                        contents.new_epochs = None if new_epoch else tuple(sorted(extended))
                     await target.do(name_restored_notary, staging.notary / "keys.json")
     return contents
+
+
+async def _extended_namespaces(link: Link, restored: int) -> frozenset[str]:
+    """Where an erasure was repeated, the original had other lines, which its notary may have signed."""
+    log = Log(link)
+    async with aclosing(log.read(WHOLE_LOG, restored, await log.end())) as batches:
+        chains = [chain_of_log_subject(commit.subject) async for commits in batches for commit in commits]
+    return frozenset(chain.namespace for chain in chains if chain)
 
 
 async def check(sources: Sources) -> archive.Contents:
@@ -194,7 +209,8 @@ async def _target(settings: Settings, staging: Home, later: AsyncExitStack) -> A
 
 async def _load(
     reader: archive.ArchiveReader, target: _Target, staging: Home, on_progress: Callable[[int], None]
-) -> None:
+) -> int:
+    """Gives the log's last position."""
     waiting: list[tuple[str, bytes]] = []
     stored = waiting_bytes = 0
     for header, body in reader:
@@ -218,7 +234,7 @@ async def _load(
         if len(waiting) >= MAX_UNANSWERED_COMMITS or waiting_bytes >= MAX_UNANSWERED_BYTES:
             on_progress(stored := await target.do(_extend, waiting, stored))
             waiting, waiting_bytes = [], 0
-    await target.do(_extend, waiting, stored)
+    return await target.do(_extend, waiting, stored)
 
 
 async def _put_apart(link: Link, subject: str, message: bytes) -> bytes:

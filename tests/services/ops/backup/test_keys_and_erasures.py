@@ -7,8 +7,10 @@ import shutil
 
 import pytest
 
-from attestream_contracts.api.queries import GetPurge, GetRun
+from attestream_contracts.api.queries import GetCheckpoint, GetPurge, GetRun
 from attestream_contracts.errors import Refused
+from attestream_contracts.proof.checkpoint import stated_in
+from attestream_services.notary.vault import Vault
 from attestream_services.ops.backup import ArchiveError
 from attestream_services.runtime.jetstream.streams import CONTENT, LOG
 from attestream_services.runtime.sealed.master import new_master_key
@@ -123,6 +125,35 @@ async def test_a_restore_repeats_the_erasure_of_a_large_field_by_its_digest(sour
         await target.client.attachment("default", gone)
     assert await target.client.attachment("default", kept) == await source.client.attachment("default", kept)
     assert restored.erased_again == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs"), [({}, [2, 1]), ({"new_epoch": True}, [2, 2]), ({"looks_in_home": False}, [1, 1])]
+)
+async def test_a_history_that_is_known_to_differ_is_signed_only_in_a_new_epoch(
+    source, target, tmp_path, monkeypatch, options, epochs
+):
+    async def checkpoints(services):
+        answers = [
+            await services.client.ask(name, GetCheckpoint(after="latest")) for name in ("default", "other")
+        ]
+        return [stated_in(each.checkpoint) for each in answers]
+
+    await source.start("notary")
+    await source.record(started("r"), namespace="other")
+    backed_up = await checkpoints(source)
+    await backup(source, tmp_path / "old")
+    await erase(source, "run/gone")
+    await restore(tmp_path / "old", target.settings, **options)
+    signed, promise = [], Vault.promise
+    monkeypatch.setattr(
+        Vault, "promise", lambda vault, it: (signed.append((vault.folder, it)), promise(vault, it))
+    )
+    await target.start("ledger", "notary")
+    await target.restart("notary")
+    assert [each.epoch for each in await checkpoints(target)] == epochs
+    own = [each for folder, each in signed if folder == target.settings.paths.notary]
+    assert [each for each in own if each.epoch == 1 and each not in backed_up] == []
 
 
 async def test_a_backup_leaves_behind_the_room_of_what_is_erased(services, target, tmp_path):
