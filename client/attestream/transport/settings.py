@@ -52,7 +52,7 @@ class Settings:
     nats_credentials: Path | None = field(default=None, repr=False)
     """A file with an NKey seed, or a `.creds` file."""
     nats_ca: Path | None = None
-    """The authorities that may vouch for the broker, in place of the system's. It makes TLS a must."""
+    """The authorities that may vouch for the broker, in place of the system's. TLS is then required."""
     nats_cert: Path | None = None
     """A client certificate for the broker."""
     nats_key: Path | None = field(default=None, repr=False)
@@ -60,7 +60,7 @@ class Settings:
     nats_server: Path | None = None
     """The nats-server program that `up` starts."""
     nats_port: Port = 4222
-    """Of the broker of `up`."""
+    """The port of the broker that `up` starts."""
     replicas: Annotated[int, Meta(ge=1, le=5)] = 1
     """How many servers of a cluster keep each stream and bucket that is created."""
     http_port: Port = 8420

@@ -251,7 +251,7 @@ class GetCancellation(Query[runs.Cancellation], frozen=True, kw_only=True):
 
 @_served("stats", by="lineage")
 class GetStats(Query[runs.Stats], frozen=True, kw_only=True):
-    """Outcomes, tokens and durations of runs, by group and by when they began, or by `error` failed."""
+    """Outcomes, tokens and durations by group. A run counts when it began, or by `error` when it failed."""
 
     bucket: Bucket | None = None
     by: tuple[str, ...] = ()

@@ -73,7 +73,7 @@ def serve(
 ) -> int:
     """Run one or more services against the broker at ATTESTREAM_NATS_URL.
 
-    `projectors` stands for all of those but the notary.
+    The name `projectors` stands for every service but the ledger, the notary and the gateway.
     """
     _check_names(names, [*SERVICES, *GROUPS], "service")
     tls = {"tls_cert": tls_cert, "tls_key": tls_key, "behind_tls_proxy": behind_tls_proxy}

@@ -39,6 +39,7 @@ BROKER, GATEWAY, MASTER_KEY = "broker", "gateway", "master key"
 CATCH_UP_S = 2.0
 _POLL_S = 0.1
 _STREAMS = (LOG, KEYS, CONTENT, BLOBS, UPLOADS)
+"""A client of `up` may not ask about that of the tokens."""
 _ON_NATS = [name for name in SERVICES if name != GATEWAY]
 
 AnswerT = TypeVar("AnswerT")
