@@ -16,7 +16,7 @@ _FOLDS = {"profile": tables.fold_changes, "run": tables.fold_run, "settings": ta
 
 class AxesProjection(Projection):
     name = "axes"
-    layout = 5
+    layout = 6
     kinds = frozenset(_FOLDS)
     schema = tables.SCHEMA
     answerers = {

@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import unified_diff
 from itertools import groupby
 from operator import attrgetter
 from sqlite3 import Connection
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.profiles import views
 from attestream_contracts.profiles.decide import AXES, DEFAULT_PROFILE, check_axis, check_policy
 from attestream_contracts.profiles.events import read_field
-from attestream_contracts.runs.standing import by_outcome
+from attestream_contracts.runs.standing import by_outcome, standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
 from attestream_projections.paging import Rows, Serial, read_cursor, take_page
@@ -29,6 +30,13 @@ MAX_MATCHED_LINES = 2000
 _LAST_SEQ = 2**53
 _LATEST = "max(printf('%s %016d', happened, seq))"
 """Beside max(), SQLite takes a bare column from the row that holds the maximum."""
+
+
+Overspent = Mapping[str, tuple[str, ...]]
+"""The flags of each run that has overspent, alone or with the runs below it, which this store lacks."""
+_NONE: Overspent = MappingProxyType({})
+_Tally = tuple[int, str, str, int]
+"""A pin, a standing, a claim, and how many runs have them."""
 
 
 class Reign(NamedTuple):
@@ -152,11 +160,14 @@ def _lines(content: str) -> list[str]:
     return content.replace("\r\n", "\n").removesuffix("\n").split("\n") if content else []
 
 
-def get_trajectory(db: Connection, namespace: str, query: queries.GetTrajectory) -> views.Trajectory:
+def get_trajectory(
+    db: Connection, namespace: str, query: queries.GetTrajectory, overspent: Overspent = _NONE
+) -> views.Trajectory:
     changes = _of_axis(db, namespace, query)
     found, total, cursor = changes.page(query, views.AxisChange, happened=str, seq=Serial)
     names = {change.axis_name for change in found} if query.axis is None else {query.axis}
-    tallies = Rows(db, "outcomes", "runs > 0", namespace=namespace, profile=query.profile)
+    stored = Rows(db, "outcomes", "runs > 0", namespace=namespace, profile=query.profile)
+    tallies = [*stored.select("pin, standing, claim, runs"), *_recounts(db, namespace, overspent)]
     runs = {name: _outcomes(tallies, _reigns(changes.where(name=name))) for name in names}
 
     def placed(change: views.AxisChange) -> views.AxisChange:
@@ -169,7 +180,9 @@ def get_trajectory(db: Connection, namespace: str, query: queries.GetTrajectory)
     return views.Trajectory(list(map(placed, found)), total, cursor, before)
 
 
-def list_axis_runs(db: Connection, namespace: str, query: queries.ListAxisRuns) -> views.AxisRunPage:
+def list_axis_runs(
+    db: Connection, namespace: str, query: queries.ListAxisRuns, overspent: Overspent = _NONE
+) -> views.AxisRunPage:
     changes = _of_axis(db, namespace, query)
     if query.under and not changes.where(part="value", seq=query.under).count():
         raise Refused(
@@ -182,7 +195,21 @@ def list_axis_runs(db: Connection, namespace: str, query: queries.ListAxisRuns) 
     total = Rows(db, "outcomes", pinned, **values).first("sum(runs)") or 0
     rows = Rows(db, "runs", pinned, **values).after(query.cursor, back=True, started=str, key=Serial)
     runs, cursor = take_page(rows, query.limit, RunView)
-    return views.AxisRunPage([_axis_run(run, _seen(reigns, pin_of(run)[1])) for run in runs], total, cursor)
+    shown = [_axis_run(_with_tree(run, overspent), _seen(reigns, pin_of(run)[1])) for run in runs]
+    return views.AxisRunPage(shown, total, cursor)
+
+
+def _with_tree(run: RunView, overspent: Overspent) -> RunView:
+    return replace(run, flags=tuple(dict.fromkeys((*run.flags, *overspent.get(run.id, ())))))
+
+
+def _recounts(db: Connection, namespace: str, overspent: Overspent) -> Iterator[_Tally]:
+    """Each takes a run from the standing that it has alone to the one that it has with its tree."""
+    for run_id in overspent:
+        if (run := find_run(db, namespace, run_id)) and not run.is_dry:
+            _, pin = pin_of(run)
+            yield pin, standing_of(run), "", -1
+            yield pin, standing_of(_with_tree(run, overspent)), "", 1
 
 
 def _of_axis(db: Connection, namespace: str, query: queries.GetTrajectory | queries.ListAxisRuns) -> Rows:
@@ -218,10 +245,10 @@ def _pinned(reigns: Sequence[Reign], under: int | None) -> str:
     return f"pin BETWEEN {under:d} AND {last:d}"
 
 
-def _outcomes(tallies: Rows, reigns: Sequence[Reign]) -> defaultdict[int, views.RunOutcomes]:
+def _outcomes(tallies: Iterable[_Tally], reigns: Sequence[Reign]) -> defaultdict[int, views.RunOutcomes]:
     """By the `seq` of the change that the runs saw."""
     standings, claims = defaultdict[int, Counter[str]](Counter), defaultdict[int, Counter[str]](Counter)
-    for pin, standing, claim, runs in tallies.select("pin, standing, claim, runs"):
+    for pin, standing, claim, runs in tallies:
         seq = _seen(reigns, pin).seq
         standings[seq][standing] += runs
         if claim:
@@ -229,7 +256,7 @@ def _outcomes(tallies: Rows, reigns: Sequence[Reign]) -> defaultdict[int, views.
     by_seq = {
         seq: views.RunOutcomes(
             counted.total(),
-            *(dict(each.most_common()) for each in (by_outcome(counted), claims[seq], counted)),
+            *(dict(each.most_common()) for each in (by_outcome(+counted), claims[seq], +counted)),
         )
         for seq, counted in standings.items()
     }

@@ -22,11 +22,12 @@ from attestream_contracts.namespaces.events import NamespaceConfigured
 from attestream_contracts.profiles.events import AxisChanged, PolicyChanged, field_of, read_field
 from attestream_contracts.profiles.views import AxisChange, PolicyChange
 from attestream_contracts.runs.events import RunStarted
-from attestream_contracts.runs.fold import Run, check_decided, evolve_outline
+from attestream_contracts.runs.fold import Run, check_decided, evolve_outline, evolve_run
 from attestream_contracts.runs.standing import standing_of
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
 from attestream_projections.paging import Rows, first
+from attestream_projections.runs.spending import limits_its_tree
 from attestream_projections.runs.tables import decode_run
 
 SCHEMA = """
@@ -39,10 +40,11 @@ CREATE TABLE changes (
 CREATE INDEX histories ON changes (namespace, profile, kind, name, part, happened, seq);
 CREATE TABLE runs (
     key INTEGER PRIMARY KEY, namespace TEXT NOT NULL, id TEXT NOT NULL, profile TEXT NOT NULL,
-    pin INTEGER NOT NULL, started TEXT NOT NULL, view BLOB NOT NULL,
+    pin INTEGER NOT NULL, started TEXT NOT NULL, limits_tree INTEGER NOT NULL, view BLOB NOT NULL,
     UNIQUE (namespace, id)
 );
 CREATE INDEX newest ON runs (namespace, profile, started, key, pin);
+CREATE INDEX limiting ON runs (namespace, profile) WHERE limits_tree;
 CREATE TABLE outcomes (
     namespace TEXT, profile TEXT, pin INTEGER, standing TEXT, claim TEXT, runs INTEGER NOT NULL,
     PRIMARY KEY (namespace, profile, pin, standing, claim)
@@ -111,7 +113,7 @@ def fold_run(db: Connection, chain: ChainName, records: Sequence[Record[Any]]) -
     assert run
     profile, seen = pin_of(run)  # a rerun is listed under its profile only once it is live
     db.execute(
-        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+        "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT DO UPDATE SET view = excluded.view, profile = excluded.profile",
         (
             chain.namespace,
@@ -119,6 +121,7 @@ def fold_run(db: Connection, chain: ChainName, records: Sequence[Record[Any]]) -
             "" if run.is_dry else profile,
             seen,
             parse_time(run.started_at).key,
+            any(map(_starts_with_tree_budget, records)),
             encode(run),
         ),
     )
@@ -138,6 +141,17 @@ def pin_of(run: RunView) -> tuple[str, int]:
 def find_run(db: Connection, namespace: str, run_id: str) -> Run | None:
     view = first(db, "SELECT view FROM runs WHERE namespace = ? AND id = ?", namespace, run_id)
     return decode_run(view) if view else None
+
+
+def _starts_with_tree_budget(record: Record[Any]) -> bool:
+    """The outline has no contract."""
+    run = evolve_run(None, record) if isinstance(record.event, RunStarted) else None
+    return run is not None and limits_its_tree(run)
+
+
+def has_tree_budgets(db: Connection, namespace: str, profile: str) -> bool:
+    select = "SELECT 1 FROM runs INDEXED BY limiting WHERE (namespace, profile) = (?, ?) AND limits_tree"
+    return bool(first(db, select, namespace, profile))
 
 
 def _counted_as(run: RunView) -> tuple[str, str]:

@@ -27,6 +27,7 @@ from attestream_projections.search.large import Attachments
 from attestream_projections.store import Store
 from attestream_projections.tracefile.projection import TracesProjection
 from attestream_projections.tracking import TrackingProjection
+from attestream_services.projector.axes import RUNS_UNDER_AN_AXIS, read_runs_under_axis
 from attestream_services.projector.conversations import read_messages
 from attestream_services.projector.eraser import Eraser
 from attestream_services.projector.supervisor import Supervisor
@@ -76,7 +77,8 @@ def open_projectors(names: Sequence[str], link: Link, settings: Settings) -> Ite
                 service.work += [supervisor.cascade, supervisor.watch_leases, supervisor.expire_approvals]
             else:
                 for shape in projection.answerers:
-                    service.on_query(shape, feed.answer)
+                    with_lineage = partial(read_runs_under_axis, store, feed, client)
+                    service.on_query(shape, with_lineage if shape in RUNS_UNDER_AN_AXIS else feed.answer)
             if name == "attachments":
                 keepers = partial(_keepers, settings, log, client)
                 eraser = Eraser(link, store, feed, Keys(link, master_path(settings)), client, keepers)

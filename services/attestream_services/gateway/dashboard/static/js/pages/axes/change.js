@@ -23,12 +23,15 @@ async function readRuns(api, path, under, wanted) {
   return { runs, total: page.total, more: Boolean(page.next) };
 }
 
-function RunList({ path, seq, overspent }) {
+/** A run also changes when those below it overspend, which only lineage sees. */
+export const changesOfRuns = (notice) => changesOf("axes")(notice) || changesOf("lineage")(notice);
+
+function RunList({ path, seq }) {
   const [wanted, setWanted] = useState(LISTED_RUNS);
-  const query = useQuery((api) => readRuns(api, path, seq, wanted), [path, seq, wanted], { on: changesOf("axes") });
+  const query = useQuery((api) => readRuns(api, path, seq, wanted), [path, seq, wanted], { on: changesOfRuns });
   const row = (run) => html`
     <li key=${run.id} class="cluster">
-      <${RunLink} id=${run.id} /><${Outcome} run=${overspent.find(({ id }) => id === run.id) ?? run} /><bdi>${run.role}</bdi>
+      <${RunLink} id=${run.id} /><${Outcome} run=${run} /><bdi>${run.role}</bdi>
       <span class="muted"><${Time} value=${run.started_at} relative /></span>
     </li>
   `;
@@ -53,7 +56,7 @@ export function RunsUnder({ path, seq, runs }) {
   return html`
     <details onToggle=${(event) => setOpen(event.target.open)}>
       <summary class="cluster" data-row>${plural(runs.total, "run")} <${OutcomeCounts} standings=${runs.standings} /></summary>
-      ${open && html`<${RunList} path=${path} seq=${seq} overspent=${runs.overspent} />`}
+      ${open && html`<${RunList} path=${path} seq=${seq} />`}
     </details>
   `;
 }

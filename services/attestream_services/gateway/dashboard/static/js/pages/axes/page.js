@@ -7,15 +7,13 @@ import { changesOf } from "../../live.js";
 import { useQuery } from "../../query.js";
 import { href } from "../../router.js";
 import { html } from "../../ui.js";
-import { Change, RunsUnder } from "./change.js";
+import { Change, RunsUnder, changesOfRuns } from "./change.js";
 import { ValueChart } from "./chart.js";
-import { useOverspent, withOverspent } from "./overspent.js";
 import { Policy } from "./policy.js";
 
 function Trajectory({ profile, axis }) {
   const path = ["profiles", profile, "axes", axis];
-  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOf("axes"), restMs: 500 });
-  const overspent = useOverspent(profile);
+  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOfRuns, restMs: 500 });
   const draw = ({ changes, runs_before }) => html`
     <${Card} title=${axis} aside=${html`<span class="muted">${plural(changes.length, "change")}</span>`}>
       <${ValueChart} axis=${axis} changes=${changes.filter((change) => change.field === "value")} />
@@ -28,9 +26,7 @@ function Trajectory({ profile, axis }) {
       }
     <//>
   `;
-  const corrected = (trajectory) =>
-    html`<${Loaded} query=${overspent}>${(runs) => draw(withOverspent(trajectory, runs))}<//>`;
-  return html`<div class="stack"><${Loaded} query=${query}>${corrected}<//></div>`;
+  return html`<div class="stack"><${Loaded} query=${query}>${draw}<//></div>`;
 }
 
 function Profile({ profile, axis, policy }) {
