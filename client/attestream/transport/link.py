@@ -167,6 +167,10 @@ class Link:
             self._fail_pending()
         if not self.connection.is_closed:
             asyncio.get_running_loop().call_later(PING_INTERVAL_S, self._abandon_dead_socket)
+            return
+        # If that last write fails, nats-py stops closing there, and leaves each subscription's task waiting.
+        for subscription in self.connection._subs.values():
+            subscription._stop_processing()
 
     @property
     def connected(self) -> bool:

@@ -3,6 +3,7 @@ import asyncio
 import nats
 import uvloop
 
+from attestream.transport.broker import connect_options, open_link
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
 from attestream_services.runtime.host import WatchedBroker
@@ -57,3 +58,13 @@ def test_a_services_connection_closes_with_bytes_waiting_for_a_dead_socket(broke
         return connection.is_closed
 
     assert uvloop.run(close_after_a_loss())
+
+
+async def test_a_link_that_is_closed_on_a_dead_socket_leaves_no_task_behind(broker):
+    before = asyncio.all_tasks()
+    link = await open_link(connect_options(Settings(), broker.url), "test", broker.url)
+    await link.connection.flush()
+    await link.publish("unsent", b"")
+    link.connection._transport._io_writer.transport.abort()
+    await link.close()
+    await async_wait_until(lambda: asyncio.all_tasks() <= before)
