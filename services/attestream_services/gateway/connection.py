@@ -4,10 +4,11 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 from litestar.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from attestream_contracts.limits import MAX_HEAD_BYTES, MAX_READER_SILENCE_S, MIB
 
@@ -60,15 +61,16 @@ class BoundedConnection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._head_bytes = 0
         super().on_message_begin()
-        self.scope["extensions"] = {_EXTENSION: {"call": self._break_off}}
-
-    def _break_off(self) -> None:
-        self.cycle.disconnected = True  # or uvicorn logs the missing end as a fault of the application
-        self.transport.close()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
+        # By then `self.cycle` may be that of a later request, which was sent without waiting.
+        self.scope["extensions"] = {_EXTENSION: {"call": partial(self._break_off, self.cycle)}}
+
+    def _break_off(self, cycle: RequestResponseCycle) -> None:
+        cycle.disconnected = True  # so uvicorn sends no more of it, and logs no fault of the application
+        self.transport.close()
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:

@@ -126,6 +126,17 @@ async def test_an_answer_that_a_restart_breaks_off_is_no_error_of_the_gateway(
     assert (f"broken off: {cause}" in caplog.text, "ERROR" in caplog.text) == (True, False)
 
 
+async def test_an_answer_that_is_broken_off_has_no_end_though_another_request_follows_it(services, recorded):
+    async with gateway(services) as served:
+        reader, writer = await asyncio.open_connection(*served.address)
+        writer.write(2 * f"GET {API}{recorded.path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        assert b"200" in await reader.readline()
+        await services.stop("ledger")
+        rest = await reader.read()
+        writer.close()
+    assert (len(rest) < len(LARGE), b"\r\n0\r\n\r\n" in rest) == (True, False)
+
+
 async def test_a_stuck_reader_is_dropped_whatever_it_asked_for(services, recorded, monkeypatch):
     monkeypatch.setattr(connection, "MAX_READER_SILENCE_S", 0.1)
     monkeypatch.setattr(live, "PING_S", 0)
