@@ -171,19 +171,23 @@ def test_finding_one_run_takes_no_more_work_among_many(monkeypatch, query):
     assert work(500) < 1.5 * work(5)
 
 
-def test_an_erasure_leaves_no_three_letters_of_an_opening(tmp_path, monkeypatch):
+@pytest.mark.parametrize("seed", range(3))
+def test_an_erasure_leaves_no_three_letters_of_an_opening(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(openings, "MAX_WAITING_TEXTS", 0)
-    history = History(started("kept", input="quokka"), started("gone", input="x жук"))
+    rng, history, kept, gone = random.Random(seed), History(), {}, []
     with closing(OfflineStore(LineageProjection, tmp_path / "store")) as store:
-        store.fold(history.commits)
-        history.add(content_erased("run/gone"))
-        store.fold(history.commits)
-        store.purge()
-        assert (files_holding(tmp_path, "жу"), found(store, "жук"), found(store, "okk")) == (
-            [],
-            [],
-            ["kept"],
-        )
+        for number in range(40):
+            kept[str(number)] = word = "".join(map(chr, rng.sample(range(0x4E00, 0x9F00), 3)))
+            history.add(started(str(number), input=f"x {word}"))
+            store.fold(history.commits)
+            if rng.random() < 0.4:
+                history.add(content_erased(f"run/{(run := rng.choice(list(kept)))}"))
+                store.fold(history.commits)
+                gone.append(kept.pop(run))
+            if store.cursor.unpurged and rng.random() < 0.4:
+                store.purge()
+                assert [word for word in gone if files_holding(tmp_path, word[1:])] == []
+        assert all(found(store, word) == [run] for run, word in kept.items())
 
 
 LARGE = "and so on " * 7000

@@ -23,7 +23,7 @@ CREATE VIRTUAL TABLE trigrams USING fts5(
     names, opening, content='', detail=none, tokenize='trigram case_sensitive 1'
 );
 """
-_INDEX = "INSERT INTO trigrams (rowid, names, opening) SELECT * FROM texts"
+_INDEX = "INSERT INTO trigrams (rowid, names, opening) SELECT * FROM texts WHERE run IN texts_waiting"
 _UNINDEX = "INSERT INTO trigrams (trigrams, rowid, names, opening) VALUES ('delete', ?, ?, ?)"
 
 
@@ -51,14 +51,13 @@ def forget(db: Connection, key: int) -> None:
 
 def index_if_enough(db: Connection) -> None:
     if first(db, "SELECT count(*) FROM texts_waiting") > MAX_WAITING_TEXTS:
-        db.execute(f"{_INDEX} WHERE run IN texts_waiting")
+        db.execute(_INDEX)
         db.execute("DELETE FROM texts_waiting")
 
 
 def purge(db: Connection) -> None:
-    """FTS5 only marks what it is told to delete."""
-    db.execute("INSERT INTO trigrams (trigrams) VALUES ('delete-all')")
-    db.execute(f"{_INDEX} WHERE run NOT IN texts_waiting")
+    """FTS5 only marks what it is told to delete, until it merges all that it has."""
+    db.execute("INSERT INTO trigrams (trigrams) VALUES ('optimize')")
 
 
 def holds(term: Term) -> str:
