@@ -28,7 +28,8 @@ export const changesOfRuns = (notice) => changesOf("axes")(notice) || changesOf(
 
 function RunList({ path, seq }) {
   const [wanted, setWanted] = useState(LISTED_RUNS);
-  const query = useQuery((api) => readRuns(api, path, seq, wanted), [path, seq, wanted], { on: changesOfRuns });
+  const read = (api) => readRuns(api, path, seq, wanted);
+  const query = useQuery(read, [path, seq, wanted], { on: changesOfRuns, restMs: 2000 });
   const row = (run) => html`
     <li key=${run.id} class="cluster">
       <${RunLink} id=${run.id} /><${Outcome} run=${run} /><bdi>${run.role}</bdi>

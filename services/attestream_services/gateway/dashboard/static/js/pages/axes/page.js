@@ -13,7 +13,7 @@ import { Policy } from "./policy.js";
 
 function Trajectory({ profile, axis }) {
   const path = ["profiles", profile, "axes", axis];
-  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOfRuns, restMs: 500 });
+  const query = useQuery((api) => api.all(path, ["changes"]), path, { on: changesOfRuns, restMs: 2000 });
   const draw = ({ changes, runs_before }) => html`
     <${Card} title=${axis} aside=${html`<span class="muted">${plural(changes.length, "change")}</span>`}>
       <${ValueChart} axis=${axis} changes=${changes.filter((change) => change.field === "value")} />
