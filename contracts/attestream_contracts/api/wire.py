@@ -127,6 +127,11 @@ class Namespaces(msgspec.Struct, frozen=True):
     namespaces: list[str]
 
 
+class Unproven(Namespaces, frozen=True):
+    stopped: list[str]
+    """Those that the notary has stopped signing. It is still reading the others."""
+
+
 class Digest(msgspec.Struct, frozen=True):
     """`start` is the day in UTC, or the week's Monday. `counts` covers all of it, however `text` was cut."""
 

@@ -9,7 +9,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from attestream.transport.link import Link, Unreachable
-from attestream_contracts.api.wire import Namespaces
+from attestream_contracts.api.wire import Unproven
 from attestream_contracts.errors import Refused
 from attestream_contracts.log.subjects import admin_subject
 from attestream_services.runtime.jetstream.api import NO_STREAM, BrokerError
@@ -93,8 +93,9 @@ class AppendGate:
             record = await self._record()  # the answer may be newer than the first reading
         if self._doubted.is_set():
             return
-        held = record.stopped if unproven is None else unproven
-        stopped = held & (record.stopped | self._stopped)
+        held = record.stopped if unproven is None else frozenset(unproven.namespaces)
+        # A broker that is full does not take the notary's record.
+        stopped = held & record.stopped.union(self._stopped, unproven.stopped if unproven else ())
         if self._stopped - held:
             self._on_release()
         self.held, self._stopped = held, stopped
@@ -108,13 +109,13 @@ class AppendGate:
                 raise
             return NotaryRecord()
 
-    async def _ask_notary(self) -> frozenset[str] | None:
+    async def _ask_notary(self) -> Unproven | None:
         with suppress(TimeoutError):
             async with asyncio.timeout(NOTARY_WAIT_S):
                 while True:
                     with suppress(Refused):
                         answer = await self._link.request(admin_subject("notary", "unproven"), b"")
-                        return frozenset(msgspec.json.decode(answer.payload, type=Namespaces).namespaces)
+                        return msgspec.json.decode(answer.payload, type=Unproven)
                     await asyncio.sleep(ASK_AGAIN_S)
         if self._link.connected and not self._known.is_set():
             log.warning("the notary does not answer, so appends go on without its check of the log")

@@ -60,6 +60,10 @@ class Notary:
         """Since every tree was last seen to be signed whole. On a quiet ledger it stays low."""
         return monotonic() - self._covered_at
 
+    @property
+    def stopped(self) -> list[str]:
+        return sorted(self._stopped)
+
     async def run(self) -> None:
         if self._claim.replaces:
             await persist(partial(self._record_replacement, set()))
@@ -244,6 +248,9 @@ class Notary:
         """Nothing else is signed before this has ended, and a notary that dies in it does it again."""
         await self.feed.wait_for(LATEST)
         for namespace in sorted((ending.namespaces or {*self.namespaces(), *self.vault.namespaces}) - done):
+            found, extends = self._judge(namespace)
+            if not extends:  # the entry then says what was lost
+                await self._name_loss(found)
             await self._record_epoch(namespace, ending.reason, None)
             done.add(namespace)
 

@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 from attestream.transport.link import Link
 from attestream.transport.settings import Settings
 from attestream_contracts.api import queries
-from attestream_contracts.api.wire import Namespaces
+from attestream_contracts.api.wire import Unproven
 from attestream_contracts.proof.evidence import Keys, NewEpoch, Signed
 from attestream_contracts.proof.witnessing import NewPolicy
 from attestream_projections.notary import NotaryProjection
@@ -86,10 +86,10 @@ def _route(service: Service, notary: Notary, prover: Prover, manifests: Manifest
         return await notary.begin_epoch(request)
 
     @service.on_admin
-    async def unproven() -> Namespaces:
+    async def unproven() -> Unproven:
         """The namespaces whose log is not known to extend their last checkpoint. The ledger holds them."""
         with notary.feed.reading():
-            return Namespaces(await notary.unproven())
+            return Unproven(await notary.unproven(), notary.stopped)
 
     async def age() -> list[Metric]:
         about = "Since the checkpoints last covered all that the notary had read."

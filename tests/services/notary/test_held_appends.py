@@ -8,8 +8,9 @@ from contextlib import suppress
 import pytest
 
 from attestream import Ledger
-from attestream_contracts.errors import Refused
+from attestream_contracts.errors import Code, Refused
 from attestream_services.ledger import append_gate
+from attestream_services.notary.claim import Claim
 from attestream_services.notary.notary import Notary
 from attestream_services.projector.supervisor import Leases
 from tests.support import async_wait_until
@@ -114,6 +115,17 @@ async def test_the_ledger_is_not_ready_while_the_notary_is_still_checking(scene,
     unproven.clear()
     await services.wait_ready("ledger")
     await services.record(started("t"))
+
+
+async def test_the_ledger_gets_ready_though_the_broker_does_not_take_the_notarys_record(
+    scene, lose_the_end, monkeypatch
+):
+    async def is_full(*_):
+        raise Refused(Code.STORAGE_FULL, "the broker's disk is full")
+
+    monkeypatch.setattr(Claim, "tell", is_full)
+    await lose_the_end()
+    await until_held(scene.services)
 
 
 async def test_with_the_notary_away_appends_go_on_except_where_it_had_stopped(
