@@ -83,7 +83,7 @@ async def restore(
         keys: The newest file that `backup --keys` wrote.
         erasures: A later archive of the same ledger. What it shows as erased is erased again.
         bring_back_erased: Do not repeat the later erasures that are known from the archive's own home.
-        new_epoch: The ledger went on after the archive, so every namespace begins a new epoch.
+        new_epoch: The ledger went on after the archive, so each of its namespaces begins a new epoch.
         check: Only check that the archive is whole.
     """
     settings = Settings() if check else on_the_broker(Settings(), "restore")
@@ -166,7 +166,10 @@ def _about_erasures(contents: Contents) -> str:
 
 def _about_epochs(namespaces: tuple[str, ...] | None) -> str:
     if namespaces is None:
-        return "Every namespace goes on in a new epoch."
+        return (
+            "Every namespace of the archive goes on in a new epoch. In one that was made after that time, "
+            "run `attestream epoch` before its next event."
+        )
     known = f"A new epoch begins in {', '.join(namespaces)}, which had gone on. " if namespaces else ""
     return (
         f"{known}If {'another' if namespaces else 'any'} namespace got lines after that time, restore with "

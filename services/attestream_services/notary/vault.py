@@ -59,7 +59,10 @@ class Ending(msgspec.Struct, frozen=True):
 
 def end_epochs(folder: Path, ending: Ending) -> None:
     """The notary that starts on this folder begins new ones before it signs anything."""
-    _write(folder / _ENDING_FILE, ending)
+    if (path := folder / _ENDING_FILE).exists():  # the archive was made before the last restore's had begun
+        earlier, later = _read(path, Ending).namespaces, ending.namespaces
+        ending = Ending(ending.reason, earlier and later and earlier | later)
+    _write(path, ending)
 
 
 class Vault:

@@ -89,6 +89,11 @@ async def restore(
     home = settings.paths
     _require_empty_home(home)  # before a long check, and again once nobody else can fill it
     contents, known = await check(sources), _later_erasures(sources)
+    if new_epoch and not contents.notary_files:
+        raise ArchiveError(
+            "the archive has none of the notary's files, so the restore cannot begin an epoch; leave "
+            "--new-epoch out, and run `attestream epoch` before the first event"
+        )
     with locked_home(home, restoring=True):
         _require_empty_home(home)
         async with AsyncExitStack() as broker:

@@ -156,6 +156,12 @@ async def test_a_history_that_is_known_to_differ_is_signed_only_in_a_new_epoch(
     assert [each for each in own if each.epoch == 1 and each not in backed_up] == []
 
 
+async def test_a_new_epoch_is_refused_for_an_archive_without_the_notarys_files(source, target, tmp_path):
+    await backup(source, tmp_path / "old")
+    with pytest.raises(ArchiveError, match="none of the notary's files"):
+        await restore(tmp_path / "old", target.settings, new_epoch=True)
+
+
 async def test_a_backup_leaves_behind_the_room_of_what_is_erased(services, target, tmp_path):
     await services.start("ledger", "attachments")
     await services.record(*(started(run, input=secrets.token_hex(30_000)) for run in ("gone", "kept")))
