@@ -65,6 +65,7 @@ class Process:
 
     def start(self):
         with self.log.open("ab") as log:
+            self._logged_before = log.tell()
             self._process = subprocess.Popen(
                 list(map(str, self.command)),
                 env=self.env,
@@ -96,6 +97,11 @@ class Process:
     def restart(self):
         self.stop()
         self.start()
+
+    @property
+    def has_logged(self):
+        """Since it was last started."""
+        return self.log.stat().st_size > self._logged_before
 
     @property
     def exit_code(self):

@@ -18,6 +18,8 @@ def _reload_nodes(system):
 
 
 def rotate_nats_keys(system):
+    """The key's file is away for a moment, so no service may be about to read it."""
+    system.wait_until(lambda: all(member.has_logged for member in system.services))
     key = system.config / "services/services.nk"
     old = key.rename(key.with_name("services.old.nk"))
     system.write_config()
