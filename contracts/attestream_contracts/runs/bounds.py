@@ -14,6 +14,8 @@ from attestream_contracts.runs.events import Access, Bounds, Budget, RunStarted,
 from attestream_contracts.runs.views import RunView, UsageTotals
 
 UNBOUNDED = Bounds()
+TREE_BREACHES = (Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST)
+"""The flags that a run can also get for what the runs below it spend."""
 
 _NumberT = TypeVar("_NumberT", int, float)
 

@@ -9,6 +9,7 @@ from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import Flag
 from attestream_contracts.log.subjects import escape
 from attestream_contracts.runs.approvals import Approval
+from attestream_contracts.runs.bounds import TREE_BREACHES
 from attestream_contracts.runs.failures import FAILURES
 from attestream_contracts.runs.fold import Run
 from attestream_contracts.runs.views import RunView
@@ -63,7 +64,7 @@ def alerts_of(
 
 
 def _is_of_spending(alert: Alert) -> bool:
-    return alert.occasion == "cost" or alert.data.get("flag") in (Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST)
+    return alert.occasion == "cost" or alert.data.get("flag") in TREE_BREACHES
 
 
 def _is_news(run: Run, hook: Webhook) -> bool:

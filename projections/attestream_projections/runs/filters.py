@@ -7,6 +7,7 @@ from attestream_contracts.api.queries import GetStats, ListRuns
 from attestream_contracts.errors import Code, Refused, quoted
 from attestream_contracts.jsontext import encode
 from attestream_contracts.log.data import Flag
+from attestream_contracts.runs.bounds import TREE_BREACHES
 from attestream_contracts.runs.failures import FACETS
 from attestream_contracts.runs.views import RunView
 from attestream_contracts.times import parse_time
@@ -20,7 +21,6 @@ CREATE TABLE flags (namespace TEXT, flag TEXT, run INTEGER, PRIMARY KEY (namespa
 
 _HAS_BUDGET = "budget"
 """Kept like a flag. Such a run can overspend together with those below it, which is found as it is read."""
-_OF_A_TREE = {Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST}
 _BUDGETED_PARENTS = """
 SELECT key, view FROM flags CROSS JOIN runs ON key = run WHERE flags.namespace = ? AND flag = ?
 AND EXISTS (SELECT 1 FROM spending WHERE (spending.namespace, spending.parent) = (runs.namespace, runs.id))
@@ -110,7 +110,8 @@ def _flagged(db: Connection, namespace: str, flags: tuple[str, ...]) -> tuple[st
         raise Refused(
             Code.INVALID_REQUEST, f"there is no flag {quoted(unknown)}; choose from {', '.join(Flag)}"
         )
-    rows = db.execute(_BUDGETED_PARENTS, (namespace, _HAS_BUDGET)) if _OF_A_TREE.intersection(flags) else ()
+    asks_of_trees = any(flag in TREE_BREACHES for flag in flags)
+    rows = db.execute(_BUDGETED_PARENTS, (namespace, _HAS_BUDGET)) if asks_of_trees else ()
     parents = {key: tables.decode_run(view) for key, view in rows}
     spending.add_tree_usage(db, namespace, list(parents.values()))
     together = encode([key for key, run in parents.items() if set(flags).intersection(run.flags)]).decode()

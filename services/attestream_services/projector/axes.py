@@ -1,17 +1,16 @@
 """The runs under an axis. Only lineage knows what the runs below them have spent."""
 
-from msgspec.structs import replace
+from functools import partial
 
 from attestream.transport.client import Client
+from attestream.transport.reading import collect
 from attestream_contracts.api.queries import GetTrajectory, ListAxisRuns, ListRuns
-from attestream_contracts.limits import MAX_PAGE_ITEMS
-from attestream_contracts.log.data import Flag
+from attestream_contracts.runs.bounds import TREE_BREACHES
 from attestream_projections.profiles import state, tables
 from attestream_projections.store import Store
 from attestream_services.runtime.feed import Feed
 
 RUNS_UNDER_AN_AXIS = (GetTrajectory, ListAxisRuns)
-_OF_A_TREE = (Flag.OVER_MAX_TOKENS, Flag.OVER_MAX_COST)
 
 
 async def read_runs_under_axis(
@@ -21,8 +20,10 @@ async def read_runs_under_axis(
     await feed.wait_for(query.after)
     with feed.reading():
         has_budgets = tables.has_tree_budgets(store.db, namespace, query.profile)
-    overspent = await _overspent(client, namespace, query.profile, query.after) if has_budgets else {}
-    await feed.wait_for(query.after)  # a rebuild may have begun meanwhile
+    overspent: state.Overspent = {}
+    if has_budgets:
+        overspent = await _overspent(client, namespace, query.profile, query.after)
+        await feed.wait_for(query.after)  # a rebuild may have begun meanwhile
     with feed.reading():
         if isinstance(query, GetTrajectory):
             return state.get_trajectory(store.db, namespace, query, overspent)
@@ -30,11 +31,5 @@ async def read_runs_under_axis(
 
 
 async def _overspent(client: Client, namespace: str, profile: str, after: str | None) -> state.Overspent:
-    asked = ListRuns(profile=profile, flag=_OF_A_TREE, limit=MAX_PAGE_ITEMS, after=after)
-    found: dict[str, tuple[str, ...]] = {}
-    while True:
-        page = await client.ask(namespace, asked)
-        found |= {run.id: run.flags for run in page.runs}
-        if page.next is None:
-            return found
-        asked = replace(asked, cursor=page.next)
+    asked = ListRuns(profile=profile, flag=TREE_BREACHES, after=after)
+    return {run.id: run.flags for run in await collect(partial(client.ask, namespace), asked, "runs")}
